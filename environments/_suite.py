@@ -1,0 +1,174 @@
+"""Turns a bsuite id into a seeded real environment, or into its twin."""
+
+import dataclasses
+import difflib
+import inspect
+import numbers
+import os
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+from unittest import mock
+
+import dm_env
+import jax.numpy as jnp
+import numpy as np
+from bsuite import sweep
+from bsuite.environments import (
+    bandit,
+    cartpole,
+    catch,
+    deep_sea,
+    discounting_chain,
+    memory_chain,
+    mnist,
+    mountain_car,
+    umbrella_chain,
+)
+from bsuite.experiments.cartpole_swingup import cartpole_swingup
+from bsuite.utils import datasets, wrappers
+
+from . import _mnist_data
+from ._altered_reward import AlteredReward
+from ._bandit import Bandit
+from ._cartpole import Cartpole, CartpoleSwingup
+from ._catch import Catch
+from ._deep_sea import DeepSea
+from ._discounting_chain import DiscountingChain
+from ._memory_chain import MemoryChain
+from ._mnist import Mnist
+from ._mnist_data import MnistData
+from ._mountain_car import MountainCar
+from ._twin import Twin
+from ._umbrella_chain import UmbrellaChain
+
+
+def _real_mnist(data: MnistData, seed: int) -> dm_env.Environment:
+    # bsuite's class takes no data: it would download a copy of its own.
+    with mock.patch.object(datasets, "load_mnist", return_value=((data.images, data.labels), None)):
+        return mnist.MNISTBandit(seed=seed)
+
+
+def _twin_mnist(data: MnistData) -> Twin:
+    return Mnist(jnp.asarray(data.images), jnp.asarray(data.labels))
+
+
+class _Family(NamedTuple):
+    real: Callable[..., dm_env.Environment]
+    twin: Callable[..., Twin]
+    fixed: tuple[tuple[str, Any], ...] = ()  # Settings that bsuite's loader adds to the sweep's.
+
+
+# Each `_noise` or `_scale` experiment belongs to the family without that ending.
+_FAMILIES = {
+    "bandit": _Family(bandit.SimpleBandit, Bandit.create),
+    "cartpole": _Family(cartpole.Cartpole, Cartpole),
+    "cartpole_swingup": _Family(cartpole_swingup.CartpoleSwingup, CartpoleSwingup),
+    "catch": _Family(catch.Catch, Catch),
+    "deep_sea": _Family(deep_sea.DeepSea, DeepSea.create),
+    "deep_sea_stochastic": _Family(deep_sea.DeepSea, DeepSea.create, (("deterministic", False),)),
+    "discounting_chain": _Family(discounting_chain.DiscountingChain, DiscountingChain),
+    "memory_len": _Family(memory_chain.MemoryChain, MemoryChain, (("num_bits", 1),)),
+    "memory_size": _Family(memory_chain.MemoryChain, MemoryChain, (("memory_length", 2),)),
+    "mnist": _Family(_real_mnist, _twin_mnist),
+    "mountain_car": _Family(mountain_car.MountainCar, MountainCar),
+    "umbrella_distract": _Family(
+        umbrella_chain.UmbrellaChain, UmbrellaChain, (("chain_length", 20),)
+    ),
+    "umbrella_length": _Family(umbrella_chain.UmbrellaChain, UmbrellaChain),
+}
+
+
+def experiments() -> dict[str, list[str]]:
+    """Returns the ids of each experiment."""
+    ids: dict[str, list[str]] = {}
+    for bsuite_id in sweep.SWEEP:
+        ids.setdefault(bsuite_id.partition("/")[0], []).append(bsuite_id)
+    return ids
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A checked bsuite id and seed, with the data that its environment needs."""
+
+    bsuite_id: str
+    seed: int
+    mnist: MnistData | None
+
+    @classmethod
+    def create(
+        cls,
+        bsuite_id: str,
+        seed: int = 0,
+        mnist_dir: str | os.PathLike[str] | None = None,
+        mnist_pixels: str = "int8",
+    ) -> Self:
+        if bsuite_id not in sweep.SETTINGS:
+            raise ValueError(_explain_unknown(bsuite_id))
+        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
+            raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+        needs_data = _family_name(bsuite_id) == "mnist"
+        data = _mnist_data.load(mnist_dir, mnist_pixels) if needs_data else None
+        return cls(bsuite_id, int(seed), data)
+
+    @property
+    def num_episodes(self) -> int:
+        return sweep.EPISODES[self.bsuite_id]
+
+    def seed_for(self, purpose: str) -> int:
+        """Returns a 31-bit seed that depends on the seed, the id and the purpose alone."""
+        entropy = [self.seed, *(zlib.crc32(text.encode()) for text in (self.bsuite_id, purpose))]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
+
+    def real(self) -> dm_env.Environment:
+        """Builds bsuite's own classes. Its loaders are bypassed, as most cannot be seeded."""
+        family, settings, reward = self._recipe()
+        if "seed" in inspect.signature(family.real).parameters:
+            settings["seed"] = self.seed_for("environment")
+        environment = family.real(**settings)
+        if reward:
+            wrapper = wrappers.RewardNoise if "noise_scale" in reward else wrappers.RewardScale
+            environment = wrapper(environment, **reward, seed=self.seed_for("reward"))
+        environment.bsuite_num_episodes = self.num_episodes
+        return environment
+
+    def twin(self) -> Twin:
+        family, settings, reward = self._recipe()
+        plain = family.twin(**settings)
+        return AlteredReward(plain, **reward) if reward else plain
+
+    def _recipe(self) -> tuple[_Family, dict[str, Any], dict[str, float]]:
+        """Returns the family, its settings, and the settings that alter its reward."""
+        family = _FAMILIES[_family_name(self.bsuite_id)]
+        settings = {**sweep.SETTINGS[self.bsuite_id], **dict(family.fixed)}
+        settings.pop("seed", None)
+        if self.mnist:
+            settings["data"] = self.mnist
+        reward = {key: settings.pop(key) for key in {"noise_scale", "reward_scale"} & {*settings}}
+        return family, settings, reward
+
+
+def load(
+    bsuite_id: str,
+    seed: int = 0,
+    *,
+    mnist_dir: str | os.PathLike[str] | None = None,
+    mnist_pixels: str = "int8",
+) -> dm_env.Environment:
+    """Returns the real bsuite environment for an id, seeded, and using our copy of MNIST."""
+    return Task.create(bsuite_id, seed, mnist_dir, mnist_pixels).real()
+
+
+def _family_name(bsuite_id: str) -> str:
+    return bsuite_id.partition("/")[0].removesuffix("_noise").removesuffix("_scale")
+
+
+def _explain_unknown(bsuite_id: str) -> str:
+    by_name = experiments()
+    name, _, index = str(bsuite_id).lower().partition("/")
+    ids = by_name[difflib.get_close_matches(name, by_name, n=1, cutoff=0)[0]]
+    nearest = ids[min(int(index), len(ids) - 1) if index.isdecimal() else 0]
+    return (
+        f"Unknown bsuite_id {bsuite_id!r}. The nearest is {nearest!r}; that experiment's ids run "
+        f"from {ids[0]} to {ids[-1]}."
+    )

@@ -1,0 +1,93 @@
+"""What the JAX twins of bsuite's environments have in common.
+
+A twin keeps chance apart from dynamics: `draw_*` turns a key into random draws, and `start` and
+`advance` are deterministic in those draws. Real bsuite can thus be fed the very same draws.
+"""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple, dataclass_transform
+
+import dm_env
+import jax
+import jax.numpy as jnp
+from dm_env import specs
+
+
+def static(**options: Any) -> Any:
+    """Marks a setting that fixes a shape. All others are leaves, so ids share a compilation."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+class Outcome(NamedTuple):
+    """The result of one action."""
+
+    state: Any
+    observation: jax.Array
+    reward: jax.Array
+    last: jax.Array
+    # What this step adds to each of the twin's `columns`. The running totals live with the
+    # caller, so an imagined step cannot change them.
+    tally: tuple[jax.Array, ...] = ()
+
+    @property
+    def timestep(self) -> dm_env.TimeStep:
+        # bsuite never truncates: even its time limits end with discount 0.
+        step_type = jnp.where(self.last, int(dm_env.StepType.LAST), int(dm_env.StepType.MID))
+        return _timestep(step_type, self.reward, ~self.last, self.observation)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+class Twin(abc.ABC):
+    """A pure environment. Each subclass becomes a frozen dataclass and a pytree of settings."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+    @property
+    @abc.abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The keys of the real environment's `bsuite_info()`, in its order."""
+
+    @abc.abstractmethod
+    def observation_spec(self) -> specs.Array: ...
+
+    @abc.abstractmethod
+    def action_spec(self) -> specs.DiscreteArray: ...
+
+    def draw_start(self, key: jax.Array) -> Any:
+        """Returns the random draws that `start` needs."""
+        return ()
+
+    @abc.abstractmethod
+    def start(self, draws: Any) -> tuple[Any, jax.Array]:
+        """Returns the first state and observation of an episode."""
+
+    def draw_step(self, key: jax.Array) -> Any:
+        """Returns the random draws that `advance` may need."""
+        return ()
+
+    @abc.abstractmethod
+    def advance(self, state: Any, draws: Any, action: jax.Array) -> Outcome:
+        """Takes an action. After a last step the caller must start a new episode."""
+
+    def reset(self, key: jax.Array) -> tuple[Any, dm_env.TimeStep]:
+        state, observation = self.start(self.draw_start(key))
+        return state, _timestep(int(dm_env.StepType.FIRST), 0.0, 1.0, observation)
+
+    def step(self, state: Any, key: jax.Array, action: jax.Array) -> Outcome:
+        return self.advance(state, self.draw_step(key), action)
+
+
+def row(*entries: Any) -> jax.Array:
+    """Joins scalars and vectors into a float32 observation [1, n], bsuite's usual shape."""
+    return jnp.hstack([jnp.asarray(entry, jnp.float32) for entry in entries])[None]
+
+
+def _timestep(step_type: Any, reward: Any, discount: Any, observation: Any) -> dm_env.TimeStep:
+    return dm_env.TimeStep(
+        jnp.asarray(step_type, jnp.int32),
+        jnp.asarray(reward, jnp.float32),
+        jnp.asarray(discount, jnp.float32),
+        jnp.asarray(observation, jnp.float32),
+    )

@@ -1,0 +1,1 @@
+"""Haiku networks. Nothing here is public."""

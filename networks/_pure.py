@@ -1,0 +1,38 @@
+"""A Haiku function as a pair of pure functions that take observations of any numeric type."""
+
+from collections.abc import Callable
+from typing import Any
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+
+class Network:
+    """Wraps a Haiku function of a batch of float32 observations."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._transformed: Any = hk.without_apply_rng(hk.transform(function))
+
+    def init(self, key: jax.Array, obs_spec: Any) -> hk.Params:
+        return self._transformed.init(key, _blank_batch(obs_spec))
+
+    def output_shapes(self, params: hk.Params, obs_spec: Any) -> Any:
+        """Returns the shape of the output, or of each output, for a batch of one."""
+        outputs = jax.eval_shape(self.apply, params, _blank_batch(obs_spec))
+        shapes = tuple(leaf.shape for leaf in jax.tree.leaves(outputs))
+        return shapes[0] if len(shapes) == 1 else shapes
+
+    def apply(self, params: hk.Params, observations: Any) -> Any:
+        """Maps observations [B, ...] to outputs [B, ...]."""
+        batch = jax.tree.map(lambda x: x.astype(jnp.float32), observations)
+        return self._transformed.apply(params, batch)
+
+    def apply_one(self, params: hk.Params, observation: Any) -> Any:
+        """Maps one observation to outputs without a batch axis."""
+        outputs = self.apply(params, jax.tree.map(lambda x: x[None], observation))
+        return jax.tree.map(lambda x: x[0], outputs)
+
+
+def _blank_batch(obs_spec: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), jnp.float32), obs_spec)

@@ -1,0 +1,1 @@
+"""Experience buffers as pure functions. Nothing here is public."""
