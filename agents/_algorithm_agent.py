@@ -1,0 +1,136 @@
+"""The one class that turns any `Algorithm` into a `base.Agent`."""
+
+import itertools
+import os
+from collections.abc import Callable
+from typing import Any, Self
+
+import dm_env
+import jax
+import numpy as np
+
+from . import _calls, _driver, _specs, _xla, base
+from ._bundle import Bundle
+from ._hyperparameters import COUNT, SEED
+from ._mailbox import Mailbox
+
+
+class AlgorithmAgent(base.Agent):
+    """Holds an algorithm's state and drives it from Python.
+
+    Entering JAX costs more than a small agent's SGD step, so `update` keeps its transition until
+    the next call of any method, and with `select_action` the two share one jitted call.
+    """
+
+    def __init__(
+        self, algorithm: base.Algorithm, obs_spec: Any, action_spec: Any, seed: int = 0
+    ) -> None:
+        if missing := _driver.missing_methods(algorithm):
+            raise ValueError(f"{algorithm!r} is no Algorithm: it lacks {', '.join(missing)}.")
+        self._algorithm = algorithm
+        self._obs_spec = _specs.for_jax(obs_spec)
+        self._num_actions = _specs.num_actions(action_spec)
+        seed = SEED.check("seed", seed)
+        self._held = _calls.init(algorithm, seed, self._obs_spec, self._num_actions)
+        self._mailbox = Mailbox(self._obs_spec)
+
+    @classmethod
+    def _around(cls, algorithm: base.Algorithm, obs_spec: Any, action_spec: Any, seed: int) -> Self:
+        """Builds a subclass around an algorithm, bypassing its bsuite-style constructor."""
+        agent = cls.__new__(cls)
+        AlgorithmAgent.__init__(agent, algorithm, obs_spec, action_spec, seed)
+        return agent
+
+    def select_action(self, timestep: dm_env.TimeStep) -> base.Action:
+        self._mailbox.put_timestep(timestep)
+        return self._exchange()
+
+    def update(
+        self, timestep: dm_env.TimeStep, action: base.Action, new_timestep: dm_env.TimeStep
+    ) -> None:
+        if not 0 <= action < self._num_actions or action != int(action):
+            raise ValueError(f"action must be from 0 to {self._num_actions - 1}, not {action!r}.")
+        self._catch_up()
+        self._mailbox.put_transition(timestep, action, new_timestep)
+
+    @property
+    def state(self) -> Any:
+        """A copy of the `TrainingState`, which further training leaves as it is."""
+        return _calls.copy_training(self._catch_up())
+
+    @property
+    def losses(self) -> dict[str, float]:
+        """The metrics of the latest SGD step; empty before the first."""
+        metrics, sgd_steps, _ = jax.device_get(_calls.status(self._catch_up()))
+        return {name: float(value) for name, value in metrics.items()} if sgd_steps else {}
+
+    def evaluate(
+        self, environment: dm_env.Environment, num_episodes: int = 10, seed: int = 0
+    ) -> np.ndarray:
+        """Returns the return of each of some greedy episodes, and leaves the agent unchanged."""
+        root = _driver.root_key(SEED.check("seed", seed))
+        returns = np.zeros(COUNT.check("num_episodes", num_episodes))
+        held, actor, steps = self._catch_up(), None, itertools.count()
+        mailbox = Mailbox(self._obs_spec)
+        for episode in range(len(returns)):
+            timestep = environment.reset()
+            while not timestep.last():
+                mailbox.put_timestep(timestep)
+                action, actor = _calls.act_greedily(held, actor, root, next(steps), mailbox.message)
+                timestep = environment.step(int(action))
+                returns[episode] += timestep.reward or 0.0
+        return returns
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Saves all of the agent, replay included, in the folder `path`. See `agents.load`."""
+        from . import _saving  # It imports the agents that build on this class.
+
+        _saving.save(self, path)
+
+    def _inspect(self, function: Callable[..., jax.Array], observation: Any) -> np.ndarray:
+        """Returns `function(algorithm, training_state, observation)`."""
+        arrays = _specs.zeros(self._obs_spec)
+        _specs.write(arrays, observation)
+        return np.array(_calls.apply(self._catch_up(), function, arrays))
+
+    def _catch_up(self) -> Bundle:
+        """Learns from the pending transition, if any, and returns the state."""
+        if self._mailbox.has_transition:
+            self._exchange()
+        return self._held
+
+    def _exchange(self) -> base.Action:
+        """Hands the mailbox's contents to the algorithm, and returns its action."""
+        before = self._held
+        try:
+            reply = self._advance(_calls.update_and_act, self._mailbox.message)
+            action, healthy = np.asarray(reply).tolist()
+        finally:
+            if self._held is not before:
+                # After an interrupt the call may still be reading the mailbox.
+                self._held.arrays[0].block_until_ready()
+                self._mailbox.clear()
+        if not healthy:
+            raise self._divergence()
+        return action
+
+    def _advance(self, function: Callable[..., tuple[Bundle, Any]], *arguments: Any) -> Any:
+        """Calls a function that consumes the state, keeps the new state and returns the rest."""
+        # Python raises KeyboardInterrupt as a call returns, before its result can be assigned,
+        # which would leave an interrupted notebook with no state. `extend` stores it first.
+        call = itertools.starmap(_xla.jit_in_place(function), [(self._held, *arguments)])
+        results: list[tuple[Bundle, Any]] = []
+        try:
+            results.extend(call)
+        finally:
+            if results:
+                self._held = results[0][0]
+        return results[0][1]
+
+    def _divergence(self) -> FloatingPointError:
+        metrics, _, steps = jax.device_get(_calls.status(self._held))
+        losses = ", ".join(f"{name} = {value:.3g}" for name, value in metrics.items())
+        return FloatingPointError(
+            f"The loss is NaN or infinite at step {steps} ({losses}). Try a lower learning rate, "
+            "and check that rewards and observations are finite."
+        )

@@ -1,0 +1,106 @@
+"""Packs the many small arrays of a pytree into one per dtype, to cross `jit`'s boundary cheaply.
+
+Each array that enters or leaves a jitted call costs microseconds. With dozens of them, that is
+more than the work of a small agent's step.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Packing copies. Above this many elements the copy costs more than it saves.
+_SMALL = 8192
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout:
+    structure: Any
+    leaves: tuple[tuple[tuple[int, ...], Any], ...]  # The shape and dtype of each.
+
+    @functools.cached_property
+    def groups(self) -> list[dict[int, slice]]:
+        """For each array, the index of each leaf in it and where that leaf lies."""
+        groups: dict[Any, dict[int, slice]] = {}
+        for index, (shape, dtype) in enumerate(self.leaves):
+            size = math.prod(shape)
+            group = groups.setdefault(str(dtype) if size <= _SMALL else index, {})
+            start = max((place.stop for place in group.values()), default=0)
+            group[index] = slice(start, start + size)
+        return list(groups.values())
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Bundle:
+    arrays: list[Any]  # A leaf that has an array to itself keeps its shape.
+    layout: Layout = dataclasses.field(metadata={"static": True})
+
+
+# Equal layouts are one object, so `jit` can compare them by identity.
+_shared_layout = functools.cache(Layout)
+
+
+def layout_of(tree: Any) -> Layout:
+    leaves, structure = jax.tree.flatten(tree)
+    return _shared_layout(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+
+
+def pack(tree: Any, numpy: Any = jnp) -> Bundle:
+    """Packs with `jax.numpy` or with NumPy. For the latter, `unpack` returns writable views."""
+    if numpy is jnp:
+        tree = jax.tree.map(_strongly_typed, tree)
+    layout, leaves = layout_of(tree), jax.tree.leaves(tree)
+    return Bundle([_join([leaves[i] for i in group], numpy) for group in layout.groups], layout)
+
+
+def unpack(bundle: Bundle) -> Any:
+    layout, leaves = bundle.layout, {}
+    for array, group in zip(bundle.arrays, layout.groups, strict=True):
+        for index, place in group.items():
+            shape, _ = layout.leaves[index]
+            leaves[index] = array[place].reshape(shape) if len(group) > 1 else array
+    return layout.structure.unflatten([leaves[index] for index in sorted(leaves)])
+
+
+def modify(bundle: Bundle, function: Callable[[Any], tuple[Any, Any]]) -> tuple[Bundle, Any]:
+    """Applies `tree -> (new tree, result)`, and writes back only the leaves that it changed."""
+    tree = unpack(bundle)
+    new_tree, result = function(tree)
+    old, new = jax.tree.leaves(tree), jax.tree.leaves(jax.tree.map(_like, tree, new_tree))
+    arrays = []
+    for array, group in zip(bundle.arrays, bundle.layout.groups, strict=True):
+        changed = [index for index in group if new[index] is not old[index]]
+        if 2 * sum(new[index].size for index in changed) >= array.size:
+            array = _join([new[index] for index in group], jnp)
+        else:
+            for index in changed:
+                start = group[index].start
+                array = jax.lax.dynamic_update_slice(array, new[index].ravel(), [start])
+        arrays.append(array)
+    return Bundle(arrays, bundle.layout), result
+
+
+def _join(leaves: list[Any], numpy: Any) -> Any:
+    return numpy.concatenate([leaf.ravel() for leaf in leaves]) if len(leaves) > 1 else leaves[0]
+
+
+def _like(old: jax.Array, new: Any) -> jax.Array:
+    if new is old:
+        return old
+    if jnp.shape(new) != old.shape or jnp.result_type(old, new) != old.dtype:
+        raise ValueError(
+            "An algorithm's state must keep its shapes and dtypes, but an array of "
+            f"{jax.typeof(old)} became {jax.typeof(new)}."
+        )
+    return jnp.asarray(new, old.dtype)
+
+
+def _strongly_typed(leaf: Any) -> jax.Array:
+    """A leaf that lost its weak type in a call would cause a second compilation."""
+    array = jnp.asarray(leaf)
+    return jnp.asarray(array, array.dtype) if jax.typeof(array).weak_type else array

@@ -1,0 +1,109 @@
+"""The jitted calls of an `AlgorithmAgent`. Each takes `held`: its (algorithm, carry), bundled."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from dm_env import specs
+
+from . import _bundle, _driver, _mailbox
+from ._bundle import Bundle
+from ._driver import Carry, Purpose
+from .base import Metrics
+
+
+def init(algorithm: Any, seed: int, obs_spec: Any, num_actions: int) -> Bundle:
+    root = _driver.root_key(seed)
+    arguments = _driver.as_pytree(algorithm), root, _bundle.layout_of(obs_spec), num_actions
+    try:
+        return jax.block_until_ready(_init(*arguments))
+    except jax.errors.JaxRuntimeError as error:
+        if "memory" not in str(error).lower():
+            raise
+        raise MemoryError(
+            "The agent does not fit in memory. Make its replay, ensemble or network smaller."
+        ) from error
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _init(algorithm: Any, root: jax.Array, layout: _bundle.Layout, num_actions: int) -> Bundle:
+    # Specs cannot be hashed, so they arrive as a layout.
+    obs_spec = layout.structure.unflatten([specs.Array(*leaf) for leaf in layout.leaves])
+    carry = _driver.init(algorithm, root, obs_spec, specs.DiscreteArray(num_actions))
+    return _bundle.pack((algorithm, carry))
+
+
+def update_and_act(held: Bundle, message: Bundle) -> tuple[Bundle, jax.Array]:
+    """Returns the new `held`, and [action, whether the losses are finite].
+
+    One program serves every kind of request, so results cannot depend on how calls were paired.
+    """
+    updating, transition = _mailbox.transition(message)
+    acting, timestep = _mailbox.timestep(message)
+
+    def observe(algorithm: Any, carry: Carry) -> tuple[Carry, jax.Array]:
+        carry = _driver.observe(algorithm, carry, *transition)
+        return carry, jnp.bool(algorithm.ready(carry.state))
+
+    def learn(algorithm: Any, carry: Carry) -> tuple[Carry, jax.Array]:
+        carry = _driver.learn(algorithm, carry)
+        return carry, _driver.healthy(carry)
+
+    def act(algorithm: Any, carry: Carry) -> tuple[Carry, jax.Array]:
+        return _driver.act(algorithm, carry, timestep)
+
+    held, ready = _once_if(updating, _on_held(observe), held, jnp.bool(0))
+    held, healthy = jax.lax.cond(ready, _on_held(learn), lambda held: (held, jnp.bool(1)), held)
+    held, action = _once_if(acting, _on_held(act), held, jnp.int32(0))
+    return held, jnp.array([action, healthy])
+
+
+_Step = Callable[[Bundle], tuple[Bundle, jax.Array]]
+
+
+def _on_held(function: Callable[[Any, Carry], tuple[Carry, jax.Array]]) -> _Step:
+    def on_tree(tree: tuple[Any, Carry]) -> tuple[Any, jax.Array]:
+        carry, result = function(*tree)
+        return (tree[0], carry), result
+
+    return lambda held: _bundle.modify(held, on_tree)
+
+
+def _once_if(wanted: jax.Array, step: _Step, held: Bundle, default: Any) -> tuple[Bundle, Any]:
+    """A `cond` written as a loop, because XLA compiles a small loop as one kernel."""
+    _, held, result = jax.lax.while_loop(
+        lambda loop: loop[0], lambda loop: (jnp.bool(0), *step(loop[1])), (wanted, held, default)
+    )
+    return held, result
+
+
+@jax.jit
+def act_greedily(
+    held: Bundle, actor: Any, root: jax.Array, step: int, message: Bundle
+) -> tuple[jax.Array, Any]:
+    """Acts with the given actor state, or with the agent's own if that is None."""
+    algorithm, carry = _bundle.unpack(held)
+    state = carry.state if actor is None else carry.state._replace(actor=actor)
+    choose = getattr(algorithm, "act_greedily", algorithm.act)
+    _, timestep = _mailbox.timestep(message)
+    return choose(state, _driver.key_for(root, Purpose.EVALUATE, step), timestep)[:2]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def apply(held: Bundle, function: Callable[..., jax.Array], observation: Any) -> jax.Array:
+    algorithm, carry = _bundle.unpack(held)
+    return function(algorithm, carry.state.training, observation)
+
+
+@jax.jit
+def copy_training(held: Bundle) -> Any:
+    return jax.tree.map(jnp.copy, _bundle.unpack(held)[1].state.training)
+
+
+@jax.jit
+def status(held: Bundle) -> tuple[Metrics, jax.Array, jax.Array]:
+    """Returns the latest metrics, the SGD steps and the environment steps."""
+    _, carry = _bundle.unpack(held)
+    return carry.metrics, carry.learned, carry.observed

@@ -1,0 +1,92 @@
+"""Checks dm_env specs, fits observations to them, and writes them as JSON."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from dm_env import specs
+
+
+def num_actions(action_spec: Any) -> int:
+    """Returns N for a spec of the actions 0 to N - 1, and refuses any other."""
+    if (
+        isinstance(action_spec, specs.BoundedArray)
+        and action_spec.shape == ()
+        and np.issubdtype(action_spec.dtype, np.integer)
+        and action_spec.minimum == 0
+    ):
+        return int(action_spec.maximum) + 1
+    raise ValueError(
+        f"This agent needs discrete actions (a specs.DiscreteArray), not {action_spec!r}."
+    )
+
+
+def for_jax(obs_spec: Any) -> Any:
+    """Returns the spec with plain dicts and JAX's dtypes. None means: ignore observations."""
+    if obs_spec is None:
+        return None
+    if isinstance(obs_spec, Mapping):
+        return {name: for_jax(inner) for name, inner in obs_spec.items()}
+    if isinstance(obs_spec, (list, tuple)):
+        return getattr(obs_spec, "_make", type(obs_spec))(map(for_jax, obs_spec))
+    if not isinstance(obs_spec, specs.Array) or obs_spec.dtype.kind not in "biuf":
+        raise ValueError(
+            "An observation spec must be a numeric specs.Array, or a dict, list or tuple of "
+            f"them, not {obs_spec!r}."
+        )
+    return specs.Array(obs_spec.shape, jax.dtypes.canonicalize_dtype(obs_spec.dtype))
+
+
+def zeros(obs_spec: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), obs_spec)
+
+
+def write(arrays: Any, observation: Any) -> None:
+    """Copies an observation into arrays made by `zeros`, after checking that it fits."""
+    if isinstance(arrays, np.ndarray):
+        if np.shape(observation) != arrays.shape:
+            raise ValueError(
+                f"This agent takes observations of shape {arrays.shape}, not "
+                f"{np.shape(observation)}."
+            )
+        arrays[...] = observation
+    elif isinstance(arrays, dict):
+        if not isinstance(observation, Mapping) or arrays.keys() - observation.keys():
+            raise ValueError(f"This agent takes observations with the keys {list(arrays)}.")
+        for name, inner in arrays.items():
+            write(inner, observation[name])
+    elif arrays is not None:
+        if len(observation) != len(arrays):
+            raise ValueError(f"This agent takes observations of {len(arrays)} parts.")
+        for inner, part in zip(arrays, observation, strict=True):
+            write(inner, part)
+
+
+def to_json(obs_spec: Any) -> dict[str, Any] | None:
+    if obs_spec is None:
+        return None
+    if isinstance(obs_spec, dict):
+        return {"dict": [[name, to_json(inner)] for name, inner in obs_spec.items()]}
+    if hasattr(obs_spec, "_fields"):
+        return {"namedtuple": to_json(obs_spec._asdict())}
+    if isinstance(obs_spec, (list, tuple)):
+        return {type(obs_spec).__name__: [to_json(inner) for inner in obs_spec]}
+    return {"shape": list(obs_spec.shape), "dtype": obs_spec.dtype.name}
+
+
+def from_json(description: Any) -> Any:
+    match description:
+        case None:
+            return None
+        case {"dict": entries}:
+            return {name: from_json(inner) for name, inner in entries}
+        case {"namedtuple": inner}:
+            entries = from_json(inner)
+            return collections.namedtuple("Observation", entries)(**entries)
+        case {"list": entries}:
+            return [from_json(inner) for inner in entries]
+        case {"tuple": entries}:
+            return tuple(from_json(inner) for inner in entries)
+    return specs.Array(description["shape"], description["dtype"])

@@ -1,0 +1,27 @@
+"""Two settings for XLA's CPU compiler. They change how fast a program runs, not what it does."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# XLA compiles a loop that touches little memory as one kernel, not as dozens of tiny ones. Before
+# JAX 0.12 its limit is too low for a step of an agent, and only this variable can raise it. XLA
+# reads the variable when JAX first computes; a user's own extra options are left alone.
+_FLAGS = os.environ.get("XLA_FLAGS", "")
+if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in _FLAGS:
+    _LIMIT = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=262144"
+    os.environ["XLA_FLAGS"] = f"{_FLAGS} {_LIMIT}".strip()
+
+
+@functools.cache
+def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Jits a function that consumes its first argument, with XLA's closer search for copies."""
+    options = {"xla_cpu_copy_insertion_use_region_analysis": True}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # This XLA no longer has the option.
+        options = {}
+    return jax.jit(function, donate_argnums=0, compiler_options=options)

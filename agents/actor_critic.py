@@ -1,0 +1,148 @@
+"""Advantage actor-critic, with TD(λ) errors as both the critic's error and the advantage.
+
+Mnih et al., "Asynchronous methods for deep reinforcement learning", 2016.
+Schulman et al., "High-dimensional continuous control using generalized advantage estimation", 2016.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dm_env
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import rlax
+from dm_env import specs
+
+from ..networks import _mlp
+from ..replay import _window
+from . import _learner, _specs
+from ._algorithm_agent import AlgorithmAgent
+from ._hyperparameters import COUNT, FRACTION, LAYERS, NON_NEGATIVE, POSITIVE, hyperparameter
+from ._policies import epsilon_greedy
+from .base import AgentState, Metrics, Transition
+
+__all__ = ["ActorCritic", "TrainingState", "default_agent"]
+
+
+class TrainingState(NamedTuple):
+    params: hk.Params
+    opt_state: optax.OptState
+
+
+class _Algorithm(_learner.Learner):
+    hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "torso widths", default=(64, 64))
+    learning_rate: float = hyperparameter(POSITIVE, "Adam's step size", default=3e-3)
+    sequence_length: int = hyperparameter(COUNT, "most steps per SGD step", default=32)
+    discount: float = hyperparameter(FRACTION, "discount per step", default=0.99)
+    td_lambda: float = hyperparameter(FRACTION, "trace decay of the TD errors", default=0.9)
+    entropy_cost: float = hyperparameter(NON_NEGATIVE, "weight of the entropy bonus", default=0.0)
+
+    mlp = _mlp.logits_and_value
+
+    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+        params = self.init_params(key, obs_spec, output_shapes=((1, self.num_actions), (1,)))
+        training = TrainingState(params, self.optimizer.init(params))
+        return AgentState(training, buffer=_window.init(obs_spec, self.sequence_length))
+
+    def logits(self, training: TrainingState, observation: Any) -> jax.Array:
+        return self.network.apply_one(training.params, observation)[0]
+
+    def policy(self, training: TrainingState, observation: Any) -> jax.Array:
+        return jax.nn.softmax(self.logits(training, observation))
+
+    def value(self, training: TrainingState, observation: Any) -> jax.Array:
+        return self.network.apply_one(training.params, observation)[1]
+
+    def act(
+        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
+    ) -> tuple[jax.Array, Any, Any]:
+        logits = self.logits(state.training, timestep.observation)
+        return jax.random.categorical(key, logits), (), ()
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
+    ) -> tuple[jax.Array, Any]:
+        return epsilon_greedy(key, self.logits(state.training, timestep.observation)), ()
+
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        step = transition.timestep, transition.action, transition.new_timestep
+        return state._replace(buffer=_window.add(state.buffer, *step))
+
+    def ready(self, state: AgentState) -> jax.Array:
+        return state.buffer.closed
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        training, metrics = self.sgd_step(state.training, state.buffer)
+        return state._replace(training=training), metrics
+
+    def loss(self, params: hk.Params, window: _window.Window) -> tuple[jax.Array, Metrics]:
+        logits, values = self.network.apply(params, window.observations)  # [T + 1, ...]
+        t = jnp.arange(len(window.actions))
+        # From the last valid step on λ is 0, so that step bootstraps and ignores the padding.
+        lambda_ = jnp.where(t < window.length - 1, self.td_lambda, 0.0)
+        discounts = self.discount * window.discounts
+        v_tm1, v_t = values[:-1], jax.lax.stop_gradient(values[1:])
+        td_errors = rlax.td_lambda(v_tm1, window.rewards, discounts, v_t, lambda_)
+        # RLax averages over all T steps; these weights make that a mean over the valid ones.
+        weights = (t < window.length) * (len(t) / window.length)
+
+        critic_loss = jnp.mean(weights * td_errors**2)
+        actor_loss = rlax.policy_gradient_loss(logits[:-1], window.actions, td_errors, weights)
+        entropy = -rlax.entropy_loss(logits[:-1], weights)
+        loss = actor_loss + critic_loss - self.entropy_cost * entropy
+        return loss, {
+            "loss": loss,
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "entropy": entropy,
+        }
+
+    def sgd_step(
+        self, state: TrainingState, window: _window.Window
+    ) -> tuple[TrainingState, Metrics]:
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, window)
+        return TrainingState(*self.descend(state.params, state.opt_state, gradients)), metrics
+
+
+class ActorCritic(AlgorithmAgent):
+    """Actor-critic with your own network, from observations to logits [B, A] and values [B]."""
+
+    def __init__(
+        self,
+        obs_spec: Any,
+        action_spec: specs.DiscreteArray,
+        network: Callable[[Any], tuple[jax.Array, jax.Array]],
+        optimizer: optax.GradientTransformation,
+        rng: hk.PRNGSequence,
+        sequence_length: int,
+        discount: float,
+        td_lambda: float,
+        entropy_cost: float = 0.0,
+    ) -> None:
+        algorithm = _Algorithm(_specs.num_actions(action_spec))
+        algorithm = algorithm.using(network, optimizer).configure(
+            sequence_length=sequence_length,
+            discount=discount,
+            td_lambda=td_lambda,
+            entropy_cost=entropy_cost,
+        )
+        super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
+
+    def policy(self, observation: Any) -> np.ndarray:
+        """Returns the action probabilities [num_actions] for one observation."""
+        return self._inspect(_Algorithm.policy, observation)
+
+    def value(self, observation: Any) -> float:
+        """Returns the critic's value of one observation."""
+        return float(self._inspect(_Algorithm.value, observation))
+
+
+def default_agent(
+    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+) -> ActorCritic:
+    """Returns actor-critic with an MLP and Adam. Any hyperparameter can be set by name."""
+    algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
+    return ActorCritic._around(algorithm, obs_spec, action_spec, seed)
