@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# `make run` repeats one demonstration, so it has a folder of its own to overwrite.
+ARGS ?= --save_path=runs/demo --overwrite
+
+.PHONY: install run test test-slow lint benchmark
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml setup.py constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: install
+	$(BIN)/python run_bsuite.py $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m slow -rP
+
+# mypy names a module by its path, so it is shown the checkout under the package's name.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && mkdir "$$links/bsuite_zoo" && \
+	for typed in */py.typed; do ln -s "$(CURDIR)/$${typed%/*}" "$$links/bsuite_zoo/"; done && \
+	cd "$$links" && "$(abspath $(BIN))/mypy" --config-file="$(CURDIR)/pyproject.toml" \
+		--cache-dir="$(CURDIR)/.mypy_cache" --package bsuite_zoo
+
+benchmark: install
+	$(BIN)/python benchmarks/speed.py

@@ -1,0 +1,1 @@
+"""The command line: flags and terminal output. Nothing here is public."""

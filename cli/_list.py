@@ -1,0 +1,44 @@
+"""Show the agents, their hyperparameters and the experiments."""
+
+from absl import flags
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    pass
+
+
+def main(values: flags.FlagValues) -> None:
+    from bsuite import sweep
+    from rich.console import Console
+    from rich.table import Table
+
+    from ..agents._registry import AGENTS
+    from ..environments import _suite
+
+    console = Console(highlight=False, markup=False)
+
+    def show(title: str, header: list[str], rows: list[list[str]]) -> None:
+        console.print(title, style="bold")
+        if rows:
+            table = Table(*header, box=None, header_style="dim")
+            for row in rows:
+                table.add_row(*row)
+            console.print(table)
+        console.print()
+
+    for name, entry in AGENTS.items():
+        rows = [
+            [key, str(field.default).strip("()").replace(" ", ""), field.metadata["meaning"]]
+            for key, field in entry.algorithm.declared().items()
+        ]
+        show(f"--agent={name}: {entry.summary}", ["--set", "default", "meaning"], rows)
+
+    rows = [
+        [
+            f"{name}/0-{len(ids) - 1}",
+            f"{sweep.EPISODES[ids[0]]:,}",
+            ", ".join(tag for tag, tagged in sweep.TAGS.items() if ids[0] in tagged),
+        ]
+        for name, ids in _suite.experiments().items()
+    ]
+    show("Experiments", ["--bsuite_id", "episodes", "tags"], rows)

@@ -1,0 +1,57 @@
+"""`bsuite-zoo`: picks the command, parses its flags, and turns failures into one message."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from absl import flags
+
+from . import _list, _run
+
+# Each has `define_flags` and `main`, and imports JAX only in the latter, to keep --help quick.
+_COMMANDS = {"run": _run, "list": _list}
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    summaries = "\n".join(f"  {key:5} {module.__doc__}" for key, module in _COMMANDS.items())
+    usage = f"Usage: bsuite-zoo COMMAND [--help | FLAGS]\n\n{summaries}"
+    if name in _HELP:
+        print(usage)
+        return
+    if name not in _COMMANDS:
+        _refuse(f"Unknown command {name!r}.\n{usage}")
+
+    # Flags of our own, so that a user's module may define the same names in absl's global set.
+    command, values = _COMMANDS[name], flags.FlagValues()
+    command.define_flags(values)
+    if _HELP & set(rest):
+        described = values.module_help(command).strip().partition("\n")[2]
+        print(f"Usage: bsuite-zoo {name} [FLAGS]\n\n{command.__doc__}\n\n{described}".strip())
+        return
+    try:
+        _, *stray = values([name, *rest])
+    except flags.Error as error:
+        _refuse(str(error))
+    if stray:
+        _refuse(f"Unexpected argument {stray[0]!r}. Flags are written --name=value.")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(
+            f"Warning: {message}", file=sys.stderr
+        )
+        try:
+            command.main(values)
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            sys.exit(130)
+        except BrokenPipeError:  # The reader, such as `head`, has had enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
+
+
+def _refuse(message: str) -> NoReturn:
+    sys.exit(f"Error: {message}")

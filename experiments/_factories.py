@@ -1,0 +1,84 @@
+"""Builds the agent that a name such as `dqn` or `my_module:my_factory` stands for."""
+
+import importlib
+import inspect
+import random
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..agents import AlgorithmAgent, _driver, base
+from ..agents._hyperparameters import explain_unknown
+from ..agents._registry import AGENTS
+
+
+def build(
+    name: str, obs_spec: Any, action_spec: Any, seed: int, settings: Mapping[str, Any]
+) -> tuple[base.Agent, str]:
+    """Returns the agent, and the backend that suits it."""
+    if name in AGENTS:
+        entry = AGENTS[name]
+        _check_names(settings, list(entry.algorithm.declared()))
+        return entry.module.default_agent(obs_spec, action_spec, seed, **settings), "compiled"
+    if ":" not in name:
+        hint = "For your own agent, write my_module:my_factory."
+        raise ValueError(f"{explain_unknown('agent', name, AGENTS)} {hint}")
+
+    # Agents such as bsuite's draw from these generators, and one seed must fix them too.
+    random.seed(seed)
+    np.random.seed(seed)
+    made = _call(name, _import(name), obs_spec, action_spec, seed, settings)
+    if isinstance(made, type):
+        raise ValueError(f"{name} returned the class {made.__name__}, not an instance of it.")
+    if hasattr(made, "select_action") and hasattr(made, "update"):
+        return made, "dm_env"
+    if missing := _driver.missing_methods(made):
+        raise ValueError(
+            f"{name} returned a {type(made).__name__}, which is no Agent (select_action, update) "
+            f"and no Algorithm (it lacks {', '.join(missing)})."
+        )
+    return AlgorithmAgent(made, obs_spec, action_spec, seed), "compiled"
+
+
+def _import(name: str) -> Callable[..., Any]:
+    module_name, _, attribute = name.partition(":")
+    if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
+        raise ValueError(f"Name your own agent as my_module:my_factory, not {name!r}.")
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        raise ValueError(f"Cannot import the agent {name!r}: {error}.") from error
+    if not callable(factory := getattr(module, attribute, None)):
+        valid = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise ValueError(explain_unknown(f"factory in {module_name}", attribute, valid))
+    return factory
+
+
+def _call(
+    name: str,
+    factory: Callable[..., Any],
+    obs_spec: Any,
+    action_spec: Any,
+    seed: int,
+    settings: Mapping[str, Any],
+) -> Any:
+    signature = inspect.signature(factory)
+    parameters = signature.parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    valid = [*settings] if takes_any else [*parameters][2:]
+    _check_names(settings, [key for key in valid if key != "seed"])
+    keywords = {**settings, "seed": seed} if takes_any or "seed" in parameters else settings
+    try:
+        signature.bind(obs_spec, action_spec, **keywords)
+    except TypeError as error:
+        raise ValueError(f"{name} cannot be called as (obs_spec, action_spec): {error}.") from error
+    return factory(obs_spec, action_spec, **keywords)
+
+
+def _check_names(settings: Mapping[str, Any], valid: list[str]) -> None:
+    for key in settings:
+        if key == "seed":
+            raise ValueError("The seed is no hyperparameter: set it with --seed.")
+        if key not in valid:
+            raise ValueError(explain_unknown("hyperparameter", key, valid))

@@ -1,0 +1,67 @@
+"""bsuite's log format: its rows, the episodes that get one, and its CSV files."""
+
+import csv
+import dataclasses
+import io
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Row = dict[str, Any]
+
+_COUNTS = {"steps", "episode", "episode_len", "total_bad_episodes", "total_perfect"}
+_LEADING_DIGITS = {"12", "14", "17", "25", *"123456789"}
+
+
+@dataclasses.dataclass
+class Totals:
+    """Makes the row for each episode of a run."""
+
+    steps: int = 0
+    episode: int = 0
+    total_return: float = 0.0
+
+    def add(self, length: int, episode_return: float, info: Mapping[str, Any]) -> Row:
+        self.steps += length
+        self.episode += 1
+        self.total_return += episode_return
+        return {
+            "steps": self.steps,
+            "episode": self.episode,
+            "total_return": self.total_return,
+            "episode_len": length,
+            "episode_return": episode_return,
+            **info,
+        }
+
+
+def is_logged(episode: int, num_episodes: int) -> bool:
+    """True at 10^k × {1, 1.2, 1.4, 1.7, 2, 2.5, 3, 4, ..., 9}, and for the last episode."""
+    return str(episode).rstrip("0") in _LEADING_DIGITS or episode == num_episodes
+
+
+def typed(row: Row) -> Row:
+    """Gives a column one type. bsuite's totals start as the integer 0 and later turn to floats."""
+    return {name: int(value) if name in _COUNTS else float(value) for name, value in row.items()}
+
+
+def file_stem(bsuite_id: str) -> str:
+    return f"bsuite_id_-_{bsuite_id.replace('/', '-')}"
+
+
+def to_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(map(typed, rows))
+    return text.getvalue()
+
+
+def describe(row: Row) -> str:
+    return " | ".join(f"{name} = {_brief(value)}" for name, value in row.items())
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return f"{value:.7g}"
+    return str(value)

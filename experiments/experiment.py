@@ -1,0 +1,43 @@
+"""The Python loop that trains any agent on any dm_env."""
+
+import numbers
+from collections.abc import Iterator
+
+import dm_env
+
+from ..agents import AlgorithmAgent, base
+from . import _log
+
+__all__ = ["run"]
+
+
+def run(
+    agent: base.Agent, environment: dm_env.Environment, num_episodes: int, verbose: bool = False
+) -> None:
+    """Trains `agent` for some episodes. With `verbose`, prints a line after each.
+
+    The agent may be one of bsuite's: only `select_action` and `update` are called.
+    """
+    if not isinstance(num_episodes, numbers.Integral) or num_episodes < 0:
+        raise ValueError(f"num_episodes must be a whole number from 0 up, not {num_episodes!r}.")
+    for row in _episodes(agent, environment, num_episodes):
+        if verbose:
+            print(_log.describe(row))
+
+
+def _episodes(
+    agent: base.Agent, environment: dm_env.Environment, num_episodes: int
+) -> Iterator[_log.Row]:
+    """Trains the agent, yielding bsuite's statistics after each episode."""
+    totals, info = _log.Totals(), getattr(environment, "bsuite_info", dict)
+    for _ in range(num_episodes):
+        timestep, length, episode_return = environment.reset(), 0, 0.0
+        while not timestep.last():
+            action = agent.select_action(timestep)
+            new_timestep = environment.step(action)
+            agent.update(timestep, action, new_timestep)
+            timestep, length = new_timestep, length + 1
+            episode_return += float(timestep.reward or 0.0)
+        yield totals.add(length, episode_return, info())
+    if isinstance(agent, AlgorithmAgent):
+        agent._catch_up()  # A NaN in the very last update is still this run's to report.

@@ -1,0 +1,8 @@
+"""Trains an agent on one bsuite id: the same as `bsuite-zoo run`."""
+
+import sys
+
+from bsuite_zoo.cli._main import main
+
+if __name__ == "__main__":
+    main(["run", *sys.argv[1:]])
