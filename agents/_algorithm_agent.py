@@ -101,12 +101,12 @@ class AlgorithmAgent(base.Agent):
 
     def _exchange(self) -> base.Action:
         """Hands the mailbox's contents to the algorithm, and returns its action."""
-        before = self._held
+        before = self._held.arrays
         try:
             reply = self._advance(_calls.update_and_act, self._mailbox.message)
             action, healthy = np.asarray(reply).tolist()
         finally:
-            if self._held is not before:
+            if self._held.arrays is not before:
                 # After an interrupt the call may still be reading the mailbox.
                 self._held.arrays[0].block_until_ready()
                 self._mailbox.clear()
@@ -114,18 +114,21 @@ class AlgorithmAgent(base.Agent):
             raise self._divergence()
         return action
 
-    def _advance(self, function: Callable[..., tuple[Bundle, Any]], *arguments: Any) -> Any:
-        """Calls a function that consumes the state, keeps the new state and returns the rest."""
-        # Python raises KeyboardInterrupt as a call returns, before its result can be assigned,
-        # which would leave an interrupted notebook with no state. `extend` stores it first.
+    def _advance(self, function: Callable[..., tuple[list[Any], Any]], *arguments: Any) -> Any:
+        """Calls `function(held, ...) -> (new arrays of held, result)`, which consumes `held`.
+
+        An interrupt between consuming the state and storing the new one would cost a notebook its
+        agent. Python raises it only while running Python code, so none may run in between:
+        `extend` stores the outputs, and they must be in built-in containers.
+        """
         call = itertools.starmap(_xla.jit_in_place(function), [(self._held, *arguments)])
-        results: list[tuple[Bundle, Any]] = []
+        outputs: list[tuple[list[Any], Any]] = []
         try:
-            results.extend(call)
+            outputs.extend(call)
         finally:
-            if results:
-                self._held = results[0][0]
-        return results[0][1]
+            if outputs:
+                self._held.arrays = outputs[0][0]
+        return outputs[0][1]
 
     def _divergence(self) -> FloatingPointError:
         metrics, _, steps = jax.device_get(_calls.status(self._held))

@@ -7,7 +7,7 @@ more than the work of a small agent's step.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -41,13 +41,24 @@ class Bundle:
     layout: Layout = dataclasses.field(metadata={"static": True})
 
 
-# Equal layouts are one object, so `jit` can compare them by identity.
-_shared_layout = functools.cache(Layout)
+@functools.cache
+def _shared_layout(structure: Any, leaves: Any, classes: tuple[type, ...]) -> Layout:
+    """Makes equal layouts one object, so that `jit` can compare them by identity."""
+    return Layout(structure, leaves)
 
 
 def layout_of(tree: Any) -> Layout:
     leaves, structure = jax.tree.flatten(tree)
-    return _shared_layout(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    return _shared_layout(structure, shapes, tuple(_classes(structure)))
+
+
+def _classes(structure: Any) -> Iterator[type]:
+    """JAX takes two dataclasses with like fields for equal, so their classes are compared too."""
+    if node := structure.node_data():
+        yield node[0]
+    for child in structure.children():
+        yield from _classes(child)
 
 
 def pack(tree: Any, numpy: Any = jnp) -> Bundle:

@@ -9,16 +9,18 @@ import jax.numpy as jnp
 from dm_env import specs
 
 from . import _bundle, _driver, _mailbox
-from ._bundle import Bundle
+from ._bundle import Bundle, Layout
 from ._driver import Carry, Purpose
 from .base import Metrics
 
 
 def init(algorithm: Any, seed: int, obs_spec: Any, num_actions: int) -> Bundle:
     root = _driver.root_key(seed)
-    arguments = _driver.as_pytree(algorithm), root, _bundle.layout_of(obs_spec), num_actions
+    tree = jax.tree.map(jnp.asarray, _driver.as_pytree(algorithm))
+    # As layouts, because `jit` cannot hash specs, and may mistake one dataclass for another.
+    layouts = _bundle.layout_of(tree), _bundle.layout_of(obs_spec)
     try:
-        return jax.block_until_ready(_init(*arguments))
+        return jax.block_until_ready(_init(jax.tree.leaves(tree), root, *layouts, num_actions))
     except jax.errors.JaxRuntimeError as error:
         if "memory" not in str(error).lower():
             raise
@@ -27,16 +29,18 @@ def init(algorithm: Any, seed: int, obs_spec: Any, num_actions: int) -> Bundle:
         ) from error
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _init(algorithm: Any, root: jax.Array, layout: _bundle.Layout, num_actions: int) -> Bundle:
-    # Specs cannot be hashed, so they arrive as a layout.
-    obs_spec = layout.structure.unflatten([specs.Array(*leaf) for leaf in layout.leaves])
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _init(
+    leaves: list[Any], root: jax.Array, kind: Layout, observations: Layout, num_actions: int
+) -> Bundle:
+    algorithm = kind.structure.unflatten(leaves)
+    obs_spec = observations.structure.unflatten([specs.Array(*x) for x in observations.leaves])
     carry = _driver.init(algorithm, root, obs_spec, specs.DiscreteArray(num_actions))
     return _bundle.pack((algorithm, carry))
 
 
-def update_and_act(held: Bundle, message: Bundle) -> tuple[Bundle, jax.Array]:
-    """Returns the new `held`, and [action, whether the losses are finite].
+def update_and_act(held: Bundle, message: Bundle) -> tuple[list[jax.Array], jax.Array]:
+    """Returns the new arrays of `held`, and [action, whether the losses are finite].
 
     One program serves every kind of request, so results cannot depend on how calls were paired.
     """
@@ -57,7 +61,7 @@ def update_and_act(held: Bundle, message: Bundle) -> tuple[Bundle, jax.Array]:
     held, ready = _once_if(updating, _on_held(observe), held, jnp.bool(0))
     held, healthy = jax.lax.cond(ready, _on_held(learn), lambda held: (held, jnp.bool(1)), held)
     held, action = _once_if(acting, _on_held(act), held, jnp.int32(0))
-    return held, jnp.array([action, healthy])
+    return held.arrays, jnp.array([action, healthy])
 
 
 _Step = Callable[[Bundle], tuple[Bundle, jax.Array]]
@@ -100,6 +104,13 @@ def apply(held: Bundle, function: Callable[..., jax.Array], observation: Any) ->
 @jax.jit
 def copy_training(held: Bundle) -> Any:
     return jax.tree.map(jnp.copy, _bundle.unpack(held)[1].state.training)
+
+
+@jax.jit
+def with_leaves(held: Bundle, leaves: list[jax.Array]) -> Bundle:
+    """Returns `held` with these leaves in its carry."""
+    algorithm, carry = _bundle.unpack(held)
+    return _bundle.pack((algorithm, jax.tree.unflatten(jax.tree.structure(carry), leaves)))
 
 
 @jax.jit

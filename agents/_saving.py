@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from dm_env import specs
 
-from . import _bundle, _files, _specs, base
+from . import _bundle, _calls, _files, _specs, base
 from ._algorithm_agent import AlgorithmAgent
 from ._registry import AGENTS
 
@@ -88,9 +88,9 @@ def load(
     obs_spec = _specs.from_json(index["observation_spec"])
     agent = agent_class._around(built, obs_spec, specs.DiscreteArray(index["num_actions"]), seed=0)
 
-    held_algorithm, fresh = jax.jit(_bundle.unpack)(agent._held)
+    _, fresh = jax.jit(_bundle.unpack)(agent._held)
     carry = _restore(fresh, _read_arrays(folder, index), folder)
-    agent._held = jax.jit(_bundle.pack)((held_algorithm, carry))
+    agent._held = _calls.with_leaves(agent._held, jax.tree.leaves(carry))
     return agent
 
 

@@ -42,7 +42,20 @@ class Twin(abc.ABC):
     """A pure environment. Each subclass becomes a frozen dataclass and a pytree of settings."""
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        # Not `register_dataclass`: JAX takes two such classes with like fields for equal, so
+        # `jit` would now and then run one environment in place of another.
+        declared: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
+        fields = dataclasses.fields(declared)
+        fixed = [field.name for field in fields if field.metadata.get("static")]
+        traced = [field.name for field in fields if field.name not in fixed]
+
+        def flatten(twin: Twin) -> tuple[list[Any], tuple[Any, ...]]:
+            return [getattr(twin, name) for name in traced], tuple(getattr(twin, n) for n in fixed)
+
+        def unflatten(statics: tuple[Any, ...], leaves: Any) -> Twin:
+            return cls(**dict(zip([*fixed, *traced], [*statics, *leaves], strict=True)))
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
     @property
     @abc.abstractmethod

@@ -46,7 +46,8 @@ def play(
     agent._catch_up()
     while world.episodes < num_episodes:
         started, steps = time.perf_counter(), int(world.steps)
-        world, trace, healthy = agent._advance(_chunk, twin, root, world, length, num_episodes)
+        trace, healthy, *leaves = agent._advance(_chunk, twin, root, world, length, num_episodes)
+        world = jax.tree.unflatten(jax.tree.structure(world), leaves)
         rows = np.asarray(trace)[: int(world.steps) - steps]
         seconds = time.perf_counter() - started
         yield rows
@@ -69,7 +70,8 @@ def _chunk(
     start: _World,
     length: int,
     num_episodes: int,
-) -> tuple[_bundle.Bundle, tuple[_World, jax.Array, jax.Array]]:
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Returns the new arrays of `held`, and [trace, whether losses are finite, *world]."""
     algorithm, carry = _bundle.unpack(held)
 
     def unfinished(loop: _Loop) -> jax.Array:
@@ -102,4 +104,5 @@ def _chunk(
         collect_and_learn,
         _Loop(carry, start, trace, jnp.bool(0)),
     )
-    return _bundle.pack((algorithm, carry)), (world, trace, _driver.healthy(carry))
+    arrays = _bundle.pack((algorithm, carry)).arrays
+    return arrays, [trace, _driver.healthy(carry), *jax.tree.leaves(world)]
