@@ -1,0 +1,130 @@
+"""What every registered agent must do."""
+
+import importlib
+import inspect
+
+import chex
+import jax
+import numpy as np
+import pytest
+from bsuite.baselines import experiment as their_experiment
+
+from bsuite_zoo import agents, environments
+from bsuite_zoo.agents import base
+from bsuite_zoo.agents._driver import Purpose, key_for, root_key
+from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.environments._suite import Task
+from bsuite_zoo.experiments import _chunks, experiment
+
+pytestmark = pytest.mark.parametrize("name", AGENTS)
+
+# Small enough to be quick, and for the replay to wrap around.
+SMALL = {"num_ensemble": 3, "replay_capacity": 200}
+
+
+def build(name, seed=0):
+    entry, environment = AGENTS[name], environments.load("catch/0")
+    settings = {key: value for key, value in SMALL.items() if key in entry.algorithm.declared()}
+    specs = environment.observation_spec(), environment.action_spec()
+    return entry.module.default_agent(*specs, seed=seed, **settings)
+
+
+def play(agent, environment, steps, timestep=None, between=lambda: None):
+    actions = []
+    for _ in range(steps):
+        if timestep is None or timestep.last():
+            timestep = environment.reset()
+        actions.append(agent.act(timestep))
+        new_timestep = environment.step(actions[-1])
+        agent.update(timestep, actions[-1], new_timestep)
+        timestep = new_timestep
+        between()
+    return actions, timestep
+
+
+def test_takes_the_arguments_of_bsuites_class(name):
+    ours = AGENTS[name].agent
+    module = "bsuite.baselines.random" if name == "random" else f"bsuite.baselines.jax.{name}"
+    theirs = list(
+        inspect.signature(getattr(importlib.import_module(module), ours.__name__)).parameters
+    )
+    parameters = list(inspect.signature(ours).parameters.values())
+    assert [parameter.name for parameter in parameters[: len(theirs)]] == theirs
+    assert all(added.default is not added.empty for added in parameters[len(theirs) :])
+
+
+def test_runs_the_same_in_bsuites_loop_and_ours(name):
+    first, second = build(name), build(name)
+    assert isinstance(first, base.Agent)
+    assert first.losses == {}
+    their_experiment.run(first, environments.load("catch/0"), 20)
+    experiment.run(second, environments.load("catch/0"), 20)
+    chex.assert_trees_all_equal(first.state, second.state)
+    assert first.losses == second.losses
+    assert ("loss" in first.losses) == (name != "random")
+
+
+def test_the_seed_alone_fixes_the_actions(name):
+    first, again, other = (
+        play(build(name, seed), environments.load("catch/0"), 200)[0] for seed in (0, 0, 1)
+    )
+    assert first == again != other
+    assert {type(action) for action in first} == {int}
+    assert set(first) == {0, 1, 2}
+
+
+def test_looking_and_evaluating_change_nothing(name):
+    watched, alone = build(name), build(name)
+    before, snapshot = watched.state, jax.device_get(alone.state)
+
+    def look():
+        assert np.isfinite(list(watched.losses.values())).all()
+        assert set(watched.evaluate(environments.load("catch/1"), 1)) <= {-1, 1}
+
+    actions, _ = play(watched, environments.load("catch/0"), 150, between=look)
+    assert actions == play(alone, environments.load("catch/0"), 150)[0]
+    chex.assert_trees_all_equal(watched.state, alone.state)
+    chex.assert_trees_all_equal(before, snapshot)
+
+
+def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, tmp_path):
+    agent, original, copy = build(name), environments.load("catch/0"), environments.load("catch/0")
+    _, timestep = play(agent, original, 230)
+    play(build(name), copy, 230)
+    agent.save(tmp_path)
+    loaded = agents.load(tmp_path)
+    assert type(loaded) is type(agent)
+    assert loaded.losses == agent.losses
+    assert play(loaded, copy, 100, timestep)[0] == play(agent, original, 100, timestep)[0]
+    chex.assert_trees_all_equal(loaded.state, agent.state)
+
+
+def test_both_backends_compute_the_same(name):
+    """The Python loop is given the twin, with the keys that the compiled loop uses."""
+    twin, compiled, stepped = Task.create("catch/0").twin(), build(name), build(name)
+    rewards = np.concatenate(list(_chunks.play(compiled, twin, seed=5, num_episodes=20)))[:, 1]
+
+    reset = jax.jit(lambda n: twin.reset(key_for(root_key(5), Purpose.RESET, n)))
+    step = jax.jit(lambda state, action: twin.step(state, None, action))
+    expected = []
+    for episode in range(20):
+        state, timestep = reset(episode)
+        while not timestep.last():
+            action = stepped.select_action(timestep)
+            outcome = step(state, action)
+            stepped.update(timestep, action, outcome.timestep)
+            state, timestep = outcome.state, outcome.timestep
+            expected.append(float(timestep.reward))
+    assert rewards.tolist() == expected
+    chex.assert_trees_all_close(compiled.state, stepped.state, atol=1e-4)
+
+
+def test_where_chunks_are_cut_changes_nothing(name):
+    twin, pair = Task.create("catch/0").twin(), (build(name), build(name))
+    short, long = (
+        list(_chunks.play(agent, twin, seed=0, num_episodes=30, max_steps=limit))
+        for agent, limit in zip(pair, (7, 1000), strict=True)
+    )
+    assert max(map(len, short)) <= 7
+    np.testing.assert_array_equal(np.concatenate(short), np.concatenate(long))
+    chex.assert_trees_all_equal(pair[0].state, pair[1].state)

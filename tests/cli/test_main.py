@@ -1,0 +1,257 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from bsuite.logging import csv_load
+
+from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.cli._main import main
+from bsuite_zoo.environments._suite import experiments
+
+ROOT = Path(__file__).parents[2]
+SCRIPT = [sys.executable, ROOT / "run_bsuite.py"]
+STEM = "bsuite_id_-_catch-0"
+OWN_AGENTS = """
+    from bsuite_zoo.agents import base, random
+
+    class Fixed(base.Agent):
+        def __init__(self, obs_spec, action_spec, arm=0):
+            self.arm = arm
+        def select_action(self, timestep):
+            return self.arm
+        def update(self, timestep, action, new_timestep):
+            pass
+
+    class Pure(base.Algorithm):
+        def __init__(self, obs_spec, action_spec, arm=0):
+            self.arm = arm
+        def init(self, key, obs_spec, action_spec):
+            return base.AgentState()
+        def act(self, state, key, timestep):
+            return self.arm, (), ()
+        def observe(self, state, key, transition):
+            return state
+        def ready(self, state):
+            return False
+        def learn(self, state, key):
+            return state, {}
+
+    def from_the_zoo(obs_spec, action_spec, seed):
+        return random.Random(action_spec, seed)
+
+    def nothing(obs_spec, action_spec):
+        pass
+
+    def needy(obs_spec, action_spec, width):
+        pass
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("mine.py").write_text(textwrap.dedent(OWN_AGENTS))
+
+
+def run(flags):
+    main(["run", *flags.split()])
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("bsuite_id*")}
+
+
+def record(folder):
+    (path,) = Path(folder).glob("*.json")
+    return json.loads(path.read_text())
+
+
+def test_the_default_run_writes_a_log_that_bsuite_loads(capsys):
+    run("--num_episodes=33 --set epsilon=0.1")
+    out, err = capsys.readouterr()
+    assert "33 episodes, 297 steps" in out
+    assert out.endswith(f"Log: {Path('runs', 'dqn', STEM)}.csv\n")
+    assert "episode 33/33" in err
+    assert "\x1b" not in out + err
+
+    frame, _ = csv_load.load_bsuite("runs/dqn")
+    assert frame.episode.tolist() == [*range(1, 11), 12, 14, 17, 20, 25, 30, 33]
+    assert set(frame.bsuite_id) == {"catch/0"}
+    entry = record("runs/dqn")
+    assert (entry["agent"], entry["seed"], entry["backend"]) == ("dqn", 0, "compiled")
+    assert (entry["hyperparameters"]["epsilon"], entry["hyperparameters"]["batch_size"]) == (
+        0.1,
+        32,
+    )
+
+
+def test_format_version_1_is_still_written_and_loads():
+    """The fixture was written by a released version, so never regenerate it."""
+    fixture = ROOT / "tests" / "fixtures" / "run_v1"
+    run("--agent=random --num_episodes=15 --save_path=new")
+    assert files("new")[f"{STEM}.csv"] == files(fixture)[f"{STEM}.csv"]
+    machine = {"versions": None, "device": None}
+    assert record("new") | machine == record(fixture) | machine
+    assert record("new")["versions"].keys() == record(fixture)["versions"].keys()
+    assert csv_load.load_bsuite(str(fixture))[0].episode.max() == 15
+
+
+@pytest.mark.parametrize("backend", ["compiled", "dm_env"])
+def test_the_same_command_gives_the_same_bytes_in_another_process(backend):
+    flags = f"--backend={backend} --num_episodes=100 --save_path"
+    run(f"{flags}=here")
+    run(f"{flags}=other_seed --seed=1")
+    subprocess.run([*SCRIPT, *f"{flags}=there".split()], check=True)
+    assert files("here") == files("there")
+    assert files("here")[f"{STEM}.csv"] != files("other_seed")[f"{STEM}.csv"]
+
+
+def test_the_seed_fixes_bsuites_own_agent_too():
+    for folder in "ab":
+        run(
+            f"--agent=bsuite.baselines.jax.dqn:default_agent --num_episodes=20 --save_path={folder}"
+        )
+    assert files("a") == files("b")
+    assert record("a")["backend"] == "dm_env"
+
+
+@pytest.mark.parametrize(
+    ("factory", "flag", "backend"),
+    [("Fixed", "auto", "dm_env"), ("Pure", "auto", "compiled"), ("Pure", "dm_env", "dm_env")],
+)
+def test_a_users_agent_runs_with_its_settings(factory, flag, backend):
+    run(
+        f"--agent=mine:{factory} --backend={flag} --bsuite_id=discounting_chain/2 --set arm=2 "
+        "--num_episodes=10"
+    )
+    folder = f"runs/mine.{factory}"
+    assert csv_load.load_bsuite(folder)[0].total_return.max() == pytest.approx(11)
+    assert (record(folder)["backend"], record(folder)["hyperparameters"]) == (backend, {"arm": 2})
+
+
+def test_a_users_factory_may_return_an_agent_of_the_zoo_for_compiling():
+    run("--agent=mine:from_the_zoo --backend=compiled --num_episodes=50 --save_path=a")
+    run("--agent=random --num_episodes=50 --save_path=b")
+    assert files("a")[f"{STEM}.csv"] == files("b")[f"{STEM}.csv"]
+
+
+def test_bsuites_ensemble_flag_and_layer_widths():
+    run("--agent=boot_dqn --num_ensemble=2 --set hidden_sizes=4,3 --num_episodes=1 --save_path=a")
+    settings = record("a")["hyperparameters"]
+    assert (settings["num_ensemble"], settings["hidden_sizes"]) == (2, [4, 3])
+
+
+def test_the_pixel_mode_and_the_data_are_recorded(mnist_dir, monkeypatch):
+    monkeypatch.setenv("BSUITE_ZOO_MNIST_DIR", "the_flag_comes_first")
+    run(
+        f"--agent=random --bsuite_id=mnist/0 --mnist_dir={mnist_dir} --mnist_pixels=unsigned "
+        "--num_episodes=2"
+    )
+    mnist = record("runs/random")["mnist"]
+    assert mnist["pixels"] == "unsigned"
+    assert [len(digest) for digest in mnist["sha256"].values()] == [64, 64]
+
+
+@pytest.mark.parametrize(("flag", "lines"), [("--noverbose", 12), ("--verbose", 13)])
+def test_terminal_mode_prints_rows_and_saves_nothing(flag, lines, capsys):
+    run(f"--agent=random --logging_mode=terminal --num_episodes=13 {flag}")
+    assert capsys.readouterr().out.count("| total_regret = ") == lines
+    assert not Path("runs").exists()
+
+
+def test_a_log_is_replaced_only_with_overwrite():
+    run("--agent=random --num_episodes=5")
+    before = files("runs/random")
+    with pytest.raises(SystemExit, match=r"exists\. Pass --overwrite"):
+        run("--agent=random --num_episodes=2")
+    assert files("runs/random") == before
+    run("--agent=random --num_episodes=2 --overwrite")
+    assert len(pd.read_csv(f"runs/random/{STEM}.csv")) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--bsuite_id=cach/0", "nearest is 'catch/0'"),
+        ("--agent=bootdqn", "nearest is 'boot_dqn'"),
+        ("--set learningrate=1", "nearest is 'learning_rate'"),
+        ("--set epsilon=2", "epsilon must be a number from 0 to 1, not 2"),
+        ("--set epsilon=nan", "epsilon must be"),
+        ("--set epsilon", "name=value"),
+        ("--set epsilon=0 --set epsilon=1", "set twice"),
+        ("--set seed=1", "--seed"),
+        ("--num_ensemble=3", "Unknown hyperparameter 'num_ensemble'"),
+        ("--agent=random --set x=1", "there are none"),
+        ("--num_episodes=0", "num_episodes must be"),
+        ("--seed=-1", "seed must be"),
+        ("--backend=gpu", "auto|compiled|dm_env"),
+        ("--overwite", "Did you mean: overwrite"),
+        ("catch/0", "Unexpected argument"),
+        ("--bsuite_id=mnist/0 --mnist_dir=nowhere", "MNIST is missing"),
+        ("--agent=random --save_path=mine.py", "folder mine.py: it is a file"),
+        ("--agent=random --save_path=mine.py/below", "Cannot write to the folder"),
+        ("--agent=absent:f", "No module named 'absent'"),
+        ("--agent=./mine.py:f", "my_module:my_factory"),
+        ("--agent=mine:Fixd", "nearest is 'Fixed'"),
+        ("--agent=mine:Fixed --set ar=1", "nearest is 'arm'"),
+        ("--agent=mine:Fixed --backend=compiled", "cannot be compiled"),
+        ("--agent=mine:nothing", "no Agent"),
+        ("--agent=mine:needy", "'width'"),
+    ],
+)
+def test_bad_input_gets_one_message_before_training(flags, message, capsys):
+    with pytest.raises(SystemExit) as stop:
+        run(flags)
+    assert message in stop.value.code
+    assert "\n" not in stop.value.code
+    assert capsys.readouterr() == ("", "")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("backend", ["compiled", "dm_env"])
+def test_a_nan_loss_stops_the_run_and_is_recorded(backend):
+    with pytest.raises(SystemExit, match="loss is NaN or infinite at step 101"):
+        run(f"--backend={backend} --set learning_rate=1e30")
+    assert record("runs/dqn")["status"] == "failed"
+    assert csv_load.load_bsuite("runs/dqn")[0].episode.max() == 11
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_ctrl_c_keeps_the_log_so_far():
+    command = [Path(sys.executable).with_name("bsuite-zoo"), "run", "--agent=random", "--verbose"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A background job ignores SIGINT, and its children would inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen([*command, "--num_episodes=1000000"], **pipes) as process:
+        signal.signal(signal.SIGINT, previous)
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate()
+    assert (process.returncode, errors.splitlines()[-1]) == (130, "Interrupted.")
+    assert record("runs/random")["status"] == "interrupted"
+    assert csv_load.load_bsuite("runs/random")[0].episode.min() == 1
+
+
+def test_list_shows_every_agent_hyperparameter_and_experiment(capsys):
+    main(["list"])
+    out = capsys.readouterr().out
+    for name, entry in AGENTS.items():
+        assert f"--agent={name}:" in out
+        assert all(f" {key} " in out for key in entry.algorithm.declared())
+    assert all(f" {name}/0-{len(ids) - 1} " in out for name, ids in experiments().items())
+
+
+def test_help(capsys):
+    main([])
+    assert "Show the agents" in capsys.readouterr().out
+    run("--help")
+    assert "--mnist_pixels" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="Unknown command 'runn'"):
+        main(["runn"])

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from bsuite.baselines import random as their_random
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bsuite_zoo import environments
+from bsuite_zoo.agents import actor_critic, random
+from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.environments._suite import Task, experiments
+from bsuite_zoo.experiments import _backends, compiled, experiment
+from bsuite_zoo.experiments._backends import Ledger
+from bsuite_zoo.experiments._run import Run
+
+
+def specs_of(bsuite_id):
+    environment = environments.load(bsuite_id)
+    return environment.observation_spec(), environment.action_spec()
+
+
+def last_row(bsuite_id, agent, backend, num_episodes):
+    run = Run.prepare(bsuite_id, agent, settings={}, backend=backend, num_episodes=num_episodes)
+    return [row for rows in run.rows for row in rows][-1]
+
+
+@pytest.mark.parametrize("name", experiments())
+def test_every_experiment_runs_with_the_columns_of_the_real_one(name):
+    ours, real = (last_row(f"{name}/0", "random", backend, 3) for backend in ("compiled", "dm_env"))
+    assert list(ours) == list(real)
+    assert ours["episode"] == 3
+    assert ours["steps"] == real["steps"] or "cartpole" in name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["compiled", "dm_env"])
+@pytest.mark.parametrize("name", experiments())
+@pytest.mark.parametrize("agent", ["dqn", "boot_dqn", "actor_critic"])
+def test_every_agent_takes_sgd_steps_on_every_experiment(agent, name, backend):
+    bsuite_id = f"{name}/0"
+    module = AGENTS[agent].module
+    learner, task = module.default_agent(*specs_of(bsuite_id)), Task.create(bsuite_id)
+    for rows in getattr(_backends, backend)(learner, task, task.num_episodes):
+        if rows and rows[-1]["steps"] > 150:
+            break
+    assert np.isfinite(list(rows[-1].values())).all()
+    assert np.isfinite(learner.losses["loss"])
+
+
+def test_trains_an_agent_in_place_which_then_plays_real_bsuite():
+    agent = actor_critic.default_agent(*specs_of("catch/0"))
+    experiment.run(agent, environments.load("catch/0"), 1)
+    assert agent.evaluate(environments.load("catch/0"), 50).mean() < 0
+    log = compiled.run(agent, "catch/0", 2345)
+    assert log.episode.tolist()[-3:] == [1700, 2000, 2345]
+    assert (log.steps == 9 * log.episode).all()
+    assert (log.total_return == log.episode - log.total_regret).all()
+    assert agent.evaluate(environments.load("catch/0"), 50).mean() > 0.7
+
+
+def test_episodes_get_fresh_draws_which_the_seed_fixes():
+    def returns(seed):
+        agent = random.default_agent(*specs_of("bandit_noise/0"))
+        return compiled.run(agent, "bandit_noise/0", 10, seed=seed).episode_return.tolist()
+
+    assert returns(0) == returns(0)
+    assert len({*returns(0), *returns(1)}) == 20
+
+
+def test_an_agent_that_does_not_fit_is_refused():
+    class Tweaked(random.Random):
+        def select_action(self, timestep):
+            return 0
+
+    _, actions = specs_of("catch/0")
+    for agent in (Tweaked(actions), their_random.Random(actions)):
+        with pytest.raises(ValueError, match="cannot be compiled"):
+            compiled.run(agent, "catch/0")
+    with pytest.raises(ValueError, match="11 actions"):
+        compiled.run(random.Random(actions), "bandit/0")
+    with pytest.raises(ValueError, match=r"observations of shape \(1, 6\)"):
+        compiled.run(actor_critic.default_agent(*specs_of("catch/0")), "cartpole/0")
+
+
+def test_a_million_small_rewards_add_up():
+    episode = np.array([[0, 0.001]] * 999 + [[1, 0.001]], np.float32)
+    rows = Ledger(()).add(np.tile(episode, (1000, 1)))
+    assert rows[-1]["total_return"] == pytest.approx(1000, rel=1e-7)
+
+
+@given(st.lists(st.integers(0, 60), max_size=8))
+def test_rows_do_not_depend_on_the_chunks(cuts):
+    rng, columns = np.random.default_rng(0), ("raw_return", "best_episode")
+    trace = np.column_stack([rng.random(60) < 0.2, rng.lognormal(0, 9, (60, 3))]).astype("f")
+    ledger = Ledger(columns)
+    rows = [row for chunk in np.split(trace, sorted(cuts)) for row in ledger.add(chunk)]
+    assert len(rows) == trace[:, 0].sum()
+    assert rows == Ledger(columns).add(trace)
