@@ -48,8 +48,7 @@ class AlgorithmAgent(base.Agent):
     def update(
         self, timestep: dm_env.TimeStep, action: base.Action, new_timestep: dm_env.TimeStep
     ) -> None:
-        if not 0 <= action < self._num_actions or action != int(action):
-            raise ValueError(f"action must be from 0 to {self._num_actions - 1}, not {action!r}.")
+        self._check_action(action)
         self._catch_up()
         self._mailbox.put_transition(timestep, action, new_timestep)
 
@@ -86,6 +85,10 @@ class AlgorithmAgent(base.Agent):
         from . import _saving  # It imports the agents that build on this class.
 
         _saving.save(self, path)
+
+    def _check_action(self, action: base.Action) -> None:
+        if not 0 <= action < self._num_actions or action != int(action):
+            raise ValueError(f"action must be from 0 to {self._num_actions - 1}, not {action!r}.")
 
     def _inspect(self, function: Callable[..., jax.Array], observation: Any) -> np.ndarray:
         """Returns `function(algorithm, training_state, observation)`."""

@@ -22,6 +22,9 @@ class Layout:
     structure: Any
     leaves: tuple[tuple[tuple[int, ...], Any], ...]  # The shape and dtype of each.
 
+    def __deepcopy__(self, memo: Any) -> "Layout":
+        return self
+
     @functools.cached_property
     def groups(self) -> list[dict[int, slice]]:
         """For each array, the index of each leaf in it and where that leaf lies."""

@@ -20,6 +20,11 @@ class Mailbox:
         self.message = _bundle.pack((rows, [_specs.zeros(obs_spec) for _ in rows]), np)
         self._rows, self._observations = _bundle.unpack(self.message)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A deep copy of a view is no view, so the copy makes its own."""
+        self.message = state["message"]
+        self._rows, self._observations = _bundle.unpack(self.message)
+
     @property
     def has_transition(self) -> bool:
         return self._rows[1, 0] > 0

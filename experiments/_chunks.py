@@ -50,7 +50,10 @@ def play(
         world = jax.tree.unflatten(jax.tree.structure(world), leaves)
         rows = np.asarray(trace)[: int(world.steps) - steps]
         seconds = time.perf_counter() - started
-        yield rows
+        # A twin cannot raise, and would take an impossible action for some other one.
+        for action in (rows[:, 0].min(initial=0), rows[:, 0].max(initial=0)):
+            agent._check_action(int(action))
+        yield rows[:, 1:]
         if not healthy:
             raise agent._divergence()
         # Growth is capped because steps before learning starts are misleadingly quick.
@@ -85,7 +88,7 @@ def _chunk(
         carry, action = _driver.act(algorithm, carry, world.timestep)
         outcome = twin.step(world.state, _driver.key_for(root, Purpose.STEP, world.steps), action)
         carry = _driver.observe(algorithm, carry, world.timestep, action, outcome.timestep)
-        row = jnp.array([outcome.last, outcome.reward, *outcome.tally], jnp.float32)
+        row = jnp.array([action, outcome.last, outcome.reward, *outcome.tally], jnp.float32)
         trace = jax.lax.dynamic_update_index_in_dim(trace, row, world.steps - start.steps, 0)
         world = _World(outcome.state, outcome.timestep, world.steps + 1, world.episodes)
         return _Loop(carry, world, trace, jnp.bool(algorithm.ready(carry.state)))
@@ -98,7 +101,7 @@ def _chunk(
         carry = jax.lax.cond(ready, functools.partial(_driver.learn, algorithm), lambda c: c, carry)
         return _Loop(carry, world, trace, jnp.bool(0))
 
-    trace = jnp.zeros((_MAX_STEPS, 2 + len(twin.columns)), jnp.float32)
+    trace = jnp.zeros((_MAX_STEPS, 3 + len(twin.columns)), jnp.float32)
     carry, world, trace, _ = jax.lax.while_loop(
         lambda loop: unfinished(loop) & _driver.healthy(loop.carry),
         collect_and_learn,

@@ -1,5 +1,6 @@
 """What every registered agent must do."""
 
+import copy
 import importlib
 import inspect
 
@@ -88,15 +89,24 @@ def test_looking_and_evaluating_change_nothing(name):
 
 
 def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, tmp_path):
-    agent, original, copy = build(name), environments.load("catch/0"), environments.load("catch/0")
+    agent, original, second = build(name), environments.load("catch/0"), environments.load("catch/0")
     _, timestep = play(agent, original, 230)
-    play(build(name), copy, 230)
+    play(build(name), second, 230)
     agent.save(tmp_path)
     loaded = agents.load(tmp_path)
     assert type(loaded) is type(agent)
     assert loaded.losses == agent.losses
-    assert play(loaded, copy, 100, timestep)[0] == play(agent, original, 100, timestep)[0]
+    assert play(loaded, second, 100, timestep)[0] == play(agent, original, 100, timestep)[0]
     chex.assert_trees_all_equal(loaded.state, agent.state)
+
+
+def test_a_deep_copy_goes_its_own_way_from_the_same_point(name):
+    agent = build(name)
+    play(agent, environments.load("catch/0"), 140)
+    clone = copy.deepcopy(agent)
+    first, second = (play(x, environments.load("catch/1"), 50)[0] for x in (agent, clone))
+    assert first == second
+    chex.assert_trees_all_equal(clone.state, agent.state)
 
 
 def test_both_backends_compute_the_same(name):

@@ -136,6 +136,12 @@ def test_a_users_agent_runs_with_its_settings(factory, flag, backend):
     assert (record(folder)["backend"], record(folder)["hyperparameters"]) == (backend, {"arm": 2})
 
 
+@pytest.mark.parametrize("arm", [-1, 3])
+def test_an_impossible_action_stops_a_compiled_run(arm):
+    with pytest.raises(ValueError, match=f"action must be from 0 to 2, not {arm}"):
+        run(f"--agent=mine:Pure --set arm={arm}")
+
+
 def test_a_users_factory_may_return_an_agent_of_the_zoo_for_compiling():
     run("--agent=mine:from_the_zoo --backend=compiled --num_episodes=50 --save_path=a")
     run("--agent=random --num_episodes=50 --save_path=b")

@@ -1,0 +1,57 @@
+"""The manual describes the code as it is."""
+
+import ast
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+from absl import flags
+
+from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.cli import _run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in read(p)], ids=lambda p: p.stem)
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for example in re.findall(r"```python\n(.*?)```", read(page), re.DOTALL):
+        exec(example, {"__name__": "__main__"})
+        assert capsys.readouterr().out
+
+
+def test_links_lead_to_files():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", read(page)):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_api_page_names_all_that_is_public():
+    api = read("docs/api.md")
+    for marker in ROOT.glob("*/py.typed"):
+        for path in [marker.with_name("__init__.py"), *marker.parent.glob("[a-z]*.py")]:
+            name = f"bsuite_zoo.{path.parent.name}.{path.stem}".removesuffix(".__init__")
+            public = getattr(importlib.import_module(name), "__all__", [])
+            assert public or path.stem == "__init__", name
+            assert name in api or not public
+            assert all(re.search(rf"[`.]{member}\b", api) for member in public), name
+
+
+def test_every_flag_is_described():
+    values = flags.FlagValues()
+    _run.define_flags(values)
+    assert [name for name in values if f"`--{name}" not in read("docs/command-line.md")] == []
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agents_page_gives_its_defaults(name):
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.,]+) \|", read(f"docs/agents/{name}.md"), re.MULTILINE)
+    algorithm = AGENTS[name].algorithm(2)
+    assert {key: ast.literal_eval(text) for key, text in rows} == algorithm.values()
