@@ -1,5 +1,6 @@
 """The jitted calls of an `AlgorithmAgent`. Each takes `held`: its (algorithm, carry), bundled."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,19 +9,33 @@ import jax
 import jax.numpy as jnp
 from dm_env import specs
 
-from . import _bundle, _driver, _mailbox
+from . import _bundle, _driver, _mailbox, _specs
 from ._bundle import Bundle, Layout
 from ._driver import Carry, Purpose
 from .base import Metrics
 
 
+@dataclasses.dataclass(frozen=True)
+class _Shapes:
+    """What fixes an agent's shapes, in a form that `jit` can hash and cannot confuse."""
+
+    algorithm: Layout
+    observations: Layout
+    bounds: str
+    num_actions: int
+    obs_spec: Any = dataclasses.field(compare=False)
+
+
 def init(algorithm: Any, seed: int, obs_spec: Any, num_actions: int) -> Bundle:
-    root = _driver.root_key(seed)
-    tree = jax.tree.map(jnp.asarray, _driver.as_pytree(algorithm))
-    # As layouts, because `jit` cannot hash specs, and may mistake one dataclass for another.
+    # Left to JAX, a rate would be float64 under `jax_enable_x64`, and promote the parameters.
+    tree = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, jnp.float32 if isinstance(leaf, float) else None),
+        _driver.as_pytree(algorithm),
+    )
     layouts = _bundle.layout_of(tree), _bundle.layout_of(obs_spec)
+    shapes = _Shapes(*layouts, repr(_specs.to_json(obs_spec)), num_actions, obs_spec)
     try:
-        return jax.block_until_ready(_init(jax.tree.leaves(tree), root, *layouts, num_actions))
+        return jax.block_until_ready(_init(jax.tree.leaves(tree), _driver.root_key(seed), shapes))
     except jax.errors.JaxRuntimeError as error:
         if "memory" not in str(error).lower():
             raise
@@ -29,13 +44,10 @@ def init(algorithm: Any, seed: int, obs_spec: Any, num_actions: int) -> Bundle:
         ) from error
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _init(
-    leaves: list[Any], root: jax.Array, kind: Layout, observations: Layout, num_actions: int
-) -> Bundle:
-    algorithm = kind.structure.unflatten(leaves)
-    obs_spec = observations.structure.unflatten([specs.Array(*x) for x in observations.leaves])
-    carry = _driver.init(algorithm, root, obs_spec, specs.DiscreteArray(num_actions))
+@functools.partial(jax.jit, static_argnums=2)
+def _init(leaves: list[Any], root: jax.Array, shapes: _Shapes) -> Bundle:
+    algorithm = shapes.algorithm.structure.unflatten(leaves)
+    carry = _driver.init(algorithm, root, shapes.obs_spec, specs.DiscreteArray(shapes.num_actions))
     return _bundle.pack((algorithm, carry))
 
 

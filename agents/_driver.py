@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import dm_env
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from . import _specs
 from .base import AgentState, Algorithm, Metrics, Transition
@@ -28,9 +29,10 @@ class Purpose(enum.IntEnum):
     STEP = 6
 
 
-def root_key(seed: int) -> jax.Array:
+def root_key(seed: int, first_step: int = 0) -> jax.Array:
     """Returns the raw data of a key, which unlike a typed key can be saved as an array."""
-    return jax.random.key_data(jax.random.key(jnp.uint32(seed), impl=_GENERATOR))
+    key = jax.random.key(np.uint32(seed), impl=_GENERATOR)
+    return jax.random.key_data(key) + np.array([0, first_step], np.uint32)
 
 
 def key_for(root: jax.Array, purpose: Purpose, step: jax.Array | int) -> jax.Array:
@@ -71,6 +73,8 @@ def init(algorithm: Algorithm, root: jax.Array, obs_spec: Any, action_spec: Any)
             lambda: (algorithm.act(state, key, timestep)[2], algorithm.learn(state, key)[1])
         ),
     )
+    if not isinstance(metrics, dict) or any(jnp.shape(value) for value in metrics.values()):
+        raise ValueError("The metrics that learn returns must be a dict of scalars.")
     return Carry(state, root, extras, metrics, zero, zero, zero)
 
 

@@ -36,7 +36,15 @@ def for_jax(obs_spec: Any) -> Any:
             "An observation spec must be a numeric specs.Array, or a dict, list or tuple of "
             f"them, not {obs_spec!r}."
         )
-    return specs.Array(obs_spec.shape, jax.dtypes.canonicalize_dtype(obs_spec.dtype))
+    dtype = jax.dtypes.canonicalize_dtype(obs_spec.dtype)
+    if isinstance(obs_spec, specs.DiscreteArray):
+        return specs.DiscreteArray(obs_spec.num_values, dtype)
+    if isinstance(obs_spec, specs.BoundedArray):
+        bounds = [obs_spec.minimum, obs_spec.maximum]
+        if dtype.kind in "iu":
+            bounds = [bound.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) for bound in bounds]
+        return specs.BoundedArray(obs_spec.shape, dtype, *bounds)
+    return specs.Array(obs_spec.shape, dtype)
 
 
 def zeros(obs_spec: Any) -> Any:
@@ -73,7 +81,14 @@ def to_json(obs_spec: Any) -> dict[str, Any] | None:
         return {"namedtuple": to_json(obs_spec._asdict())}
     if isinstance(obs_spec, (list, tuple)):
         return {type(obs_spec).__name__: [to_json(inner) for inner in obs_spec]}
-    return {"shape": list(obs_spec.shape), "dtype": obs_spec.dtype.name}
+    array = {"shape": list(obs_spec.shape), "dtype": obs_spec.dtype.name}
+    if isinstance(obs_spec, specs.DiscreteArray):
+        return {**array, "num_values": int(obs_spec.num_values)}
+    if isinstance(obs_spec, specs.BoundedArray):
+        # As text, because JSON has no infinity.
+        bounds = obs_spec.minimum, obs_spec.maximum
+        return {**array, "bounds": [bound.astype(float).astype(str).tolist() for bound in bounds]}
+    return array
 
 
 def from_json(description: Any) -> Any:
@@ -89,4 +104,8 @@ def from_json(description: Any) -> Any:
             return [from_json(inner) for inner in entries]
         case {"tuple": entries}:
             return tuple(from_json(inner) for inner in entries)
+        case {"num_values": num_values, "dtype": dtype}:
+            return specs.DiscreteArray(num_values, dtype)
+        case {"bounds": bounds, "shape": shape, "dtype": dtype}:
+            return specs.BoundedArray(shape, dtype, *(np.array(bound, float) for bound in bounds))
     return specs.Array(description["shape"], description["dtype"])

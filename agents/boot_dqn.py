@@ -164,8 +164,9 @@ class _Algorithm(QLearner):
 class BootstrappedDqn(AlgorithmAgent):
     """Bootstrapped DQN with your own network, from observations [B, ...] to values [B, A].
 
-    As in bsuite, the network may hold its own prior behind `stop_gradient`. Or give a
-    `prior_scale`, and each member adds that multiple of a fixed second copy of the network.
+    As in bsuite, the network may hold its own prior behind `stop_gradient`, where weight decay
+    would shrink it. Or give a `prior_scale`, and each member adds that multiple of a second copy of
+    the network that no optimiser sees. `epsilon_fn` must depend on the step count alone.
     """
 
     def __init__(

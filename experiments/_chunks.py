@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..agents import AlgorithmAgent, _bundle, _driver
+from ..agents import AlgorithmAgent, _bundle, _calls, _driver
 from ..agents._driver import Carry, Purpose
 from ..environments._twin import Twin
 
@@ -41,9 +41,10 @@ def play(
 
     Chunks are sized by the clock, but where they are cut has no effect on any result.
     """
-    twin, root = jax.device_put(twin), _driver.root_key(seed)
+    # The draws go on from the agent's own step count, so that training on meets new episodes.
+    _, _, steps_so_far = _calls.status(agent._catch_up())
+    twin, root = jax.device_put(twin), _driver.root_key(seed, first_step=int(steps_so_far))
     world, length = _begin(twin, root), 1
-    agent._catch_up()
     while world.episodes < num_episodes:
         started, steps = time.perf_counter(), int(world.steps)
         trace, healthy, *leaves = agent._advance(_chunk, twin, root, world, length, num_episodes)

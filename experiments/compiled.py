@@ -23,7 +23,8 @@ def run(
 ) -> pd.DataFrame:
     """Trains `agent` in place, and returns the rows that bsuite would log.
 
-    `num_episodes` defaults to the experiment's length. `seed` fixes the environment's draws.
+    `num_episodes` defaults to the experiment's length. `seed` fixes the environment's draws,
+    which go on from the agent's step count.
     """
     task = Task.create(bsuite_id, seed, mnist_dir, mnist_pixels)
     total = task.num_episodes if num_episodes is None else COUNT.check("num_episodes", num_episodes)

@@ -52,6 +52,7 @@ def test_every_flag_is_described():
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agents_page_gives_its_defaults(name):
-    rows = re.findall(r"^\| `(\w+)` \| ([\d.,]+) \|", read(f"docs/agents/{name}.md"), re.MULTILINE)
+    page = read(f"docs/agents/{name}.md").partition("## Results")[0]
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.,]+) \|", page, re.MULTILINE)
     algorithm = AGENTS[name].algorithm(2)
     assert {key: ast.literal_eval(text) for key, text in rows} == algorithm.values()

@@ -89,7 +89,11 @@ def test_looking_and_evaluating_change_nothing(name):
 
 
 def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, tmp_path):
-    agent, original, second = build(name), environments.load("catch/0"), environments.load("catch/0")
+    agent, original, second = (
+        build(name),
+        environments.load("catch/0"),
+        environments.load("catch/0"),
+    )
     _, timestep = play(agent, original, 230)
     play(build(name), second, 230)
     agent.save(tmp_path)

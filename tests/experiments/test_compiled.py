@@ -1,3 +1,6 @@
+import copy
+
+import jax
 import numpy as np
 import pytest
 from bsuite.baselines import random as their_random
@@ -64,6 +67,24 @@ def test_episodes_get_fresh_draws_which_the_seed_fixes():
 
     assert returns(0) == returns(0)
     assert len({*returns(0), *returns(1)}) == 20
+
+
+def test_training_on_meets_new_episodes():
+    agent = random.default_agent(*specs_of("bandit_noise/0"))
+    whole = compiled.run(copy.deepcopy(agent), "bandit_noise/0", 10).episode_return.tolist()
+    parts = [compiled.run(agent, "bandit_noise/0", 5).episode_return.tolist() for _ in range(2)]
+    assert parts == [whole[:5], whole[5:]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic"])
+def test_agents_run_with_64_bit_jax(name):
+    with jax.enable_x64():
+        for bsuite_id in ("catch_noise/0", "cartpole/0"):
+            agent = AGENTS[name].module.default_agent(*specs_of(bsuite_id))
+            experiment.run(agent, environments.load(bsuite_id), 15)
+            assert compiled.run(agent, bsuite_id, 2).episode.tolist() == [1, 2]
+            assert np.isfinite(agent.losses["loss"])
 
 
 def test_an_agent_that_does_not_fit_is_refused():
