@@ -108,10 +108,11 @@ class AlgorithmAgent(base.Agent):
         try:
             reply = self._advance(_calls.update_and_act, self._mailbox.message)
             action, healthy = np.asarray(reply).tolist()
+        except KeyboardInterrupt:
+            self._held.arrays[0].block_until_ready()  # The call may still be reading the mailbox.
+            raise
         finally:
             if self._held.arrays is not before:
-                # After an interrupt the call may still be reading the mailbox.
-                self._held.arrays[0].block_until_ready()
                 self._mailbox.clear()
         if not healthy:
             raise self._divergence()

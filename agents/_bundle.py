@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 # Packing copies. Above this many elements the copy costs more than it saves.
 _SMALL = 8192
+_TRAINING = jax.tree_util.GetAttrKey("training")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,9 +30,14 @@ class Layout:
     def groups(self) -> list[dict[int, slice]]:
         """For each array, the index of each leaf in it and where that leaf lies."""
         groups: dict[Any, dict[int, slice]] = {}
-        for index, (shape, dtype) in enumerate(self.leaves):
+        for path, index in jax.tree.leaves_with_path(
+            self.structure.unflatten(range(len(self.leaves)))
+        ):
+            shape, dtype = self.leaves[index]
             size = math.prod(shape)
-            group = groups.setdefault(str(dtype) if size <= _SMALL else index, {})
+            # Parameters lie apart, or XLA would copy them on steps that only store a transition.
+            apart = _TRAINING in path and dtype == jnp.float32
+            group = groups.setdefault((str(dtype), apart) if size <= _SMALL else index, {})
             start = max((place.stop for place in group.values()), default=0)
             group[index] = slice(start, start + size)
         return list(groups.values())

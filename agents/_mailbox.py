@@ -1,5 +1,6 @@
 """Carries a transition and a timestep to act on from Python into one jitted call."""
 
+import struct
 from typing import Any
 
 import dm_env
@@ -9,40 +10,47 @@ import numpy as np
 
 from . import _bundle, _specs
 
+# One row for each of the old timestep, the new one, and the one to act on:
+# [is it there?, step type, reward, discount, action]. `struct` writes it quicker than NumPy.
+_ROW = struct.Struct("5f")
+_EMPTY = bytes(3 * _ROW.size)
+
 
 class Mailbox:
     """Arrays that are allocated once and rewritten in place, packed as `jit` takes them."""
 
     def __init__(self, obs_spec: Any) -> None:
-        # One row for each of the old timestep, the new one, and the one to act on:
-        # [is it there?, step type, reward, discount, action].
         rows = np.zeros((3, 5), np.float32)
-        self.message = _bundle.pack((rows, [_specs.zeros(obs_spec) for _ in rows]), np)
-        self._rows, self._observations = _bundle.unpack(self.message)
+        message = _bundle.pack((rows, [_specs.zeros(obs_spec) for _ in rows]), np)
+        self.__setstate__({"message": message, "has_transition": False})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the views of the message, as a copy needs views of its own."""
+        return {"message": self.message, "has_transition": self.has_transition}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A deep copy of a view is no view, so the copy makes its own."""
-        self.message = state["message"]
-        self._rows, self._observations = _bundle.unpack(self.message)
-
-    @property
-    def has_transition(self) -> bool:
-        return self._rows[1, 0] > 0
+        self.message: _bundle.Bundle = state["message"]
+        self.has_transition: bool = state["has_transition"]
+        rows, self._observations = _bundle.unpack(self.message)
+        self._rows = rows.ravel().view(np.uint8).data
 
     def put_transition(self, old: dm_env.TimeStep, action: int, new: dm_env.TimeStep) -> None:
         self._put(0, old, action)
         self._put(1, new)
+        self.has_transition = True
 
     def put_timestep(self, timestep: dm_env.TimeStep) -> None:
         self._put(2, timestep)
 
     def clear(self) -> None:
-        self._rows[:, 0] = 0
+        self._rows[:] = _EMPTY
+        self.has_transition = False
 
     def _put(self, slot: int, timestep: dm_env.TimeStep, action: int = 0) -> None:
         step_type, reward, discount, observation = timestep
         _specs.write(self._observations[slot], observation)
-        self._rows[slot] = 1, step_type, reward or 0, 1 if discount is None else discount, action
+        row = 1, step_type, reward or 0, 1 if discount is None else discount, action
+        _ROW.pack_into(self._rows, slot * _ROW.size, *row)
 
 
 def transition(message: _bundle.Bundle) -> tuple[jax.Array, tuple[Any, jax.Array, Any]]:

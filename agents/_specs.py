@@ -54,10 +54,10 @@ def zeros(obs_spec: Any) -> Any:
 def write(arrays: Any, observation: Any) -> None:
     """Copies an observation into arrays made by `zeros`, after checking that it fits."""
     if isinstance(arrays, np.ndarray):
-        if np.shape(observation) != arrays.shape:
+        observation = np.asarray(observation)
+        if observation.shape != arrays.shape:
             raise ValueError(
-                f"This agent takes observations of shape {arrays.shape}, not "
-                f"{np.shape(observation)}."
+                f"This agent takes observations of shape {arrays.shape}, not {observation.shape}."
             )
         arrays[...] = observation
     elif isinstance(arrays, dict):

@@ -1,5 +1,9 @@
-"""Two settings for XLA's CPU compiler. They change how fast a program runs, not what it does."""
+"""Settings for JAX on a CPU. They change how fast a program runs, not what it does.
 
+The first two hold for the whole process, and only if JAX has not computed anything yet.
+"""
+
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -7,9 +11,12 @@ from typing import Any
 
 import jax
 
+# An agent needs each result at once, so handing the call to another thread only adds delay.
+with contextlib.suppress(AttributeError):  # This JAX no longer has the option.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
 # XLA compiles a loop that touches little memory as one kernel, not as dozens of tiny ones. Before
-# JAX 0.12 its limit is too low for a step of an agent, and only this variable can raise it. XLA
-# reads the variable when JAX first computes; a user's own extra options are left alone.
+# JAX 0.12 its limit is too low for a step of an agent, and only this variable can raise it.
 _FLAGS = os.environ.get("XLA_FLAGS", "")
 if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in _FLAGS:
     _LIMIT = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=262144"

@@ -27,7 +27,7 @@ from bsuite.baselines import experiment as their_experiment  # noqa: E402
 from bsuite.baselines.jax import boot_dqn as their_boot_dqn  # noqa: E402
 
 from bsuite_zoo.environments._suite import Task  # noqa: E402
-from bsuite_zoo.experiments import _backends, experiment  # noqa: E402
+from bsuite_zoo.experiments import _backends  # noqa: E402
 
 # The least speed-up over the baseline on catch/0: (dm_env, compiled).
 TARGETS = {"dqn": (3, 10), "boot_dqn": (3, 4), "actor_critic": (3, 80)}
@@ -61,8 +61,8 @@ def baseline(name: str, obs_spec: Any, action_spec: Any) -> Any:
     )
 
 
-def python_loop(run: Any, agent: Any, task: Task) -> Iterator[int]:
-    """Yields the steps of each episode on real bsuite."""
+def baseline_loop(agent: Any, task: Task) -> Iterator[int]:
+    """Yields the steps of each episode of bsuite's own loop, which logs nothing here."""
     environment = task.real()
     step, steps = environment.step, 0
 
@@ -74,13 +74,13 @@ def python_loop(run: Any, agent: Any, task: Task) -> Iterator[int]:
     environment.step = counting_step
     while True:
         steps = 0
-        run(agent, environment, 1)
+        their_experiment.run(agent, environment, 1)
         yield steps
 
 
-def compiled_loop(agent: Any, task: Task) -> Iterator[int]:
-    """Yields the steps of each chunk, the host's share of making log rows included."""
-    for rows in _backends.compiled(agent, task, num_episodes=10**9):
+def our_loop(backend: Any, agent: Any, task: Task) -> Iterator[int]:
+    """Yields steps as the command line gets them, with a log row made for every episode."""
+    for rows in backend(agent, task, num_episodes=10**9):
         yield sum(row["episode_len"] for row in rows)
 
 
@@ -97,9 +97,9 @@ def measure(name: str, task: Task, rounds: int, seconds: float) -> list[list[flo
     specs = environment.observation_spec(), environment.action_spec()
     ours = importlib.import_module(f"bsuite_zoo.agents.{name}").default_agent
     loops = [
-        python_loop(their_experiment.run, baseline(name, *specs), task),
-        python_loop(experiment.run, ours(*specs), task),
-        compiled_loop(ours(*specs), task),
+        baseline_loop(baseline(name, *specs), task),
+        our_loop(_backends.dm_env, ours(*specs), task),
+        our_loop(_backends.compiled, ours(*specs), task),
     ]
     for loop in loops:
         rate(loop, 0, WARM_UP_STEPS)
