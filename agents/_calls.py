@@ -33,7 +33,9 @@ def init(algorithm: Any, seed: int, obs_spec: Any, num_actions: int) -> Bundle:
         _driver.as_pytree(algorithm),
     )
     layouts = _bundle.layout_of(tree), _bundle.layout_of(obs_spec)
-    shapes = _Shapes(*layouts, repr(_specs.to_json(obs_spec)), num_actions, obs_spec)
+    shapes = _Shapes(
+        *layouts, repr([*map(_specs.to_json, jax.tree.leaves(obs_spec))]), num_actions, obs_spec
+    )
     try:
         return jax.block_until_ready(_init(jax.tree.leaves(tree), _driver.root_key(seed), shapes))
     except jax.errors.JaxRuntimeError as error:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from ..networks._pure import Network
+from ._adam import adam
 from ._hyperparameters import Hyperparameters, part
 
 
@@ -45,7 +46,7 @@ class Learner(Hyperparameters):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.own_optimizer or optax.adam(self.learning_rate)
+        return self.own_optimizer or adam(self.learning_rate)
 
     def init_params(self, key: jax.Array, obs_spec: Any, output_shapes: Any) -> hk.Params:
         """Initialises the network, and checks its output shapes for a batch of one."""

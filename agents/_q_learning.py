@@ -60,10 +60,11 @@ class QLearner(Learner):
     def td_errors(self, q_tm1: jax.Array, q_t: jax.Array, batch: Step) -> jax.Array:
         """Maps online values and target values [B, num_actions] to TD errors [B]."""
         chex.assert_shape([q_tm1, q_t], (len(batch.a_tm1), self.num_actions))
-        discount_t = self.discount * batch.d_t
-        return jax.vmap(rlax.q_learning)(q_tm1, batch.a_tm1, batch.r_t, discount_t, q_t)
+        # This is `rlax.q_learning`, whose indexing would make the gradient a slow scatter.
+        taken = jnp.where(batch.a_tm1[:, None] == jnp.arange(self.num_actions), q_tm1, 0).sum(1)
+        return jax.vmap(rlax.td_learning)(taken, batch.r_t, self.discount * batch.d_t, q_t.max(1))
 
     def next_target(self, params: hk.Params, target: hk.Params, step: jax.Array) -> hk.Params:
         """Returns the target parameters after SGD step number `step`."""
         due = step % self.target_update_period == 0
-        return jax.tree.map(lambda new, old: jnp.where(due, new, old), params, target)
+        return jax.lax.cond(due, lambda: params, lambda: target)

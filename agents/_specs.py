@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from dm_env import specs
 
+from ..networks._one_hot import OneHot
+
 
 def num_actions(action_spec: Any) -> int:
     """Returns N for a spec of the actions 0 to N - 1, and refuses any other."""
@@ -25,8 +27,8 @@ def num_actions(action_spec: Any) -> int:
 
 def for_jax(obs_spec: Any) -> Any:
     """Returns the spec with plain dicts and JAX's dtypes. None means: ignore observations."""
-    if obs_spec is None:
-        return None
+    if obs_spec is None or isinstance(obs_spec, OneHot):
+        return obs_spec
     if isinstance(obs_spec, Mapping):
         return {name: for_jax(inner) for name, inner in obs_spec.items()}
     if isinstance(obs_spec, (list, tuple)):

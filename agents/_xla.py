@@ -25,10 +25,13 @@ if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in _FLAGS:
 
 @functools.cache
 def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Jits a function that consumes its first argument, with XLA's closer search for copies."""
-    options = {"xla_cpu_copy_insertion_use_region_analysis": True}
+    """Jits a function that consumes its first argument, with XLA's options for a tight loop."""
+    options: dict[str, Any] = {
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # A closer search for needless copies.
+        "xla_cpu_prefer_vector_width": 512,  # Where the CPU has it.
+    }
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:  # This XLA no longer has the option.
+    except jax.errors.JaxRuntimeError:  # This XLA no longer has one of them.
         options = {}
     return jax.jit(function, donate_argnums=0, compiler_options=options)

@@ -1,5 +1,6 @@
 """A dive through an N × N grid where only N costly moves to the right reach the treasure."""
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
+from ..networks._one_hot import OneHot
 from ._twin import Outcome, Twin, static
 
 
@@ -24,6 +26,7 @@ class Draws(NamedTuple):
 class DeepSea(Twin):
     rightward: jax.Array  # [N, N]: the action that means "right" in each cell.
     stochastic: bool = static()
+    dense: bool = static(default=True)
 
     columns = ("total_bad_episodes", "denoised_return")
 
@@ -32,13 +35,18 @@ class DeepSea(Twin):
         rightward = np.random.RandomState(mapping_seed).binomial(1, 0.5, (size, size))
         return cls(jnp.asarray(rightward, jnp.int32), stochastic=not deterministic)
 
-    def observation_spec(self) -> specs.Array:
-        return specs.Array(self.rightward.shape, np.float32)
+    def compact(self) -> Self:
+        return dataclasses.replace(self, dense=False)
+
+    def observation_spec(self) -> Any:
+        if self.dense:
+            return specs.Array(self.rightward.shape, np.float32)
+        return self._one_hot(specs.Array((), np.float32))
 
     def action_spec(self) -> specs.DiscreteArray:
         return specs.DiscreteArray(2)
 
-    def start(self, draws: Any) -> tuple[State, jax.Array]:
+    def start(self, draws: Any) -> tuple[State, Any]:
         state = State(jnp.int32(0), jnp.int32(0), jnp.bool(0))
         return state, self._observe(state)
 
@@ -64,7 +72,14 @@ class DeepSea(Twin):
         )
         return Outcome(state, self._observe(state), reward, last, (last & state.strayed, treasure))
 
-    def _observe(self, state: State) -> jax.Array:
+    def _observe(self, state: State) -> jax.Array | OneHot:
         """Returns a one-hot grid, which is empty once the diver is below the last row."""
         size = len(self.rightward)
-        return jnp.arange(size * size).reshape(size, size) == state.depth * size + state.column
+        if self.dense:
+            return jnp.arange(size * size).reshape(size, size) == state.depth * size + state.column
+        return self._one_hot(state.depth * (state.depth + 1) // 2 + state.column)
+
+    def _one_hot(self, place: Any) -> OneHot:
+        """Counts only the cells on or left of the diagonal: the diver can reach no others."""
+        reachable = np.flatnonzero(np.tri(len(self.rightward)))
+        return OneHot(place, self.rightward.size, tuple(reachable.tolist()))

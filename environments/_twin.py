@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     """The result of one action."""
 
     state: Any
-    observation: jax.Array
+    observation: Any
     reward: jax.Array
     last: jax.Array
     # What this step adds to each of the twin's `columns`. The running totals live with the
@@ -63,10 +63,14 @@ class Twin(abc.ABC):
         """The keys of the real environment's `bsuite_info()`, in its order."""
 
     @abc.abstractmethod
-    def observation_spec(self) -> specs.Array: ...
+    def observation_spec(self) -> Any: ...
 
     @abc.abstractmethod
     def action_spec(self) -> specs.DiscreteArray: ...
+
+    def compact(self) -> "Twin":
+        """Returns a twin with the same observations in a smaller form that our networks take."""
+        return self
 
     def draw_start(self, key: jax.Array) -> Any:
         """Returns the random draws that `start` needs."""
@@ -102,5 +106,5 @@ def _timestep(step_type: Any, reward: Any, discount: Any, observation: Any) -> d
         jnp.asarray(step_type, jnp.int32),
         jnp.asarray(reward, jnp.float32),
         jnp.asarray(discount, jnp.float32),
-        jnp.asarray(observation, jnp.float32),
+        jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), observation),
     )

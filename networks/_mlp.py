@@ -6,11 +6,15 @@ from typing import Any
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from ._one_hot import OneHot
+from ._product import product
 
 
 def q_values(observations: Any, hidden_sizes: Sequence[int], num_actions: int) -> jax.Array:
     """Returns action values [B, num_actions]."""
-    return hk.nets.MLP([*hidden_sizes, num_actions])(_flatten(observations))
+    return Mlp([*hidden_sizes, num_actions], name="mlp")(_flatten(observations))
 
 
 def logits_and_value(
@@ -20,12 +24,50 @@ def logits_and_value(
 
     The torso's last layer has no activation, as in bsuite's baseline.
     """
-    embedding = hk.nets.MLP(hidden_sizes, name="torso")(_flatten(observations))
-    logits = hk.Linear(num_actions, name="policy")(embedding)
-    values = hk.Linear(1, name="value")(embedding)
+    embedding = Mlp(hidden_sizes, name="torso")(_flatten(observations))
+    logits = Linear(num_actions, name="policy")(embedding)
+    values = Linear(1, name="value")(embedding)
     return logits, values[:, 0]
 
 
-def _flatten(observations: Any) -> jax.Array:
+class Linear(hk.Module):
+    """Has the parameters and the outputs of `hk.Linear`, is quicker, and takes a `OneHot` too."""
+
+    def __init__(self, width: int, name: str) -> None:
+        super().__init__(name)
+        self._width = width
+
+    def __call__(self, inputs: jax.Array | OneHot) -> jax.Array:
+        if isinstance(inputs, OneHot):
+            outputs = inputs @ self._weights(inputs.size, np.array(inputs.possible))
+        else:
+            outputs = product(inputs, self._weights(inputs.shape[1], np.arange(inputs.shape[1])))
+        return outputs + hk.get_parameter("b", (self._width,), jnp.float32, jnp.zeros)
+
+    def _weights(self, fan_in: int, rows: np.ndarray) -> jax.Array:
+        def init(shape: Sequence[int], dtype: Any) -> jax.Array:
+            whole = hk.initializers.TruncatedNormal(fan_in**-0.5)((fan_in, self._width), dtype)
+            return whole if len(rows) == fan_in else whole[rows]
+
+        return hk.get_parameter("w", (len(rows), self._width), jnp.float32, init)
+
+
+class Mlp(hk.Module):
+    """`hk.nets.MLP` made of our `Linear`: ReLUs between the layers, and none after the last."""
+
+    def __init__(self, widths: Sequence[int], name: str) -> None:
+        super().__init__(name)
+        self._layers = [Linear(width, f"linear_{i}") for i, width in enumerate(widths)]
+
+    def __call__(self, inputs: jax.Array | OneHot) -> jax.Array:
+        outputs = self._layers[0](inputs)
+        for layer in self._layers[1:]:
+            outputs = layer(jax.nn.relu(outputs))
+        return outputs
+
+
+def _flatten(observations: Any) -> jax.Array | OneHot:
     """Joins the leaves [B, ...] of nested observations into [B, features]."""
+    if isinstance(observations, OneHot):
+        return observations
     return jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(observations)], axis=1)
