@@ -1,4 +1,4 @@
-"""Trains an agent on one bsuite id: the same as `bsuite-zoo run`."""
+"""Trains agents on bsuite: the same as `bsuite-zoo run`."""
 
 import sys
 

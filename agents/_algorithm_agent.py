@@ -141,3 +141,11 @@ class AlgorithmAgent(base.Agent):
             f"The loss is NaN or infinite at step {steps} ({losses}). Try a lower learning rate, "
             "and check that rewards and observations are finite."
         )
+
+
+def is_pure(agent: Any) -> bool:
+    """Says whether all that an agent does and knows is in its algorithm and that one's state."""
+    return isinstance(agent, AlgorithmAgent) and all(
+        getattr(type(agent), name) is getattr(AlgorithmAgent, name)
+        for name in ("select_action", "update")
+    )

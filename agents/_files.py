@@ -22,5 +22,15 @@ def write(path: Path, content: bytes) -> None:
             scratch.unlink()
 
 
+def remove_scratch(path: Path) -> None:
+    """Removes what a killed process left of writing `path`. No other may be writing it now."""
+    for scratch in path.parent.glob(f".{path.name}.*.tmp"):
+        scratch.unlink(missing_ok=True)
+
+
+def to_json(content: dict[str, Any]) -> str:
+    return json.dumps(content, indent=2, default=repr) + "\n"
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    write(path, (json.dumps(content, indent=2, default=repr) + "\n").encode())
+    write(path, to_json(content).encode())

@@ -12,6 +12,7 @@ class Entry(NamedTuple):
     module: ModuleType  # Has `_Algorithm` and `default_agent`.
     agent: type[AlgorithmAgent]
     summary: str
+    step_cost: float  # Roughly, in steps of DQN. A sweep starts its longest runs first.
 
     @property
     def algorithm(self) -> type[Hyperparameters]:
@@ -19,8 +20,10 @@ class Entry(NamedTuple):
 
 
 AGENTS = {
-    "dqn": Entry(dqn, dqn.DQN, "deep Q-learning from replay"),
-    "boot_dqn": Entry(boot_dqn, boot_dqn.BootstrappedDqn, "DQN ensemble with randomised priors"),
-    "actor_critic": Entry(actor_critic, actor_critic.ActorCritic, "TD(lambda) actor-critic"),
-    "random": Entry(random, random.Random, "uniformly random actions"),
+    "dqn": Entry(dqn, dqn.DQN, "deep Q-learning from replay", 1),
+    "boot_dqn": Entry(
+        boot_dqn, boot_dqn.BootstrappedDqn, "DQN ensemble with randomised priors", 50
+    ),
+    "actor_critic": Entry(actor_critic, actor_critic.ActorCritic, "TD(lambda) actor-critic", 0.1),
+    "random": Entry(random, random.Random, "uniformly random actions", 0.02),
 }

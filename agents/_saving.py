@@ -7,11 +7,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from dm_env import specs
 
-from . import _bundle, _calls, _files, _specs, base
+from . import _arrays, _files, _specs, base
 from ._algorithm_agent import AlgorithmAgent
 from ._registry import AGENTS
 
@@ -25,8 +24,7 @@ def save(agent: AlgorithmAgent, path: str | os.PathLike[str]) -> None:
         raise NotADirectoryError(f"An agent is saved as a folder, but {folder} is a file.")
     previous = _read_index(folder) if (folder / _INDEX).exists() else None
 
-    _, carry = jax.jit(_bundle.unpack)(agent._catch_up())
-    arrays = {_name(at): _to_numpy(leaf) for at, leaf in jax.tree.leaves_with_path(carry)}
+    arrays: dict[str, Any] = _arrays.of_agent(agent)
     archive = io.BytesIO()
     np.savez_compressed(archive, allow_pickle=False, **arrays)
     index = {
@@ -88,9 +86,14 @@ def load(
     obs_spec = _specs.from_json(index["observation_spec"])
     agent = agent_class._around(built, obs_spec, specs.DiscreteArray(index["num_actions"]), seed=0)
 
-    _, fresh = jax.jit(_bundle.unpack)(agent._held)
-    carry = _restore(fresh, _read_arrays(folder, index), folder)
-    agent._held = _calls.with_leaves(agent._held, jax.tree.leaves(carry))
+    arrays = _read_arrays(folder, index)
+    try:
+        _arrays.into_agent(agent, arrays)
+    except ValueError as error:
+        raise ValueError(
+            f"The agent in {folder} was built differently: {error}. Pass the network and optimizer "
+            "that it was saved with."
+        ) from None
     return agent
 
 
@@ -125,40 +128,3 @@ def _read_arrays(folder: Path, index: dict[str, Any]) -> dict[str, np.ndarray]:
     if hashlib.sha256(content).hexdigest() != index["sha256"]:
         raise ValueError(f"{path} is damaged: its checksum is not the one in {_INDEX}.")
     return dict(np.load(io.BytesIO(content), allow_pickle=False))
-
-
-def _restore(fresh: Any, arrays: dict[str, np.ndarray], folder: Path) -> Any:
-    """Fills a fresh carry with the saved arrays, which must match it one for one."""
-    expected = {_name(at): _to_numpy(leaf) for at, leaf in jax.tree.leaves_with_path(fresh)}
-    for name in sorted(expected.keys() | arrays.keys()):
-        saved, needed = (_describe(group.get(name)) for group in (arrays, expected))
-        if saved != needed:
-            raise ValueError(
-                f"The agent in {folder} was built differently: its {name} is {saved}, where this "
-                f"one's is {needed}. Pass the network and optimizer that it was saved with."
-            )
-    return jax.tree.map_with_path(lambda at, leaf: _from_numpy(arrays[_name(at)], leaf), fresh)
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
-
-
-def _describe(array: np.ndarray | None) -> str:
-    return "absent" if array is None else f"{array.dtype}{list(array.shape)}"
-
-
-def _is_key(leaf: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _to_numpy(leaf: jax.Array) -> np.ndarray:
-    """Stores what npz has no type for, such as keys and bfloat16, as unsigned integers."""
-    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-    return array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
-
-
-def _from_numpy(array: Any, like: jax.Array) -> Any:
-    if _is_key(like):
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like))
-    return array.view(like.dtype)

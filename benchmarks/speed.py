@@ -27,7 +27,8 @@ from bsuite.baselines import experiment as their_experiment  # noqa: E402
 from bsuite.baselines.jax import boot_dqn as their_boot_dqn  # noqa: E402
 
 from bsuite_zoo.environments._suite import Task  # noqa: E402
-from bsuite_zoo.experiments import _backends  # noqa: E402
+from bsuite_zoo.experiments import _plan  # noqa: E402
+from bsuite_zoo.experiments._run import Run  # noqa: E402
 
 # The least speed-up over the baseline on catch/0: (dm_env, compiled).
 TARGETS = {"dqn": (3, 10), "boot_dqn": (3, 4), "actor_critic": (3, 80)}
@@ -78,9 +79,10 @@ def baseline_loop(agent: Any, task: Task) -> Iterator[int]:
         yield steps
 
 
-def our_loop(backend: Any, agent: Any, task: Task) -> Iterator[int]:
+def our_loop(name: str, backend: str, task: Task) -> Iterator[int]:
     """Yields steps as the command line gets them, with a log row made for every episode."""
-    for rows in backend(agent, task, num_episodes=10**9):
+    (job,) = _plan.expand(task.bsuite_id, name, backend=backend, num_episodes=10**9)
+    for rows in Run(job):
         yield sum(row["episode_len"] for row in rows)
 
 
@@ -95,11 +97,10 @@ def measure(name: str, task: Task, rounds: int, seconds: float) -> list[list[flo
     """Returns the rates in each round of the baseline, the dm_env backend and the compiled one."""
     environment = task.real()
     specs = environment.observation_spec(), environment.action_spec()
-    ours = importlib.import_module(f"bsuite_zoo.agents.{name}").default_agent
     loops = [
         baseline_loop(baseline(name, *specs), task),
-        our_loop(_backends.dm_env, ours(*specs), task),
-        our_loop(_backends.compiled, ours(*specs), task),
+        our_loop(name, "dm_env", task),
+        our_loop(name, "compiled", task),
     ]
     for loop in loops:
         rate(loop, 0, WARM_UP_STEPS)

@@ -9,15 +9,21 @@ from rich import progress
 from rich.console import Console
 
 from ..experiments import _log
+from ..experiments._job import Job
 
 _SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
-    def __init__(self, title: str, num_episodes: int, *, verbose: bool, print_log: bool) -> None:
-        self._title, self._total = title, num_episodes
+    def __init__(
+        self, job: Job, resumed: _log.Row | None, *, verbose: bool, print_log: bool
+    ) -> None:
+        title = f"{job.agent} on {job.task.bsuite_id} ({job.backend}, seed {job.task.seed})"
+        if resumed:
+            title += f", resumed at episode {resumed['episode']:,}"
+        self._title, self._total = title, job.num_episodes
         self._verbose, self._print_log = verbose, print_log
-        self._latest: _log.Row = {"episode": 0, "steps": 0, "total_return": 0.0}
+        self._latest: _log.Row = resumed or {"episode": 0, "steps": 0, "total_return": 0.0}
         self._shown = self._before_tail = self._latest
         self._started = self._shown_at = time.perf_counter()
         self._bar = progress.Progress(
@@ -29,7 +35,7 @@ class Progress:
             transient=True,
             redirect_stdout=sys.stdout.isatty(),
         )
-        self._task = self._bar.add_task(title, total=num_episodes)
+        self._task = self._bar.add_task(title, total=self._total, completed=self._latest["episode"])
         self._plain = not (sys.stderr.isatty() and self._bar.console.is_interactive)
 
     def __enter__(self) -> Self:
@@ -61,9 +67,10 @@ class Progress:
         lines = [
             f"{self._title}: {episodes:,} episodes, {row['steps']:,} steps in {seconds:.1f} s, "
             "compilation included",
-            f"Mean return: {row['total_return'] / episodes:.4g} overall, "
-            f"{self._mean_return_since(self._before_tail):.4g} in the last {tail:,}",
+            f"Mean return: {row['total_return'] / episodes:.4g} overall",
         ]
+        if tail:
+            lines[-1] += f", {self._mean_return_since(self._before_tail):.4g} in the last {tail:,}"
         if "total_regret" in row:
             lines.append(f"Mean regret: {row['total_regret'] / episodes:.4g}")
         if "total_bad_episodes" in row:

@@ -1,24 +1,47 @@
-"""Train an agent on one bsuite id."""
+"""Train agents on one bsuite id, or sweep many."""
 
-import ast
 import contextlib
+import dataclasses
 import os
 import sys
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
+
+from . import _assignments
+
+if TYPE_CHECKING:
+    from ..experiments._execution import Options
+    from ..experiments._job import Job
+
+# The flags that are passed on under their own names.
+_WHAT = (
+    *("bsuite_id", "agent", "seed", "seeds", "num_episodes", "backend", "stop_when_solved"),
+    *("save_path", "mnist_dir", "mnist_pixels"),
+)
+_HOW = (
+    *("workers", "scheduler", "shard", "vmap", "memory_gb"),
+    *("checkpoint_seconds", "overwrite", "dry_run"),
+)
 
 
 def define_flags(values: flags.FlagValues) -> None:
     ours: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("bsuite_id", "catch/0", "The environment, as experiment/index.", **ours)
     flags.DEFINE_string(
-        "agent", "dqn", "An agent from `bsuite-zoo list`, or my_module:my_factory.", **ours
+        "bsuite_id",
+        "catch/0",
+        "Ids (catch/0), ranges (catch/0-5), experiments, tags, quick or SWEEP, joined by commas.",
+        **ours,
+    )
+    flags.DEFINE_string(
+        "agent", "dqn", "Agents from `bsuite-zoo list`, or my_module:my_factory.", **ours
     )
     flags.DEFINE_multi_string("set", [], "A hyperparameter, as name=value", **ours)
+    flags.DEFINE_multi_string("grid", [], "Values to try, as name=value1,value2", **ours)
     flags.DEFINE_integer("num_ensemble", None, "The same as --set num_ensemble=N.", **ours)
     flags.DEFINE_integer("seed", 0, "Fixes both agent and environment.", **ours)
+    flags.DEFINE_integer("seeds", 1, "How many seeds, counting up from --seed.", **ours)
     flags.DEFINE_integer("num_episodes", None, "By default, the experiment's length.", **ours)
     flags.DEFINE_enum(
         "backend",
@@ -27,9 +50,9 @@ def define_flags(values: flags.FlagValues) -> None:
         "auto is compiled, except for an agent that runs in Python.",
         **ours,
     )
-    flags.DEFINE_string("save_path", None, "The log's folder. By default, runs/AGENT.", **ours)
+    flags.DEFINE_string("save_path", None, "By default, runs/AGENT or runs/sweep.", **ours)
     flags.DEFINE_enum("logging_mode", "csv", ["csv", "terminal"], "terminal saves nothing.", **ours)
-    flags.DEFINE_boolean("overwrite", False, "Replace an existing log.", **ours)
+    flags.DEFINE_boolean("overwrite", False, "Redo runs in place of resuming.", **ours)
     flags.DEFINE_boolean("verbose", False, "Print a line after every episode.", **ours)
     flags.DEFINE_string(
         "mnist_dir",
@@ -44,64 +67,77 @@ def define_flags(values: flags.FlagValues) -> None:
         "int8 is bsuite's reading, in which bright pixels are negative.",
         **ours,
     )
+    flags.DEFINE_boolean("dry_run", False, "List the work, and do none of it.", **ours)
+    flags.DEFINE_boolean(
+        "stop_when_solved", False, "End a deep_sea run once its score is decided.", **ours
+    )
+    flags.DEFINE_integer("workers", None, "Processes. By default, one for each core.", **ours)
+    flags.DEFINE_string("scheduler", None, "The address of a Dask scheduler to run on.", **ours)
+    flags.DEFINE_string("shard", None, "i/n: do part i of n, counting from 0.", **ours)
+    flags.DEFINE_boolean("vmap", None, "Batch runs. By default, only on an accelerator.", **ours)
+    flags.DEFINE_float("memory_gb", None, "The memory budget of a batch.", **ours)
+    flags.DEFINE_float("checkpoint_seconds", 30, "Training time between checkpoints.", **ours)
 
 
 def main(values: flags.FlagValues) -> None:
-    from ..experiments._recorder import Recorder
+    from ..experiments import _execution, _plan, _process
+
+    _process.configure_jax()
+    if ":" in values.agent:
+        sys.path.insert(0, os.getcwd())
+    saving = values.logging_mode == "csv"
+    with _refusing(ValueError, OSError, MemoryError):
+        options = _execution.Options(
+            **{name: values[name].value for name in _HOW}, print_log=values.verbose or not saving
+        )
+        plan = _plan.expand(
+            **{name: values[name].value for name in _WHAT},
+            hyperparameters=_assignments.settings(values.set, values.num_ensemble),
+            grid=_assignments.grid(values.grid),
+        )
+    if not saving:
+        plan = [dataclasses.replace(job, folder=None) for job in plan]
+
+    if len(plan) == 1 and not (
+        values.dry_run or values.workers or values.scheduler or values.shard
+    ):
+        _run_alone(plan[0], options, values.verbose)
+        return
+    with _refusing(ValueError, OSError, MemoryError):
+        results = _execution.execute(plan, options)
+    if failed := sum(result.status == "failed" for result in results.values()):
+        sys.exit(f"Error: {failed:,} of {len(results):,} runs failed.")
+
+
+def _run_alone(job: "Job", options: "Options", verbose: bool) -> None:
+    from ..experiments import _alone, _resources
     from ..experiments._run import Run
     from ._progress import Progress
 
-    if ":" in values.agent:
-        sys.path.insert(0, os.getcwd())
-    folder = Path(values.save_path or Path("runs", values.agent.replace(":", "."))).expanduser()
-    try:
-        run = Run.prepare(
-            values.bsuite_id,
-            values.agent,
-            settings=_settings(values),
-            seed=values.seed,
-            backend=values.backend,
-            num_episodes=values.num_episodes,
-            mnist_dir=values.mnist_dir,
-            mnist_pixels=values.mnist_pixels,
-        )
-        saving = values.logging_mode == "csv"
-        recorder = Recorder(folder, run.description, values.overwrite) if saving else None
-    except (ValueError, OSError, MemoryError) as error:
-        sys.exit(f"Error: {error}")
+    with contextlib.ExitStack() as stack:
+        with _refusing(ValueError, OSError, MemoryError):
+            _resources.count_workers([job], wanted=1)
+            run, folder, finished = Run(job), None, False
+            if job.folder:
+                folder, finished = stack.enter_context(_alone.opened(run, options.overwrite))
+        if finished:
+            print(f"Skipped: {job}, is finished already. Pass --overwrite to redo it.")
+        else:
+            progress = Progress(run.job, run.latest, verbose=verbose, print_log=not folder)
+            with _refusing(FloatingPointError, OSError), progress:
+                _alone.train(run, folder, options.checkpoint_seconds, show=progress.add)
+            print(progress.summary())
+            if run.stopped_early:
+                print(f"Stopped early, as the score is decided: {run.stopped_early}.")
+    print(f"Log: {folder.log_path(job)}" if folder else "Nothing saved (--logging_mode=terminal).")
 
-    title = f"{values.agent} on {run.bsuite_id} ({run.backend}, seed {values.seed})"
-    progress = Progress(title, run.num_episodes, verbose=values.verbose, print_log=not saving)
+
+@contextlib.contextmanager
+def _refusing(*kinds: type[Exception]) -> Iterator[None]:
+    """Turns errors of these kinds into one line and status 1."""
     try:
-        with recorder or contextlib.nullcontext(), progress:
-            for rows in run.rows:
-                if recorder:
-                    recorder.add(rows)
-                progress.add(rows)
+        yield
     except BrokenPipeError:
         raise
-    except (FloatingPointError, OSError) as error:
+    except kinds as error:
         sys.exit(f"Error: {error}")
-    print(progress.summary())
-    print(f"Log: {recorder.log_path}" if recorder else "Nothing saved (--logging_mode=terminal).")
-
-
-def _settings(values: flags.FlagValues) -> dict[str, Any]:
-    settings = {} if values.num_ensemble is None else {"num_ensemble": values.num_ensemble}
-    for assignment in values.set:
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (name and equals):
-            raise ValueError(f"--set takes name=value, not {assignment!r}.")
-        value = _literal(text)
-        if name in settings and settings[name] != value:
-            raise ValueError(f"{name} is set twice, to {settings[name]!r} and to {value!r}.")
-        settings[name] = value
-    return settings
-
-
-def _literal(text: str) -> Any:
-    """Reads 3, 1e-3, 64,64, true or None as Python values, and leaves anything else as text."""
-    try:
-        return ast.literal_eval(text.title() if text in ("true", "false") else text)
-    except (ValueError, SyntaxError, TypeError):
-        return text

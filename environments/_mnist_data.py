@@ -36,6 +36,15 @@ class MnistData(NamedTuple):
     labels: np.ndarray  # [N]
     sha256: dict[str, str]  # By file name.
 
+    @property
+    def pixels(self) -> str:
+        return next(name for name, dtype in PIXEL_TYPES.items() if dtype == self.images.dtype)
+
+
+def blank() -> MnistData:
+    """Returns one black image, for when only the shape of an image matters."""
+    return MnistData(np.zeros((1, 28, 28), np.int8), np.zeros(1, np.uint8), {})
+
 
 def load(folder: str | os.PathLike[str] | None, pixels: str) -> MnistData:
     """Reads MNIST from `folder`, else the folder in the environment variable, else the cache."""

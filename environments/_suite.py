@@ -103,13 +103,16 @@ class Task:
         mnist_dir: str | os.PathLike[str] | None = None,
         mnist_pixels: str = "int8",
     ) -> Self:
-        if bsuite_id not in sweep.SETTINGS:
-            raise ValueError(_explain_unknown(bsuite_id))
+        check_id(bsuite_id)
         if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
             raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
-        needs_data = _family_name(bsuite_id) == "mnist"
-        data = _mnist_data.load(mnist_dir, mnist_pixels) if needs_data else None
+        data = _mnist_data.load(mnist_dir, mnist_pixels) if uses_mnist(bsuite_id) else None
         return cls(bsuite_id, int(seed), data)
+
+    @classmethod
+    def outline(cls, bsuite_id: str) -> Self:
+        """Returns a task that is good for its shapes alone, and needs no data."""
+        return cls(bsuite_id, 0, _mnist_data.blank() if uses_mnist(bsuite_id) else None)
 
     @property
     def num_episodes(self) -> int:
@@ -139,7 +142,7 @@ class Task:
 
     def _recipe(self) -> tuple[_Family, dict[str, Any], dict[str, float]]:
         """Returns the family, its settings, and the settings that alter its reward."""
-        family = _FAMILIES[_family_name(self.bsuite_id)]
+        family = _FAMILIES[family_name(self.bsuite_id)]
         settings = {**sweep.SETTINGS[self.bsuite_id], **dict(family.fixed)}
         settings.pop("seed", None)
         if self.mnist:
@@ -159,8 +162,18 @@ def load(
     return Task.create(bsuite_id, seed, mnist_dir, mnist_pixels).real()
 
 
-def _family_name(bsuite_id: str) -> str:
+def family_name(bsuite_id: str) -> str:
     return bsuite_id.partition("/")[0].removesuffix("_noise").removesuffix("_scale")
+
+
+def uses_mnist(bsuite_id: str) -> bool:
+    return family_name(bsuite_id) == "mnist"
+
+
+def check_id(bsuite_id: str) -> str:
+    if bsuite_id not in sweep.SETTINGS:
+        raise ValueError(_explain_unknown(bsuite_id))
+    return bsuite_id
 
 
 def _explain_unknown(bsuite_id: str) -> str:

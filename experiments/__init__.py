@@ -1,1 +1,1 @@
-"""Training loops: `experiment` for any dm_env, `compiled` for speed on bsuite."""
+"""Training: `experiment` for any dm_env, `compiled` for speed on bsuite, `sweep` for many ids."""

@@ -11,24 +11,42 @@ import numpy as np
 from ..agents import AlgorithmAgent, _driver, base
 from ..agents._hyperparameters import explain_unknown
 from ..agents._registry import AGENTS
+from ._job import Job
 
 
-def build(
-    name: str, obs_spec: Any, action_spec: Any, seed: int, settings: Mapping[str, Any]
-) -> tuple[base.Agent, str]:
-    """Returns the agent, and the backend that suits it."""
+def name(factory: Callable[..., Any]) -> str:
+    """Names a function as the command line would."""
+    if not hasattr(factory, "__name__"):
+        raise ValueError(
+            f"{factory!r} has no name to record. Use a function or a class, and pass its settings "
+            "as hyperparameters."
+        )
+    return f"{factory.__module__}:{factory.__name__}"
+
+
+def complete(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks the settings of an agent of the zoo, and adds its defaults."""
     if name in AGENTS:
-        entry = AGENTS[name]
-        _check_names(settings, list(entry.algorithm.declared()))
-        return entry.module.default_agent(obs_spec, action_spec, seed, **settings), "compiled"
+        algorithm = AGENTS[name].algorithm
+        _check_names(name, settings, list(algorithm.declared()))
+        return algorithm(num_actions=1).configure(**settings).values()
     if ":" not in name:
         hint = "For your own agent, write my_module:my_factory."
         raise ValueError(f"{explain_unknown('agent', name, AGENTS)} {hint}")
+    return dict(settings)
+
+
+def build(job: Job, obs_spec: Any, action_spec: Any) -> tuple[base.Agent, str]:
+    """Returns the agent, and the backend that suits it."""
+    name, settings, seed = job.agent, job.settings, job.task.seed_for("agent")
+    if name in AGENTS:
+        module = AGENTS[name].module
+        return module.default_agent(obs_spec, action_spec, seed, **settings), "compiled"
 
     # Agents such as bsuite's draw from these generators, and one seed must fix them too.
     random.seed(seed)
     np.random.seed(seed)
-    made = _call(name, _import(name), obs_spec, action_spec, seed, settings)
+    made = _call(name, job.factory or _import(name), obs_spec, action_spec, seed, settings)
     if isinstance(made, type):
         raise ValueError(f"{name} returned the class {made.__name__}, not an instance of it.")
     if hasattr(made, "select_action") and hasattr(made, "update"):
@@ -67,7 +85,7 @@ def _call(
     parameters = signature.parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     valid = [*settings] if takes_any else [*parameters][2:]
-    _check_names(settings, [key for key in valid if key != "seed"])
+    _check_names(name, settings, [key for key in valid if key != "seed"])
     keywords = {**settings, "seed": seed} if takes_any or "seed" in parameters else settings
     try:
         signature.bind(obs_spec, action_spec, **keywords)
@@ -76,9 +94,9 @@ def _call(
     return factory(obs_spec, action_spec, **keywords)
 
 
-def _check_names(settings: Mapping[str, Any], valid: list[str]) -> None:
+def _check_names(agent: str, settings: Mapping[str, Any], valid: list[str]) -> None:
     for key in settings:
         if key == "seed":
             raise ValueError("The seed is no hyperparameter: set it with --seed.")
         if key not in valid:
-            raise ValueError(explain_unknown("hyperparameter", key, valid))
+            raise ValueError(f"For {agent}: {explain_unknown('hyperparameter', key, valid)}")

@@ -5,10 +5,11 @@ import dataclasses
 import io
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 Row = dict[str, Any]
 
+PREFIX = "bsuite_id_-_"
 _COUNTS = {"steps", "episode", "episode_len", "total_bad_episodes", "total_perfect"}
 _LEADING_DIGITS = {"12", "14", "17", "25", *"123456789"}
 
@@ -20,6 +21,10 @@ class Totals:
     steps: int = 0
     episode: int = 0
     total_return: float = 0.0
+
+    @classmethod
+    def after(cls, row: Row) -> Self:
+        return cls(row["steps"], row["episode"], row["total_return"])
 
     def add(self, length: int, episode_return: float, info: Mapping[str, Any]) -> Row:
         self.steps += length
@@ -46,7 +51,7 @@ def typed(row: Row) -> Row:
 
 
 def file_stem(bsuite_id: str) -> str:
-    return f"bsuite_id_-_{bsuite_id.replace('/', '-')}"
+    return f"{PREFIX}{bsuite_id.replace('/', '-')}"
 
 
 def to_csv(rows: Sequence[Row]) -> str:

@@ -1,68 +1,110 @@
-"""One agent on one bsuite id: checked before any training, and described for the record."""
+"""A job in progress in this process: its agent, its environment and its log so far."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import platform
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+import warnings
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 
-from ..agents._hyperparameters import COUNT, Hyperparameters, explain_unknown
-from ..environments._suite import Task
-from . import _backends, _factories, _log
+from ..agents import _arrays
+from ..agents._registry import AGENTS
+from . import _checkpoint, _early_stop, _factories, _log
+from ._compiled_backend import Compiled
+from ._dm_env_backend import DmEnv
+from ._job import Job, Report
 
-_BACKENDS = {"compiled": _backends.compiled, "dm_env": _backends.dm_env}
 _PACKAGES = ("bsuite-zoo", "bsuite", "jax", "jaxlib", "dm-haiku", "optax", "rlax", "numpy")
 
 
-@dataclasses.dataclass(frozen=True)
 class Run:
-    bsuite_id: str
-    backend: str
-    num_episodes: int
-    description: dict[str, Any]  # All that it takes to repeat the run.
-    rows: Iterator[list[_log.Row]]  # Iterating trains the agent.
+    """Iterating trains the agent, and yields a row for each episode, a few at a time."""
 
-    @classmethod
-    def prepare(
-        cls,
-        bsuite_id: str,
-        agent_name: str,
-        *,
-        settings: Mapping[str, Any],
-        seed: int = 0,
-        backend: str = "auto",
-        num_episodes: int | None = None,
-        mnist_dir: str | None = None,
-        mnist_pixels: str = "int8",
-    ) -> Self:
-        if backend not in ("auto", *_BACKENDS):
-            raise ValueError(explain_unknown("backend", backend, ("auto", *_BACKENDS)))
-        task = Task.create(bsuite_id, seed, mnist_dir, mnist_pixels)
-        num_episodes = task.num_episodes if num_episodes is None else num_episodes
-        COUNT.check("num_episodes", num_episodes)
-
-        environment = task.real()
+    def __init__(self, job: Job) -> None:
+        self.job, task = job, job.task
+        # Only the zoo's own networks are known to take compact observations.
+        twin = task.twin().compact() if job.agent in AGENTS and job.backend == "compiled" else None
+        environment = twin or task.real()
         specs = environment.observation_spec(), environment.action_spec()
-        agent, suited = _factories.build(agent_name, *specs, task.seed_for("agent"), settings)
-        backend = suited if backend == "auto" else backend
+        agent, suited = _factories.build(job, *specs)
+        if job.backend == "auto":
+            self.job = dataclasses.replace(job, backend=suited)
+        self.backend: Any = (
+            Compiled(agent, task, job.num_episodes, twin)
+            if self.job.backend == "compiled"
+            else DmEnv(agent, task, job.num_episodes)
+        )
+        self.latest: _log.Row | None = None
+        self.stopped_early: str | None = None
+        self._logged: list[_log.Row] = []
 
-        algorithm = getattr(agent, "_algorithm", None)
-        values = algorithm.values() if isinstance(algorithm, Hyperparameters) else {}
-        description = {
-            "bsuite_id": bsuite_id,
-            "agent": agent_name,
-            "hyperparameters": {**settings, **values},
-            "seed": seed,
-            "backend": backend,
-            "num_episodes": num_episodes,
-            "mnist": task.mnist and {"pixels": mnist_pixels, "sha256": task.mnist.sha256},
-            "device": jax.default_backend(),
-            "versions": {
-                "python": platform.python_version(),
-                **{name: importlib.metadata.version(name) for name in _PACKAGES},
-            },
-        }
-        rows = _BACKENDS[backend](agent, task, num_episodes)
-        return cls(bsuite_id, backend, num_episodes, description, rows)
+    def __iter__(self) -> Iterator[list[_log.Row]]:
+        chunks = iter(self.backend)
+        while not self.stopped_early and (rows := next(chunks, None)) is not None:
+            yield self.add(rows)
+
+    def add(self, rows: list[_log.Row]) -> list[_log.Row]:
+        """Logs new rows. Returns them, less any that came after the run had reason to stop."""
+        job = self.job
+        for count, row in enumerate(rows, start=1):
+            self.latest = row
+            if _log.is_logged(row["episode"], job.num_episodes):
+                self._logged.append(row)
+                if job.stop_when_solved and row["episode"] < job.num_episodes:
+                    self.stopped_early = _early_stop.verdict(job.task.bsuite_id, row)
+                    if self.stopped_early:
+                        return rows[:count]
+        return rows
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether there is more to do, and a checkpoint could hold the run until then."""
+        episode = self.latest["episode"] if self.latest else 0
+        return self.backend.resumable and episode < self.job.num_episodes and not self.stopped_early
+
+    def report(self, status: str, error: str | None = None) -> Report:
+        rows = list(self._logged)
+        if self.latest and rows[-1:] != [self.latest]:
+            rows.append(self.latest)
+        notes = {"device": jax.default_backend(), "versions": _versions()}
+        if self.stopped_early:
+            notes["stopped_early"] = self.stopped_early
+        return Report(status, error, [*map(_log.typed, rows)], notes)
+
+    def pause(self) -> Report:
+        """Returns a report with a checkpoint. Call it between two yields."""
+        report = self.report("running")
+        state = _arrays.of_agent(self.backend.agent), self.backend.snapshot()
+        report.checkpoint = _checkpoint.encode(_checkpoint.Checkpoint(report.rows, *state))
+        return report
+
+    def resume(self, content: bytes | None) -> None:
+        """Goes on from a checkpoint. Without a sound one, the same log is made from the start."""
+        if content is None:
+            return
+        try:
+            rows, agent, environment = _checkpoint.decode(content)
+        except _checkpoint.DamagedError as error:
+            self._warn(f"is damaged ({error})")
+            return
+        try:
+            _arrays.into_agent(self.backend.agent, agent)
+        except ValueError as error:
+            self._warn(f"is of an agent that was built differently ({error})")
+            return
+        self.backend.restore(environment, rows[-1] if rows else None)
+        self.add(rows)
+
+    def _warn(self, problem: str) -> None:
+        warnings.warn(
+            f"The checkpoint of {self.job} {problem}. That run starts over.", stacklevel=2
+        )
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), **packages}

@@ -7,7 +7,8 @@ import pandas as pd
 from ..agents import AlgorithmAgent
 from ..agents._hyperparameters import COUNT
 from ..environments._suite import Task
-from . import _backends, _log
+from . import _log
+from ._compiled_backend import Compiled
 
 __all__ = ["run"]
 
@@ -30,7 +31,7 @@ def run(
     total = task.num_episodes if num_episodes is None else COUNT.check("num_episodes", num_episodes)
     return pd.DataFrame(
         _log.typed(row)
-        for rows in _backends.compiled(agent, task, total)
+        for rows in Compiled(agent, task, total)
         for row in rows
         if _log.is_logged(row["episode"], total)
     )

@@ -20,16 +20,16 @@ def run(
     """
     if not isinstance(num_episodes, numbers.Integral) or num_episodes < 0:
         raise ValueError(f"num_episodes must be a whole number from 0 up, not {num_episodes!r}.")
-    for row in _episodes(agent, environment, num_episodes):
+    for row in _episodes(agent, environment, num_episodes, _log.Totals()):
         if verbose:
             print(_log.describe(row))
 
 
 def _episodes(
-    agent: base.Agent, environment: dm_env.Environment, num_episodes: int
+    agent: base.Agent, environment: dm_env.Environment, num_episodes: int, totals: _log.Totals
 ) -> Iterator[_log.Row]:
     """Trains the agent, yielding bsuite's statistics after each episode."""
-    totals, info = _log.Totals(), getattr(environment, "bsuite_info", dict)
+    info = getattr(environment, "bsuite_info", dict)
     for _ in range(num_episodes):
         timestep, length, episode_return = environment.reset(), 0, 0.0
         while not timestep.last():

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 import pytest
 
+from bsuite_zoo.experiments import _pools
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30
 )
@@ -19,10 +21,11 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
-        jax.config.update("jax_compilation_cache_dir", cache.name)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+        os.environ["XDG_CACHE_HOME"] = os.path.join(cache.name, "home")
+        folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache.name)
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +47,9 @@ def mnist_dir(tmp_path_factory, mnist_arrays):
 @pytest.fixture(autouse=True)
 def _no_download(monkeypatch, mnist_dir):
     monkeypatch.setenv("BSUITE_ZOO_MNIST_DIR", str(mnist_dir))
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Spares a sweep the seconds that its workers take to start."""
+    monkeypatch.setattr(_pools, "Workers", lambda count: _pools.Here())

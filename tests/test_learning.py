@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from bsuite_zoo.experiments import _plan
 from bsuite_zoo.experiments._run import Run
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["compiled", "dm_env"])]
@@ -12,13 +13,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["compiled", 
 
 def episodes(bsuite_id, agent, backend, num_episodes=None):
     """Yields the three seeds' rows for one episode after another."""
-    runs = [
-        Run.prepare(
-            bsuite_id, agent, settings={}, seed=seed, backend=backend, num_episodes=num_episodes
-        )
-        for seed in range(3)
-    ]
-    return zip(*(itertools.chain.from_iterable(run.rows) for run in runs), strict=True)
+    jobs = _plan.expand(bsuite_id, agent, seeds=3, backend=backend, num_episodes=num_episodes)
+    return zip(*(itertools.chain.from_iterable(Run(job)) for job in jobs), strict=True)
 
 
 def shares_of_bad_episodes(agent, backend):

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import inspect
+import itertools
 
 import chex
 import jax
@@ -15,7 +16,8 @@ from bsuite_zoo.agents import base
 from bsuite_zoo.agents._driver import Purpose, key_for, root_key
 from bsuite_zoo.agents._registry import AGENTS
 from bsuite_zoo.environments._suite import Task
-from bsuite_zoo.experiments import _chunks, experiment
+from bsuite_zoo.experiments import _compiled_backend, experiment
+from bsuite_zoo.experiments._compiled_backend import Compiled
 
 pytestmark = pytest.mark.parametrize("name", AGENTS)
 
@@ -115,10 +117,11 @@ def test_a_deep_copy_goes_its_own_way_from_the_same_point(name):
 
 def test_both_backends_compute_the_same(name):
     """The Python loop is given the twin, with the keys that the compiled loop uses."""
-    twin, compiled, stepped = Task.create("catch/0").twin(), build(name), build(name)
-    rewards = np.concatenate(list(_chunks.play(compiled, twin, seed=5, num_episodes=20)))[:, 1]
+    task, compiled, stepped = Task.create("catch/0"), build(name), build(name)
+    twin, root = task.twin(), root_key(task.seed_for("environment"))
+    returns = [row["episode_return"] for rows in Compiled(compiled, task, 20) for row in rows]
 
-    reset = jax.jit(lambda n: twin.reset(key_for(root_key(5), Purpose.RESET, n)))
+    reset = jax.jit(lambda n: twin.reset(key_for(root, Purpose.RESET, n)))
     step = jax.jit(lambda state, action: twin.step(state, None, action))
     expected = []
     for episode in range(20):
@@ -128,17 +131,18 @@ def test_both_backends_compute_the_same(name):
             outcome = step(state, action)
             stepped.update(timestep, action, outcome.timestep)
             state, timestep = outcome.state, outcome.timestep
-            expected.append(float(timestep.reward))
-    assert rewards.tolist() == expected
+        expected.append(float(timestep.reward))
+    assert returns == expected
     chex.assert_trees_all_close(compiled.state, stepped.state, atol=1e-4)
 
 
-def test_where_chunks_are_cut_changes_nothing(name):
-    twin, pair = Task.create("catch/0").twin(), (build(name), build(name))
-    short, long = (
-        list(_chunks.play(agent, twin, seed=0, num_episodes=30, max_steps=limit))
-        for agent, limit in zip(pair, (7, 1000), strict=True)
-    )
-    assert max(map(len, short)) <= 7
-    np.testing.assert_array_equal(np.concatenate(short), np.concatenate(long))
+def test_where_chunks_are_cut_changes_nothing(name, monkeypatch):
+    def chunks(agent, length):
+        monkeypatch.setattr(_compiled_backend, "chunk_lengths", lambda: itertools.repeat(length))
+        return list(Compiled(agent, Task.create("catch/0"), 30))
+
+    pair = build(name), build(name)
+    short, (long,) = chunks(pair[0], 7), chunks(pair[1], 1000)
+    assert len(short) == 39  # 270 steps
+    assert [row for rows in short for row in rows] == long
     chex.assert_trees_all_equal(pair[0].state, pair[1].state)

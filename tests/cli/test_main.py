@@ -172,10 +172,12 @@ def test_terminal_mode_prints_rows_and_saves_nothing(flag, lines, capsys):
     assert not Path("runs").exists()
 
 
-def test_a_log_is_replaced_only_with_overwrite():
+def test_a_finished_run_is_skipped_and_replaced_only_with_overwrite(capsys):
     run("--agent=random --num_episodes=5")
     before = files("runs/random")
-    with pytest.raises(SystemExit, match=r"exists\. Pass --overwrite"):
+    run("--agent=random --num_episodes=5")
+    assert "Skipped" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match=r"num_episodes is 5 there and 2 here\. Pass --overwrite"):
         run("--agent=random --num_episodes=2")
     assert files("runs/random") == before
     run("--agent=random --num_episodes=2 --overwrite")
@@ -210,6 +212,26 @@ def test_a_log_is_replaced_only_with_overwrite():
         ("--agent=mine:Fixed --backend=compiled", "cannot be compiled"),
         ("--agent=mine:nothing", "no Agent"),
         ("--agent=mine:needy", "'width'"),
+        ("--agent=random,mine:needy", "'width'"),
+        ("--agent=dqn,actor_critic --set epsilon=0", "For actor_critic: Unknown hyperparameter"),
+        ("--grid epsilon", "name=value1,value2"),
+        ("--grid epsilon=", "list of values for epsilon"),
+        ("--grid epsilon=0,2", "epsilon must be a number from 0 to 1, not 2"),
+        ("--grid epsilon=0 --grid epsilon=1", "in the grid twice"),
+        ("--grid epsilon=0,1 --set epsilon=1", "both set"),
+        ("--grid epsilon=0.1,1e-1", "dqn-epsilon=0.1 twice"),
+        ("--seeds=0", "seeds must be"),
+        ("--seeds=2 --seed=4294967295", "The last seed must be"),
+        ("--seeds=1000000000 --bsuite_id=SWEEP", "the limit is 100,000"),
+        ("--workers=0", "workers must be"),
+        ("--workers=2 --scheduler=tcp://127.0.0.1:1", "brings its own workers"),
+        ("--shard=2/2", "i from 0 to n - 1"),
+        ("--memory_gb=-1", "memory_gb must be"),
+        ("--seeds=2 --vmap --memory_gb=0.001", "Raise --memory_gb"),
+        ("--checkpoint_seconds=-1", "checkpoint_seconds must be"),
+        ("--bsuite_id=mnist/0 --set replay_capacity=2e9", "does not fit in memory"),
+        ("--bsuite_id=catch,mnist --set replay_capacity=2e9", "dqn on mnist/0"),
+        ("--seeds=2 --agent=random --save_path=mine.py", "Cannot write to the folder"),
     ],
 )
 def test_bad_input_gets_one_message_before_training(flags, message, capsys):
@@ -243,6 +265,43 @@ def test_ctrl_c_keeps_the_log_so_far():
     assert (process.returncode, errors.splitlines()[-1]) == (130, "Interrupted.")
     assert record("runs/random")["status"] == "interrupted"
     assert csv_load.load_bsuite("runs/random")[0].episode.min() == 1
+
+
+def test_a_sweep_with_a_failed_run_does_the_rest_and_ends_with_an_error(in_process, capsys):
+    with pytest.raises(SystemExit, match="1 of 2 runs failed"):
+        run("--grid learning_rate=1e30,1e-3 --num_episodes=20")
+    out, err = capsys.readouterr()
+    assert "1 done, 0 skipped, 1 failed" in out
+    assert "Failed: dqn-learning_rate=1e+30 on catch/0, seed 0: The loss is NaN" in out
+    assert "2/2 runs, ETA 0:00:00" in err
+    assert record("runs/sweep/dqn-learning_rate=0.001/seed_0")["status"] == "finished"
+    assert record("runs/sweep/dqn-learning_rate=1e+30/seed_0")["status"] == "failed"
+
+
+def test_a_dry_run_lists_what_is_done_and_what_is_left(capsys):
+    run("--agent=random --num_episodes=10")
+    before = sorted(Path().rglob("*"))
+    capsys.readouterr()
+    run("--agent=random --num_episodes=10 --bsuite_id=catch/0-1,deep_sea/1 --dry_run")
+    assert capsys.readouterr().out.splitlines() == [
+        "random on catch/0, seed 0: done",
+        "random on catch/1, seed 0: to do, about 90 steps",
+        "random on deep_sea/1, seed 0: to do, about 120 steps",
+        "3 runs: 1 done, 2 to do, about 210 steps.",
+    ]
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_a_grid_of_layer_widths(capsys):
+    main(["run", "--dry_run", "--grid", "hidden_sizes=(32, 32),[8,4],16"])
+    labels = [line.split()[0] for line in capsys.readouterr().out.splitlines()[:-1]]
+    assert labels == [f"dqn-hidden_sizes={sizes}" for sizes in ("32x32", "8x4", "16")]
+
+
+def test_a_sweep_in_terminal_mode_prints_each_row_once(in_process, capsys):
+    run("--agent=random --seeds=2 --num_episodes=13 --logging_mode=terminal --checkpoint_seconds=0")
+    assert capsys.readouterr().out.count("| total_regret = ") == 2 * 12
+    assert not Path("runs").exists()
 
 
 def test_list_shows_every_agent_hyperparameter_and_experiment(capsys):

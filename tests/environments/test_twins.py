@@ -13,7 +13,7 @@ from bsuite.utils import datasets, wrappers
 from bsuite_zoo.agents._driver import Purpose, key_for
 from bsuite_zoo.environments._altered_reward import AlteredReward
 from bsuite_zoo.environments._suite import Task, experiments
-from bsuite_zoo.experiments._backends import Ledger
+from bsuite_zoo.experiments._compiled_backend import Ledger
 
 
 class Script:

@@ -11,8 +11,8 @@ from bsuite_zoo import environments
 from bsuite_zoo.agents import actor_critic, random
 from bsuite_zoo.agents._registry import AGENTS
 from bsuite_zoo.environments._suite import Task, experiments
-from bsuite_zoo.experiments import _backends, compiled, experiment
-from bsuite_zoo.experiments._backends import Ledger
+from bsuite_zoo.experiments import _plan, compiled, experiment
+from bsuite_zoo.experiments._compiled_backend import Compiled, Ledger
 from bsuite_zoo.experiments._run import Run
 
 
@@ -22,8 +22,8 @@ def specs_of(bsuite_id):
 
 
 def last_row(bsuite_id, agent, backend, num_episodes):
-    run = Run.prepare(bsuite_id, agent, settings={}, backend=backend, num_episodes=num_episodes)
-    return [row for rows in run.rows for row in rows][-1]
+    (job,) = _plan.expand(bsuite_id, agent, backend=backend, num_episodes=num_episodes)
+    return [row for rows in Run(job) for row in rows][-1]
 
 
 @pytest.mark.parametrize("name", experiments())
@@ -39,14 +39,28 @@ def test_every_experiment_runs_with_the_columns_of_the_real_one(name):
 @pytest.mark.parametrize("name", experiments())
 @pytest.mark.parametrize("agent", ["dqn", "boot_dqn", "actor_critic"])
 def test_every_agent_takes_sgd_steps_on_every_experiment(agent, name, backend):
-    bsuite_id = f"{name}/0"
-    module = AGENTS[agent].module
-    learner, task = module.default_agent(*specs_of(bsuite_id)), Task.create(bsuite_id)
-    for rows in getattr(_backends, backend)(learner, task, task.num_episodes):
+    run = Run(*_plan.expand(f"{name}/0", agent, backend=backend))
+    for rows in run:
         if rows and rows[-1]["steps"] > 150:
             break
     assert np.isfinite(list(rows[-1].values())).all()
-    assert np.isfinite(learner.losses["loss"])
+    assert np.isfinite(run.backend.agent.losses["loss"])
+
+
+@pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic"])
+def test_deep_seas_compact_observations_teach_the_same_as_the_whole_grid(name):
+    task = Task.create("deep_sea_stochastic/0")
+    settings = {"num_ensemble": 2} if name == "boot_dqn" else {}
+    logs, weights = [], []
+    for twin in (task.twin(), task.twin().compact()):
+        specs = twin.observation_spec(), twin.action_spec()
+        agent = AGENTS[name].module.default_agent(*specs, **settings)
+        logs.append([row for rows in Compiled(agent, task, 16, twin) for row in rows])
+        weights.append(next(x["w"] for key, x in agent.state.params.items() if "linear_0" in key))
+        assert agent.losses
+    assert logs[0] == logs[1]
+    reachable = [10 * depth + column for depth in range(10) for column in range(depth + 1)]
+    np.testing.assert_allclose(weights[0][..., reachable, :], weights[1], atol=1e-4)
 
 
 def test_trains_an_agent_in_place_which_then_plays_real_bsuite():

@@ -1,3 +1,5 @@
+import io
+
 import bsuite
 import dm_env
 import numpy as np
@@ -10,8 +12,8 @@ from bsuite.utils import wrappers
 
 from bsuite_zoo import environments
 from bsuite_zoo.environments._suite import Task, experiments
-from bsuite_zoo.experiments import _backends, _log, experiment
-from bsuite_zoo.experiments._recorder import Recorder
+from bsuite_zoo.experiments import _log, experiment
+from bsuite_zoo.experiments._dm_env_backend import DmEnv
 
 
 @pytest.mark.parametrize("name", experiments())
@@ -23,13 +25,10 @@ def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
 
     logged = csv_logging.wrap_environment(task.real(), task.bsuite_id, str(tmp_path / "theirs"))
     their_experiment.run(agent(), logged, 12)
-    description = {"bsuite_id": task.bsuite_id, "num_episodes": 12}
-    with Recorder(tmp_path / "ours", description, overwrite=False) as recorder:
-        for rows in _backends.dm_env(agent(), task, 12):
-            recorder.add(rows)
+    rows = [row for (row,) in DmEnv(agent(), task, 12) if _log.is_logged(row["episode"], 12)]
     pd.testing.assert_frame_equal(
-        pd.read_csv(recorder.log_path),
-        pd.read_csv(tmp_path / "theirs" / recorder.log_path.name),
+        pd.read_csv(io.StringIO(_log.to_csv(rows))),
+        pd.read_csv(tmp_path / "theirs" / f"{_log.file_stem(task.bsuite_id)}.csv"),
         check_dtype=False,
         rtol=1e-9,
     )

@@ -1,0 +1,61 @@
+"""A pytree as NumPy arrays named by their paths, which is how state is stored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import _bundle, _calls
+from ._algorithm_agent import AlgorithmAgent
+
+
+def named(tree: Any) -> dict[str, np.ndarray]:
+    return {_name(at): _to_numpy(leaf) for at, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def filled(like: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Returns a tree like this one from the arrays, which must match its leaves one for one."""
+    expected = named(like)
+    for name in sorted(expected.keys() | arrays.keys()):
+        saved, needed = (_describe(group.get(name)) for group in (arrays, expected))
+        if saved != needed:
+            raise ValueError(f"its {name} is {saved}, where this one's is {needed}")
+    return jax.tree.map_with_path(lambda at, leaf: _from_numpy(arrays[_name(at)], leaf), like)
+
+
+def of_agent(agent: AlgorithmAgent) -> dict[str, np.ndarray]:
+    """Returns a copy of all that changes as the agent learns."""
+    return named(_carry(agent))
+
+
+def into_agent(agent: AlgorithmAgent, arrays: Mapping[str, np.ndarray]) -> None:
+    agent._held = _calls.with_leaves(agent._held, jax.tree.leaves(filled(_carry(agent), arrays)))
+
+
+def _carry(agent: AlgorithmAgent) -> Any:
+    return jax.jit(_bundle.unpack)(agent._catch_up())[1]
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _describe(array: np.ndarray | None) -> str:
+    return "absent" if array is None else f"{array.dtype}{list(array.shape)}"
+
+
+def _is_key(leaf: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _to_numpy(leaf: jax.Array) -> np.ndarray:
+    """Stores what npz has no type for, such as keys and bfloat16, as unsigned integers."""
+    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return array.view(f"u{array.itemsize}") if array.dtype.kind == "V" else array
+
+
+def _from_numpy(array: Any, like: jax.Array) -> Any:
+    if _is_key(like):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like))
+    return array.view(like.dtype)

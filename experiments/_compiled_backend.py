@@ -1,0 +1,127 @@
+"""Drives the compiled loop from the host, in chunks short enough to report and to interrupt."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..agents import AlgorithmAgent, _arrays, _calls, _driver, base
+from ..agents._algorithm_agent import is_pure
+from ..environments._suite import Task
+from ..environments._twin import Twin
+from . import _log, _loop
+
+_SECONDS = 0.25
+
+
+class Compiled:
+    """Iterating trains the agent, and yields the rows of the episodes that end in each chunk.
+
+    Chunks are sized by the clock, but where they are cut has no effect on any result.
+    """
+
+    resumable = True
+
+    def __init__(
+        self, agent: base.Agent, task: Task, num_episodes: int, twin: Twin | None = None
+    ) -> None:
+        twin = twin or task.twin()
+        self.agent = _check_fit(agent, twin, task.bsuite_id)
+        # The draws go on from the agent's own step count, so that training on meets new episodes.
+        _, _, steps_so_far = _calls.status(self.agent._catch_up())
+        root = _driver.root_key(task.seed_for("environment"), first_step=int(steps_so_far))
+        self.course = _loop.Course(jax.device_put(twin), root, np.int32(num_episodes))
+        self.world = _loop.begin(self.course)
+        self._ledger = Ledger(twin.columns)
+
+    def __iter__(self) -> Iterator[list[_log.Row]]:
+        for length in chunk_lengths():
+            if int(self.world.episodes) >= self.course.num_episodes:
+                return
+            steps = int(self.world.steps)
+            trace, healthy, *leaves = self.agent._advance(
+                _loop.chunk, self.course, self.world, length
+            )
+            self.world = jax.tree.unflatten(jax.tree.structure(self.world), leaves)
+            rows = self.rows_of(np.asarray(trace)[: int(self.world.steps) - steps])
+            if not healthy:
+                self.resumable = False
+            yield rows
+            if not healthy:
+                raise self.agent._divergence()
+
+    def rows_of(self, trace: np.ndarray) -> list[_log.Row]:
+        # A twin cannot raise, and would take an impossible action for some other one.
+        for action in (trace[:, 0].min(initial=0), trace[:, 0].max(initial=0)):
+            self.agent._check_action(int(action))
+        return self._ledger.add(trace[:, 1:])
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """Returns all of the run's state but the agent's and what its latest row shows."""
+        return {**_arrays.named(self.world), "unfinished": self._ledger.unfinished}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], latest: _log.Row | None) -> None:
+        world = dict(arrays)
+        self._ledger.restore(world.pop("unfinished"), latest)
+        self.world = jax.device_put(_arrays.filled(self.world, world))
+
+
+def chunk_lengths() -> Iterator[int]:
+    """Yields step counts, each sized by how long the caller took over the one before."""
+    length = 1
+    while True:
+        started = time.perf_counter()
+        yield length
+        seconds = time.perf_counter() - started
+        # Growth is capped because steps before learning starts are misleadingly quick.
+        length = min(max(int(length * min(_SECONDS / seconds, 2)), 1), _loop.MAX_STEPS)
+
+
+def _check_fit(agent: Any, twin: Twin, bsuite_id: str) -> AlgorithmAgent:
+    if not is_pure(agent):
+        raise ValueError(
+            f"{type(agent).__name__} acts and learns in Python, so it cannot be compiled. Run it "
+            "on the dm_env backend, or write it as a base.Algorithm."
+        )
+    specs = twin.observation_spec(), agent._obs_spec
+    needed, built = (jax.tree.map(lambda leaf: leaf.shape, spec) for spec in specs)
+    num_actions = twin.action_spec().num_values
+    if built not in (None, needed) or agent._num_actions != num_actions:
+        raise ValueError(
+            f"{bsuite_id} has observations of shape {needed} and {num_actions} actions, but "
+            f"the agent was built for {agent._obs_spec} and {agent._num_actions}."
+        )
+    return agent
+
+
+class Ledger:
+    """Sums a twin's steps into rows, in float64: in float32, a million times 0.001 is 991."""
+
+    def __init__(self, columns: tuple[str, ...]) -> None:
+        self._totals = _log.Totals()
+        self._info = dict.fromkeys(columns, 0.0)
+        # Each episode is summed in one go, so that rounding does not depend on the chunks.
+        self.unfinished = np.zeros((0, 2 + len(columns)))
+
+    def restore(self, unfinished: np.ndarray, latest: _log.Row | None) -> None:
+        self.unfinished = unfinished
+        if latest:
+            self._totals = _log.Totals.after(latest)
+            self._info = {name: latest[name] for name in self._info}
+
+    def add(self, trace: np.ndarray) -> list[_log.Row]:
+        """Takes steps as [last, reward, *tally], and returns a row for each episode that ends."""
+        steps = np.concatenate([self.unfinished, trace])
+        bounds = np.append(0, np.flatnonzero(steps[:, 0]) + 1)
+        self.unfinished = steps[bounds[-1] :]
+        sums = np.add.reduceat(steps[: bounds[-1], 1:], bounds[:-1]).tolist()
+
+        rows, info = [], self._info
+        for length, (episode_return, *tally) in zip(np.diff(bounds).tolist(), sums, strict=True):
+            for name, value in zip(info, tally, strict=True):
+                is_record = name == "best_episode"
+                info[name] = max(info[name], value) if is_record else info[name] + value
+            rows.append(self._totals.add(length, episode_return, info))
+        return rows

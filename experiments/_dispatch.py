@@ -1,0 +1,120 @@
+"""Hands out legs until every job is over. Only this process writes the sweep's files."""
+
+import collections
+import contextlib
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+from pathlib import Path
+
+from . import _leg
+from ._display import Display
+from ._folder import Folder
+from ._job import Job, Report
+from ._pools import Pool
+from ._results import Result
+
+_POLL_SECONDS = 0.5
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        pool: Pool,
+        folders: Mapping[Path | None, Folder],
+        results: Mapping[Job, Result],
+        display: Display,
+        leg_seconds: float,
+    ) -> None:
+        self._pool, self._folders, self._results = pool, folders, results
+        self._display, self._leg_seconds = display, leg_seconds
+        self._queue: collections.deque[Sequence[Job]] = collections.deque()
+        self._running: dict[futures.Future[list[Report]], Sequence[Job]] = {}
+        self._claimed: set[Job] = set()
+        self._warned: set[str] = set()
+
+    def run(self, batches: Sequence[Sequence[Job]]) -> None:
+        self._queue.extend(batches)
+        try:
+            while self._queue or self._running:
+                self._fill()
+                if not self._running:  # All that is left is another command's, or has no worker.
+                    time.sleep(_POLL_SECONDS if self._queue else 0)
+                done, _ = futures.wait(self._running, _POLL_SECONDS, futures.FIRST_COMPLETED)
+                for future in done:
+                    self._collect(future)
+        finally:
+            for job in list(self._claimed):
+                with contextlib.suppress(OSError):  # The first error is the one to tell of.
+                    if self._results[job].status == "pending":
+                        self._mark_interrupted(job)
+                self._release(job)
+
+    def _fill(self) -> None:
+        room = self._pool.capacity() - len(self._running)
+        for _ in range(len(self._queue)):
+            if room <= 0:
+                return
+            batch = self._queue.popleft()
+            jobs = [job for job in batch if self._claim(job)]
+            # Another command has these. Should it die, they are ours after all.
+            if busy := [j for j in batch if j not in jobs and self._results[j].status == "pending"]:
+                self._queue.append(busy)
+            if jobs:
+                folders = [self._folders.get(job.folder) for job in jobs]
+                self._submit(
+                    jobs, [f and f.checkpoint(j) for f, j in zip(folders, jobs, strict=True)]
+                )
+                room -= 1
+
+    def _claim(self, job: Job) -> bool:
+        """Says whether the job is ours to do now."""
+        if not (folder := self._folders.get(job.folder)):
+            return True
+        if not folder.claim(job):
+            return False
+        try:
+            stored = folder.stored(job)
+        except BaseException:
+            folder.release(job)
+            raise
+        self._claimed.add(job)
+        if stored and stored.status == "finished":
+            self._release(job)
+            self._results[job].add(stored, status_if_finished="skipped")
+            self._display.update(job, stored)
+        return job in self._claimed
+
+    def _submit(self, jobs: Sequence[Job], checkpoints: Sequence[bytes | None]) -> None:
+        self._running[self._pool.submit(_leg.advance, jobs, checkpoints, self._leg_seconds)] = jobs
+
+    def _collect(self, future: futures.Future[list[Report]]) -> None:
+        jobs = self._running.pop(future)
+        try:
+            reports = future.result()
+        except Exception as error:
+            reports = [Report("failed", self._pool.explain(error)) for _ in jobs]
+        going_on = {}
+        for job, report in zip(jobs, reports, strict=True):
+            for message in sorted({*report.warnings} - self._warned):
+                self._warned.add(message)
+                warnings.warn(message, stacklevel=1)
+            if folder := self._folders.get(job.folder):
+                folder.save(job, report)
+            self._results[job].add(report)
+            self._display.update(job, report)
+            if report.status == "running":
+                going_on[job] = report.checkpoint
+            else:
+                self._release(job)
+        if going_on:
+            self._submit(list(going_on), list(going_on.values()))
+
+    def _mark_interrupted(self, job: Job) -> None:
+        self._folders[job.folder].save(job, Report("interrupted"))
+
+    def _release(self, job: Job) -> None:
+        if job in self._claimed:
+            self._claimed.remove(job)
+            self._folders[job.folder].release(job)

@@ -1,0 +1,149 @@
+"""The files of one agent and seed: logs, records, checkpoints, and the locks that guard them."""
+
+import contextlib
+import csv
+import os
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import filelock
+
+from ..agents import _files
+from . import _log, _record
+from ._job import Job, Report
+
+
+class Folder:
+    """Whenever the process dies, each file is whole and no record calls a short log finished.
+
+    `replaced` names the ids whose stored runs are to be overwritten, whatever their settings.
+    """
+
+    def __init__(self, path: Path, jobs: Sequence[Job], replaced: Collection[str] = ()) -> None:
+        self.path = path
+        self._jobs = {_stem(job): job for job in jobs}
+        # Stands for the folder's jobs where a stored run has another id.
+        self._typical = max(jobs, key=lambda job: job.task.mnist is not None)
+        self._compared = set(map(_log.file_stem, replaced))
+        self._locks: dict[Job, filelock.BaseFileLock] = {}
+
+    def log_path(self, job: Job) -> Path:
+        return self.path / f"{_stem(job)}.csv"
+
+    def check(self) -> None:
+        """Refuses a folder that holds runs with other settings. Changes nothing."""
+        names = set(os.listdir(self.path)) if self.path.is_dir() else set()
+        for name in sorted(names):
+            stem, suffix = os.path.splitext(name)
+            if not stem.startswith(_log.PREFIX) or stem in self._compared:
+                continue
+            if suffix == ".json":
+                with contextlib.suppress(FileNotFoundError):  # Another command is replacing it.
+                    self._compare(_record.read(self.path / name), self._jobs.get(stem))
+                    self._compared.add(stem)
+            elif stem in self._jobs and not (self.path / f"{stem}.json").exists():
+                raise FileExistsError(
+                    f"{self.path / name} exists, with no record of its settings. Pass --overwrite "
+                    "to replace it, or choose another --save_path."
+                )
+
+    def create(self) -> None:
+        try:
+            (self.path / ".locks").mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            reason = "it is a file" if self.path.is_file() else error.strerror
+            raise OSError(
+                f"Cannot write to the folder {self.path}: {reason}. Choose another --save_path."
+            ) from error
+
+    def stored(self, job: Job) -> Report | None:
+        """Returns the status and the last row of a stored run."""
+        try:
+            record = _record.read(self._record_path(job))
+            text = self.log_path(job).read_text(errors="replace")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        self._compare(record, job)
+        try:
+            last = _log.typed([*csv.DictReader(text.splitlines())][-1])
+            whole = last["episode"] == job.num_episodes or record.get("stopped_early")
+        except (IndexError, KeyError, TypeError, ValueError, csv.Error):
+            last, whole = {}, False
+        if record["status"] == "finished" and not whole:
+            raise ValueError(f"{self.log_path(job)} is damaged. Delete it to redo that run.")
+        return Report(record["status"], rows=[last] if last else [], notes=record)
+
+    def claim(self, job: Job) -> bool:
+        """Takes the right to write a job's files, unless another command has it."""
+        lock = filelock.FileLock(self.path / ".locks" / _stem(job), timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            return False
+        self._locks[job] = lock
+        for path in (self.log_path(job), self._record_path(job), self._checkpoint_path(job)):
+            _files.remove_scratch(path)
+        return True
+
+    def release(self, job: Job) -> None:
+        self._locks.pop(job).release()
+
+    @contextlib.contextmanager
+    def claimed(self, job: Job) -> Iterator[None]:
+        if not self.claim(job):
+            raise FileExistsError(f"Another run is writing {self.log_path(job)}.")
+        try:
+            yield
+        finally:
+            self.release(job)
+
+    def checkpoint(self, job: Job) -> bytes | None:
+        path = self._checkpoint_path(job)
+        if not self._record_path(job).exists():
+            path.unlink(missing_ok=True)  # Nothing says which settings it was made with.
+        return path.read_bytes() if path.exists() else None
+
+    def remove(self, job: Job) -> None:
+        for path in (self._checkpoint_path(job), self.log_path(job), self._record_path(job)):
+            path.unlink(missing_ok=True)
+
+    def save(self, job: Job, report: Report) -> None:
+        """Stores a report. One without an episode adds no run to the folder."""
+        path = self._record_path(job)
+        if report.rows:
+            record = _record.of(job, **report.notes, status="running", error=None)
+            # Two commands that both found the folder empty meet here, and the second is refused.
+            with filelock.FileLock(self.path / ".locks" / "settings"):
+                self.check()
+                _files.write_json(path, record)
+                self._compared.add(_stem(job))
+            _files.write(self.log_path(job), _log.to_csv(report.rows).encode())
+            if report.checkpoint:
+                self._checkpoint_path(job).parent.mkdir(exist_ok=True)
+                _files.write(self._checkpoint_path(job), report.checkpoint)
+        if report.status != "running" and path.exists():
+            _files.write_json(
+                path, _record.read(path) | {"status": report.status, "error": report.error}
+            )
+        if report.status == "finished":
+            self._checkpoint_path(job).unlink(missing_ok=True)
+
+    def _compare(self, stored: _record.Record, job: Job | None) -> None:
+        if found := _record.differences(stored, job or self._typical):
+            way_out = "Pass --overwrite to replace that run, or choose" if job else "Choose"
+            raise FileExistsError(
+                f"{self.path} holds {stored['bsuite_id']} with other settings: "
+                f"{'; '.join(found)}. {way_out} another --save_path."
+            )
+
+    def _record_path(self, job: Job) -> Path:
+        return self.path / f"{_stem(job)}.json"
+
+    def _checkpoint_path(self, job: Job) -> Path:
+        return self.path / ".checkpoints" / f"{_stem(job)}.npz"
+
+
+def _stem(job: Job) -> str:
+    return _log.file_stem(job.task.bsuite_id)

@@ -1,0 +1,133 @@
+"""Multiplies ids, agents, a grid and seeds out into checked jobs, each with its folder."""
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..agents._hyperparameters import COUNT, SEED, explain_unknown
+from ..environments import _mnist_data, _suite
+from . import _factories, _selection
+from ._job import Job
+
+MAX_RUNS = 100_000
+_BACKENDS = ("auto", "compiled", "dm_env")
+
+Agent = str | Callable[..., Any]
+
+
+class _Variant(NamedTuple):
+    """An agent at one point of the grid."""
+
+    label: str
+    agent: str
+    factory: Callable[..., Any] | None
+    settings: dict[str, Any]
+    backend: str
+
+
+def expand(
+    bsuite_id: str | Iterable[str],
+    agent: Agent | Iterable[Agent],
+    *,
+    hyperparameters: Mapping[str, Any] | None = None,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    num_episodes: int | None = None,
+    backend: str = "auto",
+    stop_when_solved: bool = False,
+    save_path: str | os.PathLike[str] | None = None,
+    mnist_dir: str | os.PathLike[str] | None = None,
+    mnist_pixels: str = "int8",
+) -> list[Job]:
+    ids, agents = _selection.select(bsuite_id), _agents(agent)
+    fixed = dict(hyperparameters or {})
+    axes = {name: _axis(name, values, fixed) for name, values in (grid or {}).items()}
+    seed, seeds = SEED.check("seed", seed), COUNT.check("seeds", seeds)
+    SEED.check("The last seed", seed + seeds - 1)
+    if num_episodes is not None:
+        num_episodes = COUNT.check("num_episodes", num_episodes)
+    if backend not in _BACKENDS:
+        raise ValueError(explain_unknown("backend", backend, _BACKENDS))
+    points = math.prod(map(len, axes.values()))
+    if (count := len(ids) * len(agents) * points * seeds) > MAX_RUNS:
+        raise ValueError(
+            f"The plan has {count:,} runs ({len(ids)} ids × {len(agents)} agents × {points:,} "
+            f"grid points × {seeds:,} seeds), and the limit is {MAX_RUNS:,}. Split it up."
+        )
+
+    variants = _distinct(_variants(agents, fixed, axes, backend))
+    mnist = _mnist_data.load(mnist_dir, mnist_pixels) if any(map(_suite.uses_mnist, ids)) else None
+    flat = len(variants) == seeds == 1
+    default = Path("runs", _file_name(variants[0].agent) if flat else "sweep")
+    root = Path(save_path or default).expanduser()
+
+    jobs = []
+    for variant, run_seed in itertools.product(variants, range(seed, seed + seeds)):
+        folder = root if flat else root / variant.label / f"seed_{run_seed}"
+        for name in ids:
+            task = _suite.Task(name, run_seed, mnist if _suite.uses_mnist(name) else None)
+            length = num_episodes or task.num_episodes
+            options = {"stop_when_solved": stop_when_solved, "folder": folder, **variant._asdict()}
+            jobs.append(Job(task, num_episodes=length, **options))
+    return jobs
+
+
+def _agents(agent: Agent | Iterable[Agent]) -> list[Agent]:
+    if isinstance(agent, str):
+        agents: list[Any] = [name.strip() for name in agent.split(",") if name.strip()]
+    else:
+        agents = list(agent) if isinstance(agent, Iterable) else [agent]
+    if not agents or not all(isinstance(one, str) or callable(one) for one in agents):
+        raise ValueError(f"agent must be names, or functions that make an agent, not {agent!r}.")
+    return agents
+
+
+def _axis(name: str, values: Any, fixed: Mapping[str, Any]) -> list[Any]:
+    if name in fixed:
+        raise ValueError(f"{name} is both set to one value and in the grid.")
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    if not (axis := list(itertools.islice(values, MAX_RUNS + 1)) if several else []):
+        raise ValueError(f"The grid needs a list of values for {name}, not {values!r}.")
+    return axis
+
+
+def _variants(
+    agents: list[Agent], fixed: dict[str, Any], axes: dict[str, list[Any]], backend: str
+) -> Iterator[_Variant]:
+    for agent, values in itertools.product(agents, itertools.product(*axes.values())):
+        name, factory = (agent, None) if isinstance(agent, str) else (_factories.name(agent), agent)
+        settings = _factories.complete(name, fixed | dict(zip(axes, values, strict=True)))
+        # Sorted, so that the order of the flags does not choose the folder.
+        parts = [name, *(f"{key}={_brief(settings[key])}" for key in sorted(axes))]
+        resolved = "compiled" if backend == "auto" and ":" not in name else backend
+        yield _Variant("-".join(map(_file_name, parts)), name, factory, settings, resolved)
+
+
+def _distinct(variants: Iterable[_Variant]) -> list[_Variant]:
+    by_folder: dict[str, _Variant] = {}
+    for variant in variants:
+        if by_folder.setdefault(variant.label.lower(), variant) is not variant:
+            raise ValueError(f"The plan has {variant.label} twice. Drop one of the two.")
+    return list(by_folder.values())
+
+
+def _brief(value: Any) -> str:
+    return "x".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+
+
+def _file_name(text: str) -> str:
+    """Drops what Windows forbids, and the brackets that bsuite's loader takes for a pattern."""
+    return re.sub(r"[^\w.=+-]", "_", text.replace(":", "."))
+
+
+def parse_shard(shard: str | None) -> slice:
+    """Returns the share that "i/n" stands for: every n-th job, starting with number i."""
+    match = re.fullmatch(r"\s*([0-9]+)\s*/\s*([0-9]+)\s*", str("0/1" if shard is None else shard))
+    if not match or int(match[1]) >= int(match[2]):
+        raise ValueError(f"shard must be i/n, with i from 0 to n - 1, not {shard!r}.")
+    return slice(int(match[1]), None, int(match[2]))

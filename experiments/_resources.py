@@ -1,0 +1,87 @@
+"""Fits a plan to this machine: how many workers, and which jobs share a batch."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import loky
+import psutil
+
+from ..agents._registry import AGENTS
+from ..environments._suite import family_name
+from . import _estimates
+from ._job import Job
+
+_GB = 10**9
+_INTERPRETER_BYTES = 0.7 * _GB
+_COPIES = 5  # Of a run's state, at the moment when a checkpoint is made.
+_MAX_LANES = 1024
+_LANE_BYTES = 10**6  # For the trace.
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory() -> int:
+    """Returns the bytes of memory that this machine, or this container, has."""
+    limits = [psutil.virtual_memory().total]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def count_workers(jobs: Sequence[Job], wanted: int | None) -> int:
+    """Returns the workers to start, and refuses a plan whose largest run would not fit."""
+    size, largest = max(
+        ((_estimates.footprint(job).size, job) for job in _candidates(jobs)),
+        key=lambda pair: pair[0],
+        default=(0, jobs[0]),
+    )
+    each, total = _INTERPRETER_BYTES + _COPIES * size, memory()
+    fitting = int(total // each)
+    count = min(wanted or max(min(loky.cpu_count(), fitting), 1), len(jobs))
+    if count > fitting:
+        smaller = "Make the agent's replay, ensemble or network smaller."
+        raise MemoryError(
+            f"The plan does not fit in memory: {largest} needs about {each / _GB:,.1f} GB"
+            f"{f' in each of {count} workers' if count > 1 else ''}, and there are "
+            f"{total / _GB:.1f} GB. {f'Use --workers={fitting}.' if fitting else smaller}"
+        )
+    return count
+
+
+def _candidates(jobs: Sequence[Job]) -> list[Job]:
+    """Returns the widest id for each agent of the zoo: in deep_sea, and in all the rest."""
+    widest: dict[Any, Job] = {}
+    for job in jobs:
+        if job.agent in AGENTS:
+            key = job.label, family_name(job.task.bsuite_id).startswith("deep_sea")
+            widest[key] = max(widest.get(key, job), job, key=_estimates.inputs)
+    return list(widest.values())
+
+
+def batches(jobs: Sequence[Job], memory_gb: float | None) -> list[list[Job]]:
+    """Groups the jobs that share a program, as many to a batch as the budget allows."""
+    device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    budget = memory_gb * _GB if memory_gb else (device // 2 if device else _GB)
+    groups: dict[Any, list[Job]] = {}
+    for job in jobs:
+        batchable = job.agent in AGENTS and job.backend == "compiled"
+        groups.setdefault(_estimates.footprint(job) if batchable else job, []).append(job)
+
+    result = []
+    for key, group in groups.items():
+        size = _COPIES * key.size + _LANE_BYTES if isinstance(key, _estimates.Footprint) else 1
+        if size > budget:
+            raise MemoryError(
+                f"{group[0]} needs about {size / _GB:.2g} GB, and the budget for a batch is "
+                f"{budget / _GB:.2g} GB. Raise --memory_gb, or make the agent smaller."
+            )
+        # A batch is padded to a power of two, and the padding must fit too.
+        lanes = 2 ** (min(int(budget // size), _MAX_LANES).bit_length() - 1)
+        members = iter(group)
+        while batch := list(itertools.islice(members, lanes)):
+            result.append(batch)
+    return result

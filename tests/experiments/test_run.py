@@ -1,0 +1,149 @@
+"""Checkpoints and early stops, within one process."""
+
+import itertools
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from bsuite.experiments.deep_sea import analysis
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.environments._suite import experiments
+from bsuite_zoo.experiments import _checkpoint, _early_stop, _log, _plan
+from bsuite_zoo.experiments._run import Run
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoint_v1"
+SMALL = {"num_ensemble": 3, "replay_capacity": 200, "hidden_sizes": 8}
+
+
+def job_of(bsuite_id, agent, **options):
+    small = {k: v for k, v in SMALL.items() if k in AGENTS[agent].algorithm.declared()}
+    return _plan.expand(bsuite_id, agent, **{"hyperparameters": small} | options)[0]
+
+
+def finish(run):
+    for _ in run:
+        pass
+    return _log.to_csv(run.report("finished").rows)
+
+
+def checkpoint_after(job, episode):
+    run = Run(job)
+    next(rows for rows in run if rows and rows[-1]["episode"] >= episode)
+    assert run.can_pause
+    return run.pause().checkpoint
+
+
+def resumed(job, checkpoint):
+    run = Run(job)
+    run.resume(checkpoint)
+    return run
+
+
+@pytest.mark.parametrize("backend", ["compiled", "dm_env"])
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_agent_resumes_to_the_same_bytes(agent, backend):
+    job = job_of("catch/0", agent, backend=backend, num_episodes=80)
+    run = resumed(job, checkpoint_after(job, 20))
+    assert 20 <= run.latest["episode"] < 80
+    assert finish(run) == finish(Run(job))
+
+
+@pytest.mark.parametrize("backend", ["compiled", "dm_env"])
+@pytest.mark.parametrize("name", experiments())
+def test_every_experiment_resumes_to_the_same_bytes(name, backend):
+    job = job_of(f"{name}/0", "random", backend=backend, num_episodes=12)
+    run = resumed(job, checkpoint_after(job, 3))
+    assert run.latest
+    assert finish(run) == finish(Run(job))
+
+
+def test_a_checkpoint_from_before_the_first_episode_ends():
+    job = job_of("cartpole/0", "random", num_episodes=3)
+    first = Run(job)
+    assert list(itertools.islice(first, 3)) == [[], [], []]
+    run = resumed(job, first.pause().checkpoint)
+    assert run.backend.world.steps > 0
+    assert finish(run) == finish(Run(job))
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.npz")), ids=lambda path: path.stem)
+def test_format_version_1_resumes(path):
+    """The fixtures were written by a released version, so never regenerate them."""
+    agent, experiment, backend = path.stem.split("-")
+    job = job_of(f"{experiment}/0", agent, backend=backend, num_episodes=40)
+    run = resumed(job, path.read_bytes())
+    assert run.latest["episode"] >= 15
+    assert finish(run) == path.with_suffix(".csv").read_text()
+
+
+@given(st.data())
+def test_damage_is_noticed_wherever_it_matters(data):
+    content = (FIXTURES / "random-catch_noise-dm_env.npz").read_bytes()
+    place = data.draw(st.integers(0, len(content) - 1))
+    with pytest.raises(_checkpoint.DamagedError):
+        _checkpoint.decode(content[:place])
+    try:
+        read = _checkpoint.decode(
+            content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]
+        )
+    except _checkpoint.DamagedError:
+        return
+    assert _checkpoint.encode(read) == _checkpoint.encode(_checkpoint.decode(content))
+
+
+def test_a_damaged_or_foreign_checkpoint_costs_time_only():
+    job = job_of("catch/0", "random", num_episodes=30)
+    foreign = checkpoint_after(job_of("catch/0", "dqn", num_episodes=30), 2)
+    for content, problem in [(b"junk", "is damaged"), (foreign, "is of an agent that was built")]:
+        with pytest.warns(UserWarning, match=f"random on catch/0, seed 0 {problem}"):
+            run = resumed(job, content)
+        assert finish(run) == finish(Run(job))
+
+
+def test_a_newer_checkpoint_is_not_thrown_away(monkeypatch):
+    job = job_of("catch/0", "random", num_episodes=30)
+    with monkeypatch.context() as patch:
+        patch.setattr(_checkpoint, "_VERSION", 2)
+        content = checkpoint_after(job, 2)
+    with pytest.raises(ValueError, match="Upgrade"):
+        resumed(job, content)
+
+
+@pytest.mark.parametrize(
+    ("bsuite_id", "episode", "bad", "verdict"),
+    [
+        ("deep_sea/0", 10, 9, None),
+        ("deep_sea/0", 10, 8, "solved"),
+        ("deep_sea/0", 1000, 1000, None),
+        ("deep_sea/0", 1200, 0, "too late"),  # 2^10 + 100 = 1124
+        ("deep_sea/1", 1200, 0, "solved"),
+        ("deep_sea_stochastic/0", 90, 0, None),
+        ("deep_sea_stochastic/0", 100, 80, None),
+        ("deep_sea_stochastic/0", 100, 79, "solved"),
+        ("catch/0", 5000, 0, None),
+    ],
+)
+def test_when_a_score_is_decided(bsuite_id, episode, bad, verdict):
+    row = {"episode": episode, "total_bad_episodes": bad}
+    assert _early_stop.verdict(bsuite_id, row) == verdict
+
+
+@pytest.mark.parametrize(("agent", "verdict"), [("random", "too late"), ("boot_dqn", "solved")])
+def test_stopping_early_keeps_the_rows_and_bsuites_score(agent, verdict, monkeypatch):
+    # bsuite's scorer needs this method, which pandas has dropped.
+    monkeypatch.setattr(pd.Series, "append", lambda *both: pd.concat(both), raising=False)
+    options = {"num_episodes": 1400}
+    if agent == "boot_dqn":
+        options = {"num_episodes": 500, "hyperparameters": {"num_ensemble": 5, "batch_size": 32}}
+    whole = Run(job_of("deep_sea/0", agent, **options))
+    short = Run(job_of("deep_sea/0", agent, stop_when_solved=True, **options))
+    whole_log, short_log = finish(whole), finish(short)
+    assert short.report("finished").notes["stopped_early"] == verdict
+    assert whole_log.startswith(short_log)
+    assert whole_log != short_log
+    for run in (whole, short):
+        frame = pd.DataFrame(run.report("finished").rows).assign(size=10)
+        assert analysis.score(frame) == (verdict == "solved")

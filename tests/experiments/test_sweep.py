@@ -1,0 +1,217 @@
+"""`sweep.run`, with its legs in this process. Real workers are in test_workers.py."""
+
+import json
+import os
+import threading
+import tracemalloc
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from bsuite.logging import csv_load
+
+from bsuite_zoo.experiments import _estimates, _leg, _plan, _resources, sweep
+from bsuite_zoo.experiments._folder import Folder
+from bsuite_zoo.experiments._run import Run
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch, in_process):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def legs(monkeypatch):
+    """The ids of each leg, in the order in which they were run."""
+    seen, advance = [], _leg.advance
+
+    def spy(jobs, *rest):
+        seen.append([job.task.bsuite_id for job in jobs])
+        return advance(jobs, *rest)
+
+    monkeypatch.setattr(_leg, "advance", spy)
+    return seen
+
+
+def run(bsuite_id="catch/0-2", agent="random", **options):
+    return sweep.run(bsuite_id, agent, **{"num_episodes": 20, "save_path": "out"} | options)
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("bsuite_id*")}
+
+
+def test_agents_grid_and_seeds_multiply_out_into_folders_that_bsuite_loads():
+    frame = run("catch/0-1", "dqn,actor_critic", grid={"discount": [0.5, 0.9]}, seed=3, seeds=2)
+    assert len(frame) == 16
+    assert (frame.status == "done").all()
+    assert (frame.steps == 180).all()
+    assert frame.groupby(["agent", "discount", "seed"]).folder.nunique().tolist() == [1] * 8
+    for row in frame.itertuples():
+        assert Path(row.folder) == Path(f"out/{row.agent}-discount={row.discount}/seed_{row.seed}")
+        logs, _ = csv_load.load_bsuite(row.folder)
+        assert logs[logs.bsuite_id == row.bsuite_id].total_regret.max() == row.total_regret
+        record = json.loads(files(row.folder)["bsuite_id_-_catch-1.json"])
+        assert (record["seed"], record["hyperparameters"]["discount"]) == (row.seed, row.discount)
+
+
+def test_the_longest_goes_first_and_the_finished_are_skipped(legs):
+    run("catch/0")
+    frame = run("bandit/0,catch/0,cartpole/0,catch/1")
+    assert legs == [["catch/0"], ["cartpole/0"], ["catch/1"], ["bandit/0"]]
+    assert frame.status.tolist() == ["done", "done", "skipped", "done"]
+    assert (frame.episode == 20).all()
+
+
+def test_how_the_work_is_cut_changes_no_byte(legs):
+    short = {"num_episodes": 2, "checkpoint_seconds": 0}
+    run(save_path="whole", num_episodes=2)
+    run(save_path="legs", **short)
+    assert len(legs) > 12
+    for shard in ("1/2", "0/2"):
+        run(save_path="shards", shard=shard, num_episodes=2)
+    legs.clear()
+    run(save_path="batch", vmap=True, **short)
+    assert legs[0] == ["catch/0", "catch/1", "catch/2"]
+    assert len(files("whole")) == 6
+    assert files("whole") == files("legs") == files("shards") == files("batch")
+    assert not list(Path().rglob("*.npz"))
+
+
+def test_an_accelerator_gets_batches_unasked(legs, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    run("catch/0-1")
+    run("catch/2-3", workers=1)
+    assert legs == [["catch/0", "catch/1"], ["catch/2"], ["catch/3"]]
+
+
+def test_shards_split_a_sweep_whole_and_evenly():
+    options = {"num_episodes": None, "dry_run": True, "progress": False}
+    shards = [run("SWEEP", "dqn", shard=f"{i}/3", **options) for i in range(3)]
+    assert len({bsuite_id for shard in shards for bsuite_id in shard.bsuite_id}) == 468
+    assert [len(shard) for shard in shards] == [156] * 3
+    steps = [shard.estimated_steps.sum() for shard in shards]
+    assert max(steps) < 1.1 * min(steps)
+
+
+def test_the_step_estimate_is_exact_where_episodes_have_one_length():
+    for job in _plan.expand("quick,memory_len/7,umbrella_length/7", "random", num_episodes=1):
+        if not job.task.bsuite_id.startswith(("cartpole", "mountain_car")):
+            environment, steps = job.task.real(), 1
+            environment.reset()
+            while not environment.step(0).last():
+                steps += 1
+            assert _estimates.steps(job) == steps, job
+
+
+def test_overwrite_replaces_the_selected_runs_but_never_mixes_settings():
+    run(seed=1)
+    before = files("out")
+    with pytest.raises(FileExistsError, match="holds catch/2 with other settings: seed is 1"):
+        run("catch/0-1", overwrite=True)
+    run(overwrite=True, dry_run=True)
+    assert files("out") == before
+    run(overwrite=True)
+    run(save_path="fresh")
+    assert files("out") == files("fresh")
+
+
+def test_a_run_that_another_command_holds_is_waited_for(legs):
+    (job,) = _plan.expand("catch/0", "random", num_episodes=20, save_path="out")
+    other, held = Folder(job.folder, [job]), threading.Event()
+    other.create()
+    (report,) = _leg.advance([job], [None], 1e9)
+
+    def other_command():
+        with other.claimed(job):
+            held.set()
+            while len(legs) < 3:
+                threading.Event().wait(0.01)
+            other.save(job, report)
+
+    threading.Thread(target=other_command, daemon=True).start()
+    held.wait()
+    assert run().status.tolist() == ["skipped", "done", "done"]
+
+
+def test_a_function_is_an_agent_and_its_exception_is_named():
+    class Fussy:
+        def __init__(self, obs_spec, action_spec):
+            self.size = obs_spec.shape
+
+        def select_action(self, timestep):
+            return {(10, 5): 1}[self.size]
+
+        def update(self, timestep, action, new_timestep):
+            pass
+
+    np.random.seed(0)
+    run("catch/0", Fussy, dry_run=True)
+    assert np.random.random() == np.random.RandomState(0).random()
+    with pytest.warns(
+        UserWarning, match=r"bandit/0, seed 0: KeyError: \(1, 1\) \(in select_action"
+    ):
+        frame = run("bandit/0,catch/0", Fussy, checkpoint_seconds=0)
+    assert frame.status.tolist() == ["failed", "done"]
+
+
+def test_a_full_disk_stops_the_sweep_which_then_resumes(monkeypatch):
+    run(save_path="whole")
+    fsync = os.fsync
+
+    def nearly_full(descriptor):
+        if b"finished" in files("out").get("bsuite_id_-_catch-0.json", b""):
+            raise OSError(28, "No space left on device")
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", nearly_full)
+        with pytest.raises(OSError, match=r"Cannot write .*catch-1.*No space left"):
+            run()
+    assert run().status.tolist() == ["skipped", "done", "done"]
+    assert files("out") == files("whole")
+
+
+def test_a_run_that_stopped_early_does_not_pass_for_a_whole_one():
+    options = {"bsuite_id": "deep_sea/0,catch/0", "num_episodes": 1400}
+    for status in ("done", "skipped"):
+        frame = run(stop_when_solved=True, **options)
+        assert frame.episode.tolist() == [1400, 1200]
+        assert (frame.status[1], frame.stopped_early[1]) == (status, "too late")
+    with pytest.raises(FileExistsError, match="stop_when_solved is True there and False here"):
+        run(**options)
+
+
+def test_workers_are_as_many_as_fit(monkeypatch):
+    monkeypatch.setattr(_resources.loky, "cpu_count", lambda: 8)
+    jobs = _plan.expand("catch", "dqn")
+    assert _resources.count_workers(jobs[:2], None) == 2
+    monkeypatch.setattr(_resources, "memory", lambda: 2.5e9)
+    assert _resources.count_workers(jobs, None) == 3
+    with pytest.raises(MemoryError, match=r"in each of 4 workers.*Use --workers=3"):
+        _resources.count_workers(jobs, 4)
+
+
+def test_what_a_run_keeps_does_not_grow_with_its_episodes():
+    def kept(episodes):
+        tracemalloc.start()
+        training = Run(*_plan.expand("bandit/0", "random", num_episodes=episodes))
+        assert sum(map(len, training)) == episodes
+        size, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return size
+
+    kept(10)
+    assert kept(20_000) < kept(2_000) + 200_000  # Keeping each row would take over 5 MB.
+
+
+def test_a_worker_holds_on_to_few_programs(monkeypatch):
+    cleared = []
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
+    monkeypatch.setattr(_leg, "_programs", set())
+    monkeypatch.setattr(_leg, "_MAX_PROGRAMS", 2)
+    run("catch/0-4,bandit/0")
+    assert not cleared
+    run("cartpole/0")
+    assert cleared
