@@ -32,5 +32,11 @@ lint: install
 	cd "$$links" && "$(abspath $(BIN))/mypy" --config-file="$(CURDIR)/pyproject.toml" \
 		--cache-dir="$(CURDIR)/.mypy_cache" --package bsuite_zoo
 
-benchmark: install
-	$(BIN)/python benchmarks/speed.py
+# rejax needs an old gymnax, so it has an environment of its own.
+$(VENV)/rejax/.installed: | install
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet rejax==0.1.3 gymnax==0.0.9 jax==0.10.2
+	touch $@
+
+benchmark: install $(VENV)/rejax/.installed
+	$(BIN)/python benchmarks/speed.py --rejax=$(VENV)/rejax/bin/python

@@ -5,6 +5,7 @@ Osband et al., "Randomized prior functions for deep reinforcement learning", 201
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +18,7 @@ import optax
 from dm_env import specs
 
 from ..replay import _ring
-from . import _schedules, _specs
+from . import _masking, _schedules, _specs
 from ._algorithm_agent import AlgorithmAgent
 from ._hyperparameters import (
     COUNT,
@@ -148,11 +149,24 @@ class _Algorithm(QLearner):
         steps = steps._replace(r_t=steps.r_t + self.noise_scale * view.noise)
         return jnp.mean(view.mask * self.td_errors(q_tm1, q_t, steps) ** 2)
 
+    def losses_and_gradients(self, state: TrainingState, steps: Step, views: _View) -> Any:
+        """Returns each member's. The leaves of `views` are [B, K, ...]."""
+        gradient, weights = jax.value_and_grad(self.loss), (state.params, state.target_params)
+        # A user's network may mix the rows of a batch, and an accelerator has no need to skip any.
+        if self.own_network or jax.default_backend() != "cpu":
+            return jax.vmap(gradient, in_axes=(0, 0, None, 1))(*weights, steps, views)
+
+        def member(params: Any, target: Any, view: _View, rows: Any, mask: Any) -> Any:
+            own_steps, view = _ring.take((steps, view), rows)
+            return gradient(params, target, own_steps, view._replace(mask=mask))
+
+        each = functools.partial(jax.vmap(member, in_axes=(0, 0, 1, 0, 0)), *weights, views)
+        return _masking.on_fewest_rows(each, views.mask.T)
+
     def sgd_step(
         self, state: TrainingState, batch: tuple[Step, _View]
     ) -> tuple[TrainingState, Metrics]:
-        each = jax.vmap(jax.value_and_grad(self.loss), in_axes=(0, 0, None, 1))
-        losses, gradients = each(state.params, state.target_params, *batch)
+        losses, gradients = self.losses_and_gradients(state, *batch)
         # Each member has its own optimiser, so that clipping by norm, say, does not couple them.
         params, opt_state = jax.vmap(self.descend)(state.params, state.opt_state, gradients)
         step = state.step + 1

@@ -1,18 +1,22 @@
 """Steps per second of both backends beside bsuite's own JAX baselines, on one pinned core.
 
-    python benchmarks/speed.py [--bsuite_id=catch/0] [--agents=dqn,boot_dqn,actor_critic]
+    python benchmarks/speed.py [--bsuite_id=catch/0,deep_sea/20] [--agents=dqn] [--rejax=PYTHON]
 
-The three contenders for an agent take turns in short rounds, so that a machine whose speed
-drifts slows them alike. The exit status is 1 if a ratio on catch/0 is below its target.
+The contenders for an agent take turns in short rounds, so that a machine whose speed drifts
+slows them alike. The exit status is 1 if a ratio is below its target.
 """
 
 import argparse
 import importlib
+import itertools
+import math
 import os
 import platform
 import statistics
+import subprocess
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 # Before JAX is imported, because it sizes its thread pools by the cores it may use.
@@ -23,6 +27,7 @@ if PINNED:
 import haiku as hk  # noqa: E402
 import jax  # noqa: E402
 import optax  # noqa: E402
+from bsuite import sweep  # noqa: E402
 from bsuite.baselines import experiment as their_experiment  # noqa: E402
 from bsuite.baselines.jax import boot_dqn as their_boot_dqn  # noqa: E402
 
@@ -30,9 +35,14 @@ from bsuite_zoo.environments._suite import Task  # noqa: E402
 from bsuite_zoo.experiments import _plan  # noqa: E402
 from bsuite_zoo.experiments._run import Run  # noqa: E402
 
-# The least speed-up over the baseline on catch/0: (dm_env, compiled).
-TARGETS = {"dqn": (3, 10), "boot_dqn": (3, 4), "actor_critic": (3, 80)}
-WARM_UP_STEPS = 300  # Past compilation, and past the steps that only fill the replay.
+# The least speed-up over the baseline, by id and backend.
+TARGETS = {
+    ("catch/0", "dm_env"): {"dqn": 3, "boot_dqn": 3, "actor_critic": 3},
+    ("catch/0", "compiled"): {"dqn": 15, "boot_dqn": 8, "actor_critic": 120},
+    ("deep_sea/20", "compiled"): {"dqn": 10, "boot_dqn": 8, "actor_critic": 15},
+}
+GYMNAX_NAMES = {"catch": "Catch-bsuite", "deep_sea": "DeepSea-bsuite"}
+WARM_UP_STEPS = 150  # Past compilation, and past the steps that only fill the replay.
 
 
 def baseline(name: str, obs_spec: Any, action_spec: Any) -> Any:
@@ -86,6 +96,43 @@ def our_loop(name: str, backend: str, task: Task) -> Iterator[int]:
         yield sum(row["episode_len"] for row in rows)
 
 
+def rejax_loop(python: str, task: Task) -> Iterator[int]:
+    """Yields the steps of rejax's DQN, in a process that inherits this one's core."""
+    size = sweep.SETTINGS[task.bsuite_id].get("size")
+    script = Path(__file__).with_name("rejax_dqn.py")
+    command = [python, script, GYMNAX_NAMES[task.bsuite_id.partition("/")[0]]]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command + ([str(size)] if size else []), **pipes) as process:
+        while True:
+            print(file=process.stdin, flush=True)
+            yield int(process.stdout.readline())
+
+
+def matmul_loop(size: int = 1024) -> Iterator[int]:
+    """Yields the floating-point operations of one large product after another."""
+    matrix, square = jax.numpy.ones((size, size)), jax.jit(lambda x: x @ x)
+    while True:
+        square(matrix).block_until_ready()
+        yield 2 * size**3
+
+
+def operations_per_step(name: str, task: Task) -> float:
+    """Counts the products that a step needs: none for one-hot inputs, padding or masked rows."""
+    (job,) = _plan.expand(task.bsuite_id, name)
+    settings, twin = job.settings, task.twin().compact()
+    inputs = math.prod(getattr(twin.observation_spec(), "shape", [0]))
+    outputs = twin.action_spec().num_values + (name == "actor_critic")
+    layers = [
+        2 * m * n for m, n in itertools.pairwise([inputs, *settings["hidden_sizes"], outputs])
+    ]
+    forward, backward = sum(layers), 2 * sum(layers) - layers[0]
+    if name == "actor_critic":
+        return 2 * forward + backward
+    rows = settings["batch_size"] * settings.get("num_ensemble", 1) * settings.get("mask_prob", 1)
+    priors = 1 + 2 * settings["num_ensemble"] if name == "boot_dqn" else 0
+    return (1 + priors) * forward + rows * (2 * forward + backward)
+
+
 def rate(loop: Iterator[int], seconds: float, min_steps: int = 1) -> float:
     started, steps = time.perf_counter(), 0
     while time.perf_counter() - started < seconds or steps < min_steps:
@@ -93,47 +140,63 @@ def rate(loop: Iterator[int], seconds: float, min_steps: int = 1) -> float:
     return steps / (time.perf_counter() - started)
 
 
-def measure(name: str, task: Task, rounds: int, seconds: float) -> list[list[float]]:
-    """Returns the rates in each round of the baseline, the dm_env backend and the compiled one."""
+def measure(name: str, task: Task, options: argparse.Namespace) -> list[dict[str, float]]:
+    """Returns each contender's rate in each round."""
     environment = task.real()
     specs = environment.observation_spec(), environment.action_spec()
-    loops = [
-        baseline_loop(baseline(name, *specs), task),
-        our_loop(name, "dm_env", task),
-        our_loop(name, "compiled", task),
-    ]
-    for loop in loops:
+    loops = {"bsuite": baseline_loop(baseline(name, *specs), task), "peak": matmul_loop()}
+    for backend in ("compiled", "dm_env"):
+        if backend == "compiled" or task.bsuite_id != "deep_sea/20":
+            loops[backend] = our_loop(name, backend, task)
+    if options.rejax and name == "dqn" and task.bsuite_id.partition("/")[0] in GYMNAX_NAMES:
+        loops["rejax"] = rejax_loop(options.rejax, task)
+    seconds = {key: options.seconds / (10 if key == "peak" else 1) for key in loops}
+    for key, loop in loops.items():
         rate(loop, 0, WARM_UP_STEPS)
-        rate(loop, seconds)
-    return [[rate(loop, seconds) for loop in loops] for _ in range(rounds)]
+        rate(loop, seconds[key])
+    return [{key: rate(loops[key], seconds[key]) for key in loops} for _ in range(options.rounds)]
+
+
+def report(name: str, task: Task, rounds: list[dict[str, float]]) -> list[str]:
+    """Prints a row for each contender, and returns the targets that were missed."""
+    missed, operations = [], operations_per_step(name, task)
+    for key in ("bsuite", "rejax", "dm_env", "compiled"):
+        if key not in rounds[0]:
+            continue
+        speed = statistics.median(rates[key] for rates in rounds)
+        share = statistics.median(rates[key] * operations / rates["peak"] for rates in rounds)
+        ratios = [rates[key] / rates["bsuite"] for rates in rounds]
+        ratio, target = statistics.median(ratios), TARGETS.get((task.bsuite_id, key), {}).get(name)
+        spread = f"{ratio:.1f}× ({min(ratios):.1f} to {max(ratios):.1f})" if key != "bsuite" else ""
+        cells = [task.bsuite_id, name, key, f"{speed:,.0f}", spread, f"{target}×" if target else ""]
+        print(f"| {' | '.join(cells)} | {share:.1%} |", flush=True)
+        if target and ratio < target:
+            missed.append(f"{name} on {task.bsuite_id} ({key}) is below its target of {target}×.")
+    return missed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bsuite_id", default="catch/0")
-    parser.add_argument("--agents", default=",".join(TARGETS))
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--seconds", type=float, default=1.0, help="per contender and round")
+    parser.add_argument("--bsuite_id", default="catch/0,deep_sea/20")
+    parser.add_argument("--agents", default="dqn,boot_dqn,actor_critic")
+    parser.add_argument("--rejax", help="the Python of an environment that has rejax")
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--seconds", type=float, default=0.75, help="per contender and round")
     options = parser.parse_args()
 
-    task = Task.create(options.bsuite_id)
     print(
-        f"{task.bsuite_id}, Python {platform.python_version()}, JAX {jax.__version__}, "
+        f"Python {platform.python_version()}, JAX {jax.__version__}, "
         f"{'one pinned core' if PINNED else 'NOT pinned'}, medians of {options.rounds} rounds\n"
     )
-    print("| agent | bsuite | dm_env | compiled | dm_env ratio (range) | compiled ratio (range) |")
-    print("|---|---|---|---|---|---|")
-    missed = []
-    for name in options.agents.split(","):
-        rates = measure(name, task, options.rounds, options.seconds)
-        cells = [f"{statistics.median(column):,.0f}" for column in zip(*rates, strict=True)]
-        for column, backend in enumerate(("dm_env", "compiled")):
-            ratios = [row[1 + column] / row[0] for row in rates]
-            ratio, target = statistics.median(ratios), TARGETS[name][column]
-            cells.append(f"{ratio:.1f}× ({min(ratios):.1f} to {max(ratios):.1f})")
-            if task.bsuite_id == "catch/0" and ratio < target:
-                missed.append(f"{name} on {backend} is below its target of {target}×.")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    print("| id | agent | run by | steps/s | ratio (range) | target | of matmul peak |")
+    print("|---|---|---|---|---|---|---|")
+    missed, peaks = [], []
+    for task in map(Task.create, options.bsuite_id.split(",")):
+        for name in options.agents.split(","):
+            rounds = measure(name, task, options)
+            missed += report(name, task, rounds)
+            peaks += [rates["peak"] for rates in rounds]
+    print(f"\nThe matmul peak is {statistics.median(peaks) / 1e9:.0f} GFLOP/s.")
     if missed:
         raise SystemExit("\n".join(missed))
 

@@ -85,13 +85,14 @@ def main(values: flags.FlagValues) -> None:
     _process.configure_jax()
     if ":" in values.agent:
         sys.path.insert(0, os.getcwd())
+    given: dict[str, Any] = values.flag_values_dict()
     saving = values.logging_mode == "csv"
     with _refusing(ValueError, OSError, MemoryError):
         options = _execution.Options(
-            **{name: values[name].value for name in _HOW}, print_log=values.verbose or not saving
+            **{name: given[name] for name in _HOW}, print_log=values.verbose or not saving
         )
         plan = _plan.expand(
-            **{name: values[name].value for name in _WHAT},
+            **{name: given[name] for name in _WHAT},
             hyperparameters=_assignments.settings(values.set, values.num_ensemble),
             grid=_assignments.grid(values.grid),
         )

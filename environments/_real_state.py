@@ -29,8 +29,8 @@ def restore(environment: dm_env.Environment, arrays: Mapping[str, np.ndarray]) -
     for path, owner, name in _attributes(environment):
         value = getattr(owner, name)
         if isinstance(value, np.random.RandomState):
-            keys, *rest = (arrays[f"{path}/{part}"] for part in _GENERATOR)
-            value.set_state(("MT19937", keys, *(part.item() for part in rest)))
+            keys, position, has_normal, normal = (arrays[f"{path}/{part}"] for part in _GENERATOR)
+            value.set_state(("MT19937", keys, int(position), int(has_normal), float(normal)))
         elif path in arrays and not np.array_equal(arrays[path], value):
             setattr(owner, name, arrays[path].item())
 

@@ -62,10 +62,7 @@ class Dispatcher:
             if busy := [j for j in batch if j not in jobs and self._results[j].status == "pending"]:
                 self._queue.append(busy)
             if jobs:
-                folders = [self._folders.get(job.folder) for job in jobs]
-                self._submit(
-                    jobs, [f and f.checkpoint(j) for f, j in zip(folders, jobs, strict=True)]
-                )
+                self._submit(jobs, [*map(self._checkpoint, jobs)])
                 room -= 1
 
     def _claim(self, job: Job) -> bool:
@@ -85,6 +82,9 @@ class Dispatcher:
             self._results[job].add(stored, status_if_finished="skipped")
             self._display.update(job, stored)
         return job in self._claimed
+
+    def _checkpoint(self, job: Job) -> bytes | None:
+        return self._folders[job.folder].checkpoint(job) if job.folder else None
 
     def _submit(self, jobs: Sequence[Job], checkpoints: Sequence[bytes | None]) -> None:
         self._running[self._pool.submit(_leg.advance, jobs, checkpoints, self._leg_seconds)] = jobs

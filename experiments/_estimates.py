@@ -61,7 +61,7 @@ def footprint(job: Job) -> Footprint:
     """Sizes up an agent of the zoo, from shapes alone."""
     twin = _twin(job)
     num_actions = twin.action_spec().num_values
-    algorithm = AGENTS[job.agent].algorithm(num_actions).configure(**job.settings)
+    algorithm: Any = AGENTS[job.agent].algorithm(num_actions).configure(**job.settings)
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(twin))
     program = job.agent, jax.tree.structure(algorithm), jax.tree.structure(twin), shapes
     if program not in _sizes:

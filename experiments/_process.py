@@ -33,7 +33,7 @@ def configure_jax() -> None:
 
     # XLA splits large sums among its threads, so their number would change the rounding.
     os.environ["PJRT_NPROC"] = "1"
-    if not jax.config.jax_compilation_cache_dir and (folder := cache_folder("compiled")):
+    if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder("compiled")):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -34,13 +34,18 @@ def sample(ring: Ring, key: jax.Array, batch_size: int) -> Any:
     """Draws from a non-empty ring with replacement. Each leaf is [batch_size, ...]."""
     # Half the work of `randint`. No slot is favoured by more than size / 2^32 of its chance.
     slots = jax.random.bits(key, (batch_size,), jnp.uint32) % size(ring).astype(jnp.uint32)
+    return take(ring.items, slots)
+
+
+def take(items: Any, slots: jax.Array) -> Any:
+    """Indexes the leading axis of each leaf with slots [N] that are known to lie within it."""
 
     def read(column: jax.Array) -> jax.Array:
         rows = column.reshape(len(column), -1).at[slots].get(mode="promise_in_bounds")
         # XLA copies whole rows quickly, unless it fuses this with what the reader does next.
-        return jax.lax.optimization_barrier(rows).reshape(batch_size, *column.shape[1:])
+        return jax.lax.optimization_barrier(rows).reshape(len(slots), *column.shape[1:])
 
-    return jax.tree.map(read, ring.items)
+    return jax.tree.map(read, items)
 
 
 def _capacity(ring: Ring) -> int:

@@ -1,0 +1,84 @@
+"""How sweeps scale: with workers, with batches, and how much memory a worker takes.
+
+    python benchmarks/sweeps.py workers|vmap|memory
+
+The exit status is 1 if a target is missed. `memory` needs MNIST, and Linux or macOS.
+"""
+
+import argparse
+import contextlib
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from typing import Any
+
+import jax
+
+from bsuite_zoo.experiments import _leg, _plan, _pools, sweep
+
+SPEED_UP, GIGABYTES = 1.7, 2.0
+
+
+def seconds(bsuite_id: str, **options: Any) -> float:
+    """Times a whole sweep of DQN, from starting its workers to its last file."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        runs = sweep.run(bsuite_id, save_path=folder, progress=False, **options)
+        assert (runs.status == "done").all()
+        return time.perf_counter() - started
+
+
+def compare(bsuite_id: str, before: dict[str, Any], after: dict[str, Any], rounds: int) -> float:
+    for options in (before, after):  # Fills the cache of compiled programs.
+        seconds(bsuite_id, num_episodes=1, **options)
+    ratios = []
+    for _ in range(rounds):
+        old, new = seconds(bsuite_id, **before), seconds(bsuite_id, **after)
+        ratios.append(old / new)
+        print(f"{before}: {old:.1f} s, {after}: {new:.1f} s, {old / new:.2f}×", flush=True)
+    return statistics.median(ratios)
+
+
+def peak_gigabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def memory(agents: str) -> float:
+    """Takes one worker through a checkpoint of each agent's two largest runs."""
+    with contextlib.closing(_pools.Workers(1)) as pool:
+        for job in _plan.expand("mnist/0,deep_sea/20", agents):
+            checkpoint = None
+            for _ in range(2):
+                (report,) = pool.submit(_leg.advance, [job], [checkpoint], 0.5).result()
+                assert report.status == "running", report.error
+                checkpoint = report.checkpoint
+            peak = pool.submit(peak_gigabytes).result()
+            print(f"Peak after {job}: {peak:.2f} GB", flush=True)
+    return peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["workers", "vmap", "memory"])
+    parser.add_argument("--bsuite_id", default="catch/0-15")
+    parser.add_argument("--agents", default="dqn,boot_dqn,actor_critic", help="for memory")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+
+    if options.what == "memory" and memory(options.agents) > GIGABYTES:
+        raise SystemExit(f"A worker took more than {GIGABYTES} GB.")
+    if options.what == "workers":
+        ratio = compare(options.bsuite_id, {"workers": 1}, {"workers": 2}, options.rounds)
+        if ratio < SPEED_UP:
+            raise SystemExit(f"Two workers gave {ratio:.2f}×, and the target is {SPEED_UP}×.")
+    if options.what == "vmap":
+        print(f"On {jax.devices()[0].device_kind}")
+        one = {"workers": 1} if jax.default_backend() == "cpu" else {}
+        compare(options.bsuite_id, {"vmap": False, **one}, {"vmap": True, **one}, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
