@@ -1,8 +1,11 @@
 """Writes files so that a crash or a full disk leaves the old content or the new, never a mix."""
 
+import contextlib
 import json
 import os
 import secrets
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +17,25 @@ def write(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        scratch.replace(path)
+        _patiently(lambda: scratch.replace(path))
     except OSError as error:
         raise OSError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def read(path: Path) -> bytes:
+    return _patiently(path.read_bytes)
+
+
+def _patiently(action: Callable[[], Any]) -> Any:
+    """Windows denies access for as long as another process is reading or replacing a file."""
+    for _ in range(20):
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(0.025)
+    return action()
 
 
 def remove_scratch(path: Path) -> None:

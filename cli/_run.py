@@ -117,7 +117,7 @@ def _run_alone(job: "Job", options: "Options", verbose: bool) -> None:
 
     with contextlib.ExitStack() as stack:
         with _refusing(ValueError, OSError, MemoryError):
-            _resources.count_workers([job], wanted=1)
+            _resources.count_workers([[job]], wanted=1)
             run, folder, finished = Run(job), None, False
             if job.folder:
                 folder, finished = stack.enter_context(_alone.opened(run, options.overwrite))

@@ -37,7 +37,7 @@ def train(runs: Sequence[Run], seconds: float) -> list[Report]:
 
     reports = []
     for lane, run in enumerate(runs):
-        agent = run.backend.agent
+        agent, run.notes["batched"] = run.backend.agent, True
         agent._held, run.backend.world = _lane((held, world), lane)
         if not (healthy[lane] or run.stopped_early):
             reports.append(run.report("failed", str(agent._divergence())))

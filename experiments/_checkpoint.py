@@ -15,6 +15,7 @@ _FORMAT, _VERSION = "bsuite-zoo checkpoint", 1
 
 class Checkpoint(NamedTuple):
     rows: list[Row]  # The log so far, ending with the latest episode.
+    notes: dict[str, Any]  # Where those rows were made, as in the record.
     agent: Mapping[str, np.ndarray]
     environment: Mapping[str, np.ndarray]
 
@@ -24,7 +25,8 @@ class DamagedError(ValueError):
 
 
 def encode(checkpoint: Checkpoint) -> bytes:
-    index = {"format": _FORMAT, "version": _VERSION, "rows": [*map(typed, checkpoint.rows)]}
+    rows, notes = [*map(typed, checkpoint.rows)], checkpoint.notes
+    index = {"format": _FORMAT, "version": _VERSION, "rows": rows, "notes": notes}
     arrays: dict[str, Any] = {"index": np.frombuffer(json.dumps(index).encode(), np.uint8)}
     for part in ("agent", "environment"):
         arrays |= {f"{part}/{name}": array for name, array in getattr(checkpoint, part).items()}
@@ -54,4 +56,4 @@ def decode(content: bytes) -> Checkpoint:
     def part(prefix: str) -> dict[str, np.ndarray]:
         return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
-    return Checkpoint(index["rows"], part("agent/"), part("environment/"))
+    return Checkpoint(index["rows"], index["notes"], part("agent/"), part("environment/"))

@@ -39,8 +39,10 @@ class Dispatcher:
         try:
             while self._queue or self._running:
                 self._fill()
-                if not self._running:  # All that is left is another command's, or has no worker.
-                    time.sleep(_POLL_SECONDS if self._queue else 0)
+                if self._queue and not self._running:
+                    if self._pool.capacity():
+                        self._display.wait_for(self._queue[0][0])
+                    time.sleep(_POLL_SECONDS)
                 done, _ = futures.wait(self._running, _POLL_SECONDS, futures.FIRST_COMPLETED)
                 for future in done:
                     self._collect(future)

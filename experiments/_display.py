@@ -26,6 +26,7 @@ class Display:
         self._left = {job: self._cost_left(job) for job in results}
         self._total = self._remaining = sum(self._left.values())
         self._over = sum(result.status != "pending" for result in results.values())
+        self._awaited: Job | None = None
         self._printed: dict[Job, int] = {}
         self._started = self._shown_at = time.monotonic()
         self._bar = progress.Progress(
@@ -69,6 +70,11 @@ class Display:
             self._say(f"{self._headline()}. Done: {job}, in {times}")
         elif not self._live and time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES:
             self._say(self._headline())
+
+    def wait_for(self, job: Job) -> None:
+        if job is not self._awaited:
+            self._say(f"Waiting for another command, which is running {job}")
+        self._awaited = job
 
     def summary(self) -> str:
         counts = collections.Counter(result.status for result in self._results.values())

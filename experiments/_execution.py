@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import random
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from ._results import Result
 from ._run import Run
 
 CHECKPOINT_SECONDS = 30.0
+_SHORT = 100  # Episodes that nobody would mind repeating.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,11 +82,20 @@ def _with_backends(plan: Sequence[Job]) -> list[Job]:
     try:
         for job in plan:
             if job.label not in backends:
-                backends[job.label] = job.backend if job.agent in AGENTS else Run(job).job.backend
+                backends[job.label] = job.backend if job.agent in AGENTS else _try_out(job)
     finally:  # Building seeds them, and they are the caller's.
         random.setstate(generators[0])
         np.random.set_state(generators[1])
     return [dataclasses.replace(job, backend=backends[job.label]) for job in plan]
+
+
+def _try_out(job: Job) -> str:
+    run = Run(job)
+    if not run.backend.resumable and job.num_episodes > _SHORT:
+        warnings.warn(
+            f"{job.label} runs in Python, so a run of it is stored only when it ends.", stacklevel=1
+        )
+    return run.job.backend
 
 
 def _check_folders(plan: Sequence[Job], overwrite: bool) -> dict[Path | None, Folder]:
@@ -118,7 +129,7 @@ def _fit(jobs: Sequence[Job], options: Options) -> tuple[list[list[Job]], int]:
     batched = accelerated if options.vmap is None else options.vmap
     batches = _resources.batches(jobs, options.memory_gb) if batched else [[job] for job in jobs]
     local = not (accelerated or options.scheduler)
-    return batches, _resources.count_workers(jobs, options.workers) if local else 0
+    return batches, _resources.count_workers(batches, options.workers) if local else 0
 
 
 def _open_pool(workers: int, scheduler: str | None) -> _pools.Pool:
@@ -132,8 +143,11 @@ def _prepare_folders(
 ) -> None:
     for path in {job.folder for job in jobs if job.folder}:
         folders[path].create()
+    replaced = [job for job in jobs if overwrite and job.folder]
+    for job in replaced:  # Refuses a folder in use while nothing has been deleted yet.
+        with folders[job.folder].claimed(job):
+            pass
     # All at once, so that a stopped sweep resumes without old runs passing for new ones.
-    for job in jobs:
-        if overwrite and job.folder:
-            with folders[job.folder].claimed(job):
-                folders[job.folder].remove(job)
+    for job in replaced:
+        with folders[job.folder].claimed(job):
+            folders[job.folder].remove(job)

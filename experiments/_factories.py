@@ -16,10 +16,10 @@ from ._job import Job
 
 def name(factory: Callable[..., Any]) -> str:
     """Names a function as the command line would."""
-    if not hasattr(factory, "__name__"):
+    if not getattr(factory, "__name__", "").isidentifier():
         raise ValueError(
-            f"{factory!r} has no name to record. Use a function or a class, and pass its settings "
-            "as hyperparameters."
+            f"{factory!r} has no name to record. Use `def` or a class, and pass its settings as "
+            "hyperparameters."
         )
     return f"{factory.__module__}:{factory.__name__}"
 
@@ -33,6 +33,12 @@ def complete(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     if ":" not in name:
         hint = "For your own agent, write my_module:my_factory."
         raise ValueError(f"{explain_unknown('agent', name, AGENTS)} {hint}")
+    for key, value in settings.items():
+        if " at 0x" in repr(value):
+            raise ValueError(
+                f"{key} cannot be recorded, as it has no stable text: {value!r}. Pass numbers or "
+                "names, and build such objects inside the factory."
+            )
     return dict(settings)
 
 

@@ -62,7 +62,7 @@ class Folder:
         """Returns the status and the last row of a stored run."""
         try:
             record = _record.read(self._record_path(job))
-            text = self.log_path(job).read_text(errors="replace")
+            text = _files.read(self.log_path(job)).decode(errors="replace")
         except (FileNotFoundError, NotADirectoryError):
             return None
         self._compare(record, job)
@@ -124,9 +124,9 @@ class Folder:
                 self._checkpoint_path(job).parent.mkdir(exist_ok=True)
                 _files.write(self._checkpoint_path(job), report.checkpoint)
         if report.status != "running" and path.exists():
-            _files.write_json(
-                path, _record.read(path) | {"status": report.status, "error": report.error}
-            )
+            record = _record.read(path)
+            if record["status"] != "finished":  # Ctrl-C may come just after the last save.
+                _files.write_json(path, record | {"status": report.status, "error": report.error})
         if report.status == "finished":
             self._checkpoint_path(job).unlink(missing_ok=True)
 

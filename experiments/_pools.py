@@ -1,6 +1,6 @@
 """Where legs run: in worker processes, on a Dask cluster, or in this process on an accelerator."""
 
-import contextlib
+import itertools
 import os
 import socket
 import warnings
@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import filelock
 import loky
+import psutil
 
 from . import _process
 
@@ -55,6 +56,8 @@ class Workers:
         self._latest: dict[int, Future[Any]] = {}
 
     def capacity(self) -> int:
+        for executor in self._executors.values():
+            _unblock_if_dead(executor)
         return len(self._cores)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
@@ -63,20 +66,20 @@ class Workers:
         try:
             future = self._executor(slot).submit(function, *arguments)
         except loky.BrokenProcessPool:
-            self._executors.pop(slot).shutdown(kill_workers=True)
+            _stop(self._executors.pop(slot))
             future = self._executor(slot).submit(function, *arguments)
         self._latest[slot] = future
         return future
 
     def explain(self, error: BaseException) -> str:
-        if not isinstance(error, loky.process_executor.TerminatedWorkerError):
+        if not isinstance(error, loky.BrokenProcessPool):
             return f"{type(error).__name__}: {error}"
         codes = str(error).partition("{")[2].partition("}")[0]
         return f"Its worker died{f' of {codes}' if codes else ''}. Memory may have run out."
 
     def close(self) -> None:
         for executor in self._executors.values():
-            executor.shutdown(kill_workers=True)
+            _stop(executor)
         for claim in self._claims:
             claim.release()
 
@@ -93,18 +96,34 @@ class Workers:
         return self._executors[slot]
 
     def _choose_cores(self, count: int) -> list[int | None]:
-        """Prefers cores that no other sweep has claimed, so that two do not crowd the same ones."""
-        allowed, folder = _process.cores(), _process.cache_folder("cores")
-        free: list[int] = []
-        for core in allowed:
-            if folder and len(free) < count:
-                with contextlib.suppress(OSError):  # Claimed, or no locks on this file system.
-                    claim = filelock.FileLock(folder / f"{socket.gethostname()}-{core}", timeout=0)
-                    claim.acquire()
-                    self._claims.append(claim)
-                    free.append(core)
-        order = free + [core for core in allowed if core not in free]
-        return [order[slot % len(order)] if order else None for slot in range(count)]
+        """Takes idle cores that no other sweep has claimed. Workers beyond those are not pinned."""
+        load = dict(enumerate(psutil.cpu_percent(interval=0.1, percpu=True)))
+        idle_first = sorted(_process.cores(), key=lambda core: load.get(core, 0))
+        chosen: list[int | None] = list(itertools.islice(filter(self._claim, idle_first), count))
+        return chosen + [None] * (count - len(chosen))
+
+    def _claim(self, core: int) -> bool:
+        if folder := _process.cache_folder("cores"):
+            self._claims.append(filelock.FileLock(folder / f"{socket.gethostname()}-{core}"))
+            try:
+                self._claims[-1].acquire(timeout=0)
+            except (OSError, NotImplementedError) as error:  # Claimed, or no locks on this disk.
+                return not isinstance(error, filelock.Timeout)
+        return True
+
+
+# loky keeps both ends of its pipes open, so a message that a worker's death cuts short would block
+# it for good. It offers no public way to close them.
+def _unblock_if_dead(executor: loky.ProcessPoolExecutor) -> None:
+    if any(process.exitcode for process in list((executor._processes or {}).values())):
+        executor._call_queue._reader.close()
+        executor._result_queue._writer.close()
+
+
+def _stop(executor: loky.ProcessPoolExecutor) -> None:
+    _unblock_if_dead(executor)
+    executor._call_queue._reader.close()
+    executor.shutdown(kill_workers=True)
 
 
 class Cluster:

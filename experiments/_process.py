@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import filelock
 import platformdirs
 import psutil
 
@@ -34,9 +35,18 @@ def configure_jax() -> None:
     # XLA splits large sums among its threads, so their number would change the rounding.
     os.environ["PJRT_NPROC"] = "1"
     if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder("compiled")):
+        _drop_unfinished_entries(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _drop_unfinished_entries(cache: Path) -> None:
+    """JAX writes an entry and then its time. One without a time would make it refuse all others."""
+    with contextlib.suppress(OSError), filelock.FileLock(cache / ".lockfile", timeout=5):
+        for entry in cache.glob("*-cache"):
+            if not entry.with_name(f"{entry.name.removesuffix('cache')}atime").exists():
+                entry.unlink()
 
 
 def cores() -> list[int]:

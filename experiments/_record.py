@@ -21,7 +21,7 @@ def of(job: Job, **more: Any) -> Record:
 
 def read(path: Path) -> Record:
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(_files.read(path))
         kind, version = record["format"], record["version"]
         missing = [key for key in (*_KEYS, "status") if key not in record]
     except (ValueError, KeyError, TypeError) as error:

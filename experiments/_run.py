@@ -24,7 +24,11 @@ class Run:
     """Iterating trains the agent, and yields a row for each episode, a few at a time."""
 
     def __init__(self, job: Job) -> None:
-        self.job, task = job, job.task
+        self.job = job
+        self._start()
+
+    def _start(self) -> None:
+        job, task = self.job, self.job.task
         # Only the zoo's own networks are known to take compact observations.
         twin = task.twin().compact() if job.agent in AGENTS and job.backend == "compiled" else None
         environment = twin or task.real()
@@ -39,6 +43,7 @@ class Run:
         )
         self.latest: _log.Row | None = None
         self.stopped_early: str | None = None
+        self.notes: dict[str, Any] = {"device": jax.default_backend(), "versions": _versions()}
         self._logged: list[_log.Row] = []
 
     def __iter__(self) -> Iterator[list[_log.Row]]:
@@ -69,16 +74,15 @@ class Run:
         rows = list(self._logged)
         if self.latest and rows[-1:] != [self.latest]:
             rows.append(self.latest)
-        notes = {"device": jax.default_backend(), "versions": _versions()}
-        if self.stopped_early:
-            notes["stopped_early"] = self.stopped_early
+        notes = self.notes | ({"stopped_early": self.stopped_early} if self.stopped_early else {})
         return Report(status, error, [*map(_log.typed, rows)], notes)
 
     def pause(self) -> Report:
         """Returns a report with a checkpoint. Call it between two yields."""
         report = self.report("running")
         state = _arrays.of_agent(self.backend.agent), self.backend.snapshot()
-        report.checkpoint = _checkpoint.encode(_checkpoint.Checkpoint(report.rows, *state))
+        checkpoint = _checkpoint.Checkpoint(report.rows, self.notes, *state)
+        report.checkpoint = _checkpoint.encode(checkpoint)
         return report
 
     def resume(self, content: bytes | None) -> None:
@@ -86,22 +90,25 @@ class Run:
         if content is None:
             return
         try:
-            rows, agent, environment = _checkpoint.decode(content)
+            rows, notes, agent, environment = _checkpoint.decode(content)
         except _checkpoint.DamagedError as error:
-            self._warn(f"is damaged ({error})")
+            self._warn(f"is damaged ({error}). That run starts over")
             return
         try:
             _arrays.into_agent(self.backend.agent, agent)
-        except ValueError as error:
-            self._warn(f"is of an agent that was built differently ({error})")
+            self.backend.restore(environment, rows[-1] if rows else None)
+        except (ValueError, KeyError) as error:
+            self._warn(f"is of a run that was built differently ({error}). That run starts over")
+            self._start()
             return
-        self.backend.restore(environment, rows[-1] if rows else None)
+        if earlier := {key: notes[key] for key in self.notes if notes[key] != self.notes[key]}:
+            self._warn("was made on another device or with other versions. The record names both")
+            notes = {"resumed_from": earlier} | notes
+        self.notes |= {key: value for key, value in notes.items() if key not in self.notes}
         self.add(rows)
 
     def _warn(self, problem: str) -> None:
-        warnings.warn(
-            f"The checkpoint of {self.job} {problem}. That run starts over.", stacklevel=2
-        )
+        warnings.warn(f"The checkpoint of {self.job} {problem}.", stacklevel=2)
 
 
 @functools.cache

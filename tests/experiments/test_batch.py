@@ -21,7 +21,7 @@ def alone(job):
 
 
 def assert_same_log(ours, theirs):
-    assert (ours.status, ours.notes) == (theirs.status, theirs.notes)
+    assert (ours.status, ours.notes) == (theirs.status, theirs.notes | {"batched": True})
     pd.testing.assert_frame_equal(pd.DataFrame(ours.rows), pd.DataFrame(theirs.rows), rtol=1e-5)
 
 

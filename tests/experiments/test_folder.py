@@ -140,6 +140,27 @@ def test_a_damaged_file_is_named_and_left_alone(tmp_path, suffix, change, messag
     assert contents(tmp_path) == before
 
 
+def test_a_late_ctrl_c_does_not_undo_a_finished_run(tmp_path):
+    store(tmp_path)
+    folder, job = opened(tmp_path)
+    folder.save(job, Report("interrupted"))
+    assert folder.stored(job).status == "finished"
+
+
+def test_a_file_that_windows_holds_for_a_moment_is_still_written(tmp_path, monkeypatch):
+    denials, replace = [PermissionError()] * 2, os.replace
+
+    def held(source, target):
+        if denials:
+            raise denials.pop()
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", held)
+    store(tmp_path)
+    assert not denials
+    assert (tmp_path / f"{STEM}.csv").exists()
+
+
 def test_a_log_from_elsewhere_is_not_overwritten(tmp_path):
     (tmp_path / f"{STEM}.csv").write_text("precious")
     with pytest.raises(FileExistsError, match="no record of its settings"):

@@ -69,6 +69,7 @@ def test_a_checkpoint_from_before_the_first_episode_ends():
     assert finish(run) == finish(Run(job))
 
 
+@pytest.mark.filterwarnings("ignore:.*other versions")
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.npz")), ids=lambda path: path.stem)
 def test_format_version_1_resumes(path):
     """The fixtures were written by a released version, so never regenerate them."""
@@ -97,10 +98,22 @@ def test_damage_is_noticed_wherever_it_matters(data):
 def test_a_damaged_or_foreign_checkpoint_costs_time_only():
     job = job_of("catch/0", "random", num_episodes=30)
     foreign = checkpoint_after(job_of("catch/0", "dqn", num_episodes=30), 2)
-    for content, problem in [(b"junk", "is damaged"), (foreign, "is of an agent that was built")]:
+    elsewhere = checkpoint_after(job_of("mountain_car/0", "random", num_episodes=30), 1)
+    other = "is of a run that was built differently"
+    for content, problem in [(b"junk", "is damaged"), (foreign, other), (elsewhere, other)]:
         with pytest.warns(UserWarning, match=f"random on catch/0, seed 0 {problem}"):
             run = resumed(job, content)
         assert finish(run) == finish(Run(job))
+
+
+def test_a_change_of_versions_in_mid_run_is_recorded():
+    job = job_of("catch/0", "random", num_episodes=30)
+    checkpoint = _checkpoint.decode(checkpoint_after(job, 2))
+    checkpoint.notes["versions"] = {"jax": "0.1"}
+    with pytest.warns(UserWarning, match="other versions"):
+        run = resumed(job, _checkpoint.encode(checkpoint))
+    notes = resumed(job, run.pause().checkpoint).report("running").notes
+    assert notes["resumed_from"] == {"versions": {"jax": "0.1"}}
 
 
 def test_a_newer_checkpoint_is_not_thrown_away(monkeypatch):

@@ -75,7 +75,12 @@ def test_how_the_work_is_cut_changes_no_byte(legs):
     run(save_path="batch", vmap=True, **short)
     assert legs[0] == ["catch/0", "catch/1", "catch/2"]
     assert len(files("whole")) == 6
-    assert files("whole") == files("legs") == files("shards") == files("batch")
+    assert files("whole") == files("legs") == files("shards")
+    for name, content in files("whole").items():
+        batched = files("batch")[name]
+        if name.endswith(".json"):
+            content, batched = json.loads(content) | {"batched": True}, json.loads(batched)
+        assert batched == content
     assert not list(Path().rglob("*.npz"))
 
 
@@ -185,12 +190,44 @@ def test_a_run_that_stopped_early_does_not_pass_for_a_whole_one():
 
 def test_workers_are_as_many_as_fit(monkeypatch):
     monkeypatch.setattr(_resources.loky, "cpu_count", lambda: 8)
-    jobs = _plan.expand("catch", "dqn")
+    jobs = [[job] for job in _plan.expand("catch", "dqn")]
     assert _resources.count_workers(jobs[:2], None) == 2
     monkeypatch.setattr(_resources, "memory", lambda: 2.5e9)
     assert _resources.count_workers(jobs, None) == 3
     with pytest.raises(MemoryError, match=r"in each of 4 workers.*Use --workers=3"):
         _resources.count_workers(jobs, 4)
+    with pytest.raises(MemoryError, match=r"a batch needs .* Lower --memory_gb"):
+        run("catch", "dqn", seeds=10, vmap=True, memory_gb=500)
+
+
+def test_the_memory_limit_of_a_job_step_counts(tmp_path):
+    for name, text in {
+        "proc/self/cgroup": "0::/slurm/job/step",
+        "sys/fs/cgroup/slurm/job/step/memory.max": "max",
+        "sys/fs/cgroup/slurm/job/memory.max": "1234\n",
+    }.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    assert _resources.memory(tmp_path) == 1234
+
+
+def test_overwrite_deletes_nothing_from_a_folder_in_use():
+    run()
+    before = files("out")
+    (job,) = _plan.expand("catch/2", "random", num_episodes=20, save_path="out")
+    with (
+        Folder(job.folder, [job]).claimed(job),
+        pytest.raises(FileExistsError, match="Another run"),
+    ):
+        run(overwrite=True)
+    assert files("out") == before
+
+
+def test_what_cannot_be_recorded_is_refused():
+    with pytest.raises(ValueError, match="no name to record"):
+        run(agent=lambda obs_spec, action_spec: None)
+    with pytest.raises(ValueError, match="schedule cannot be recorded"):
+        run(agent="mine:factory", hyperparameters={"schedule": lambda step: 0})
 
 
 def test_what_a_run_keeps_does_not_grow_with_its_episodes():

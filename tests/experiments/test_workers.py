@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -206,8 +207,41 @@ def test_workers_are_pinned_apart_even_across_sweeps(tmp_path, monkeypatch):
     assert first != second
 
 
+def test_a_worker_that_dies_in_mid_message_blocks_nothing():
+    def die_while_replying():
+        import multiprocessing.connection
+
+        def half(self, content):
+            os.write(self.fileno(), bytes(content[:2]))
+            os._exit(9)
+
+        multiprocessing.connection.Connection._send = half
+
+    with contextlib.closing(_pools.Workers(1)) as pool:
+        future = pool.submit(die_while_replying)
+        wait_for(lambda: pool.capacity() and future.done())
+        assert "worker died" in pool.explain(future.exception())
+        assert pool.submit(len, "new").result() == 3
+
+
+def test_closing_does_not_wait_for_a_worker_to_take_its_work():
+    pool = _pools.Workers(1)
+    worker = psutil.Process(pool.submit(os.getpid).result())
+    worker.suspend()
+    future = pool.submit(len, bytes(10**7))
+    wait_for(future.running)
+    closing = threading.Thread(target=pool.close, daemon=True)
+    closing.start()
+    wait_for(lambda: not closing.is_alive())
+    assert gone(worker)
+
+
 def test_compiled_programs_are_kept_for_the_next_start(start, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    cut_off = tmp_path / "bsuite-zoo" / "compiled" / "killed-cache"
+    cut_off.parent.mkdir(parents=True)
+    cut_off.write_bytes(b"half")
     start(*command(tmp_path / "out", agent="random", bsuite_id="bandit/0")).communicate()
+    assert not cut_off.exists()
     assert list(tmp_path.glob("bsuite-zoo/compiled/jit_chunk-*"))
