@@ -4,6 +4,7 @@ Mnih et al., "Asynchronous methods for deep reinforcement learning", 2016.
 Schulman et al., "High-dimensional continuous control using generalized advantage estimation", 2016.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -103,7 +104,8 @@ class _Algorithm(_learner.Learner):
     def sgd_step(
         self, state: TrainingState, window: _window.Window
     ) -> tuple[TrainingState, Metrics]:
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, window)
+        gradient = functools.partial(jax.grad(self.loss, has_aux=True), state.params)
+        gradients, metrics = _window.with_less_padding(gradient, window)
         return TrainingState(*self.descend(state.params, state.opt_state, gradients)), metrics
 
 

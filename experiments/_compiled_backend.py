@@ -1,5 +1,6 @@
 """Drives the compiled loop from the host, in chunks short enough to report and to interrupt."""
 
+import itertools
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -100,28 +101,34 @@ class Ledger:
     """Sums a twin's steps into rows, in float64: in float32, a million times 0.001 is 991."""
 
     def __init__(self, columns: tuple[str, ...]) -> None:
-        self._totals = _log.Totals()
-        self._info = dict.fromkeys(columns, 0.0)
+        self._latest: _log.Row = dict.fromkeys((*_log.COLUMNS, *columns), 0)
         # Each episode is summed in one go, so that rounding does not depend on the chunks.
         self.unfinished = np.zeros((0, 2 + len(columns)))
 
     def restore(self, unfinished: np.ndarray, latest: _log.Row | None) -> None:
-        self.unfinished = unfinished
-        if latest:
-            self._totals = _log.Totals.after(latest)
-            self._info = {name: latest[name] for name in self._info}
+        self.unfinished, self._latest = unfinished, latest or self._latest
 
     def add(self, trace: np.ndarray) -> list[_log.Row]:
         """Takes steps as [last, reward, *tally], and returns a row for each episode that ends."""
         steps = np.concatenate([self.unfinished, trace])
         bounds = np.append(0, np.flatnonzero(steps[:, 0]) + 1)
         self.unfinished = steps[bounds[-1] :]
-        sums = np.add.reduceat(steps[: bounds[-1], 1:], bounds[:-1]).tolist()
+        returns, *tallies = np.add.reduceat(steps[: bounds[-1], 1:], bounds[:-1]).T
+        lengths, names = np.diff(bounds), list(self._latest)
 
-        rows, info = [], self._info
-        for length, (episode_return, *tally) in zip(np.diff(bounds).tolist(), sums, strict=True):
-            for name, value in zip(info, tally, strict=True):
-                is_record = name == "best_episode"
-                info[name] = max(info[name], value) if is_record else info[name] + value
-            rows.append(self._totals.add(length, episode_return, info))
+        def running(name: str, values: np.ndarray) -> np.ndarray:
+            combine = np.maximum if name == "best_episode" else np.add
+            return combine.accumulate(np.append(self._latest[name], values))[1:]
+
+        columns = [
+            running("steps", lengths),
+            running("episode", np.ones_like(lengths)),
+            running("total_return", returns),
+            lengths,
+            returns,
+            *map(running, names[len(_log.COLUMNS) :], tallies),
+        ]
+        values = zip(*(column.tolist() for column in columns), strict=True)
+        rows = list(map(dict, map(zip, itertools.repeat(names), values)))
+        self._latest = rows[-1] if rows else self._latest
         return rows

@@ -10,8 +10,9 @@ from typing import Any, Self
 Row = dict[str, Any]
 
 PREFIX = "bsuite_id_-_"
+COLUMNS = ("steps", "episode", "total_return", "episode_len", "episode_return")
 _COUNTS = {"steps", "episode", "episode_len", "total_bad_episodes", "total_perfect"}
-_LEADING_DIGITS = {"12", "14", "17", "25", *"123456789"}
+_SCHEDULE = {digits * 10**k for digits in (*range(1, 10), 12, 14, 17, 25) for k in range(10)}
 
 
 @dataclasses.dataclass
@@ -42,7 +43,7 @@ class Totals:
 
 def is_logged(episode: int, num_episodes: int) -> bool:
     """True at 10^k × {1, 1.2, 1.4, 1.7, 2, 2.5, 3, 4, ..., 9}, and for the last episode."""
-    return str(episode).rstrip("0") in _LEADING_DIGITS or episode == num_episodes
+    return episode in _SCHEDULE or episode == num_episodes
 
 
 def typed(row: Row) -> Row:

@@ -1,6 +1,5 @@
 """Where legs run: in worker processes, on a Dask cluster, or in this process on an accelerator."""
 
-import itertools
 import os
 import socket
 import warnings
@@ -99,8 +98,8 @@ class Workers:
         """Takes idle cores that no other sweep has claimed. Workers beyond those are not pinned."""
         load = dict(enumerate(psutil.cpu_percent(interval=0.1, percpu=True)))
         idle_first = sorted(_process.cores(), key=lambda core: load.get(core, 0))
-        chosen: list[int | None] = list(itertools.islice(filter(self._claim, idle_first), count))
-        return chosen + [None] * (count - len(chosen))
+        claimed = filter(self._claim, idle_first)
+        return [next(claimed, None) for _ in range(count)]
 
     def _claim(self, core: int) -> bool:
         if folder := _process.cache_folder("cores"):

@@ -13,8 +13,11 @@ _FEW_COLUMNS = 4
 
 def product(inputs: jax.Array, weights: jax.Array) -> jax.Array:
     """Returns `inputs @ weights`, [B, m] by [m, n]."""
-    plain = len(inputs) == 1 or jax.default_backend() != "cpu"
-    return inputs @ weights if plain else _product(inputs, weights)
+    if len(inputs) == 1 or jax.default_backend() != "cpu":
+        return inputs @ weights
+    if len(inputs) == 2:
+        return (inputs[:, :, None] * weights).sum(axis=1)
+    return _product(inputs, weights)
 
 
 def _multiply(a: jax.Array, b: jax.Array) -> jax.Array:

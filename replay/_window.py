@@ -1,10 +1,13 @@
 """Consecutive steps of one episode, padded to a fixed length so that they compile once."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import dm_env
 import jax
 import jax.numpy as jnp
+
+_WORTH_HALVING = 8
 
 
 class Window(NamedTuple):
@@ -51,3 +54,17 @@ def add(
         length=t + 1,
         closed=(t + 1 == len(window.actions)) | new_timestep.last(),
     )
+
+
+def with_less_padding(function: Callable[[Window], Any], window: Window) -> Any:
+    """Applies a function that masks the padding, to half of the window where that holds it all."""
+    rows = (len(window.actions) + 1) // 2  # Of observations.
+    if rows < _WORTH_HALVING or jax.default_backend() != "cpu":
+        return function(window)
+
+    def on_half() -> Any:
+        observations = jax.tree.map(lambda column: column[:rows], window.observations)
+        steps = (x[: rows - 1] for x in (window.actions, window.rewards, window.discounts))
+        return function(Window._make([observations, *steps, window.length, window.closed]))
+
+    return jax.lax.cond(window.length < rows, on_half, lambda: function(window))

@@ -11,7 +11,9 @@ from bsuite_zoo.networks._product import product
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("shape", [(1, 9, 5), (5, 3, 12), (5, 12, 3), (5, 12, 1), (3, 12, 10)])
+@pytest.mark.parametrize(
+    "shape", [(1, 9, 5), (2, 9, 5), (5, 3, 12), (5, 12, 3), (5, 12, 1), (3, 12, 10)]
+)
 def test_each_form_of_the_product_and_its_gradients_is_the_matrix_product(shape):
     rows, terms, columns = shape
     rng = np.random.default_rng(0)

@@ -33,3 +33,18 @@ def test_closed_windows_are_the_episodes_cut_into_pieces(episodes):
                 assert window.rewards.tolist()[:n] == [-clock for clock in piece[1:]]
                 seen.append(piece)
     assert seen == expected
+
+
+def test_less_padding_cuts_off_no_valid_step():
+    @jax.jit
+    def totals(window):
+        def function(part):
+            t = np.arange(len(part.rewards))
+            rewards = (part.rewards * (t < part.length)).sum()
+            return rewards, part.observations[part.length], len(t)
+
+        return _window.with_less_padding(function, window)
+
+    full = _window.Window(np.arange(33.0), np.zeros(32, int), np.ones(32), np.ones(32), 32, True)
+    for length in range(1, 33):
+        assert totals(full._replace(length=length)) == (length, length, 15 if length < 16 else 32)
