@@ -4,6 +4,7 @@ For each line on standard input it trains a little, and prints the number of ste
 """
 
 import sys
+import warnings
 
 import gymnax
 import jax
@@ -42,4 +43,5 @@ def main(name: str, size: int | None) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # About dtypes inside gymnax.
     main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else None)

@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import importlib.util
 import os
 import sys
 import time
@@ -37,10 +38,7 @@ class Display:
             redirect_stdout=sys.stdout.isatty(),
         )
         self._task = self._bar.add_task(self._headline(), total=self._total)
-        console = self._bar.console
-        self._live = show and (
-            console.is_jupyter or (sys.stderr.isatty() and console.is_interactive)
-        )
+        self._live = show and _can_redraw(self._bar.console)
 
     def __enter__(self) -> Self:
         if self._live:
@@ -121,6 +119,12 @@ def listing(results: Mapping[Job, Result]) -> str:
     steps = sum(result.steps_left(job) for job, result in results.items())
     totals = f"{len(results):,} runs: {done:,} done, {len(results) - done:,} to do"
     return "\n".join([*lines, f"{totals}, about {steps:,} steps."])
+
+
+def _can_redraw(console: Console) -> bool:
+    if console.is_jupyter:
+        return importlib.util.find_spec("ipywidgets") is not None
+    return sys.stderr.isatty() and console.is_interactive
 
 
 def _duration(seconds: float) -> str:
