@@ -22,13 +22,13 @@ _EPISODE_STEPS = {
     "discounting_chain": 100,
     "memory_size": 3,
     "mnist": 1,
-    "mountain_car": 400,
+    "mountain_car": 200,
     "umbrella_distract": 20,
 }
 # Costs are in steps of compiled DQN on a small observation.
 _INPUTS_THAT_DOUBLE_THE_COST = 400
 _COST_OF_PYTHON = 4.0
-_COST_OF_STARTING = 20_000
+_COST_OF_STARTING = 50_000
 
 
 class Footprint(NamedTuple):

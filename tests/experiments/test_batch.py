@@ -29,7 +29,7 @@ def assert_same_log(ours, theirs):
     ("agent", "ids", "settings"),
     [
         ("dqn", "catch_noise/0,catch_scale/12", {}),
-        ("boot_dqn", "catch/0-1", SMALL),
+        pytest.param("boot_dqn", "catch/0-1", SMALL, marks=pytest.mark.slow),
         ("actor_critic", "umbrella_length/2,umbrella_length/9", {"sequence_length": 4}),
     ],
 )

@@ -47,7 +47,10 @@ def test_every_agent_takes_sgd_steps_on_every_experiment(agent, name, backend):
     assert np.isfinite(run.backend.agent.losses["loss"])
 
 
-@pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic"])
+@pytest.mark.parametrize(
+    "name",
+    ["dqn", *(pytest.param(x, marks=pytest.mark.slow) for x in ("boot_dqn", "actor_critic"))],
+)
 def test_deep_seas_compact_observations_teach_the_same_as_the_whole_grid(name):
     task = Task.create("deep_sea_stochastic/0")
     settings = {"num_ensemble": 2} if name == "boot_dqn" else {}

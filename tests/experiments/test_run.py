@@ -144,7 +144,10 @@ def test_when_a_score_is_decided(bsuite_id, episode, bad, verdict):
     assert _early_stop.verdict(bsuite_id, row) == verdict
 
 
-@pytest.mark.parametrize(("agent", "verdict"), [("random", "too late"), ("boot_dqn", "solved")])
+@pytest.mark.parametrize(
+    ("agent", "verdict"),
+    [("random", "too late"), pytest.param("boot_dqn", "solved", marks=pytest.mark.slow)],
+)
 def test_stopping_early_keeps_the_rows_and_bsuites_score(agent, verdict, monkeypatch):
     # bsuite's scorer needs this method, which pandas has dropped.
     monkeypatch.setattr(pd.Series, "append", lambda *both: pd.concat(both), raising=False)
