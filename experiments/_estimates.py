@@ -81,7 +81,7 @@ _sizes: dict[Any, int] = {}
 
 def _twin(job: Job) -> Any:
     twin = _shapes_of_twin(job.task.bsuite_id)
-    return twin.compact() if job.backend == "compiled" and job.agent in AGENTS else twin
+    return twin.compact() if job.is_compiled_zoo_agent else twin
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..agents._registry import AGENTS
 from ..environments._suite import Task
 from ._log import Row
 
@@ -25,6 +26,11 @@ class Job:
 
     def __str__(self) -> str:
         return f"{self.label or self.agent} on {self.task.bsuite_id}, seed {self.task.seed}"
+
+    @property
+    def is_compiled_zoo_agent(self) -> bool:
+        """Only these are known to take compact observations, and to stack into a batch."""
+        return self.agent in AGENTS and self.backend == "compiled"
 
     def description(self) -> dict[str, Any]:
         """Returns all that it takes to repeat the run."""

@@ -77,8 +77,8 @@ def batches(jobs: Sequence[Job], memory_gb: float | None) -> list[list[Job]]:
     _allow_open_files()
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
-        batchable = job.agent in AGENTS and job.backend == "compiled"
-        groups.setdefault(_estimates.footprint(job) if batchable else job, []).append(job)
+        key = _estimates.footprint(job) if job.is_compiled_zoo_agent else job
+        groups.setdefault(key, []).append(job)
 
     result = []
     for key, group in groups.items():

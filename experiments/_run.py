@@ -11,7 +11,6 @@ from typing import Any
 import jax
 
 from ..agents import _arrays
-from ..agents._registry import AGENTS
 from . import _checkpoint, _early_stop, _factories, _log
 from ._compiled_backend import Compiled
 from ._dm_env_backend import DmEnv
@@ -29,8 +28,7 @@ class Run:
 
     def _start(self) -> None:
         job, task = self.job, self.job.task
-        # Only the zoo's own networks are known to take compact observations.
-        twin = task.twin().compact() if job.agent in AGENTS and job.backend == "compiled" else None
+        twin = task.twin().compact() if job.is_compiled_zoo_agent else None
         environment = twin or task.real()
         specs = environment.observation_spec(), environment.action_spec()
         agent, suited = _factories.build(job, *specs)
