@@ -2,10 +2,10 @@
 
 from setuptools import setup
 
-FOLDERS = ("agents", "cli", "environments", "experiments", "networks", "replay")
+FOLDERS = ("agents", "analysis", "cli", "environments", "experiments", "networks", "replay")
 
 setup(
     packages=[f"bsuite_zoo.{folder}" for folder in FOLDERS],
     package_dir={f"bsuite_zoo.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed"]},
+    package_data={"": ["py.typed", "*.csv", "*.jinja"]},
 )

@@ -8,16 +8,17 @@ from typing import NoReturn
 
 from absl import flags
 
-from . import _list, _run
+from . import _compare, _list, _run, _score
 
 # Each has `define_flags` and `main`, and imports JAX only in the latter, to keep --help quick.
-_COMMANDS = {"run": _run, "list": _list}
+# One that takes arguments besides flags names them in `OPERANDS`.
+_COMMANDS = {"run": _run, "list": _list, "score": _score, "compare": _compare}
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    summaries = "\n".join(f"  {key:5} {module.__doc__}" for key, module in _COMMANDS.items())
+    summaries = "\n".join(f"  {key:8} {module.__doc__}" for key, module in _COMMANDS.items())
     usage = f"Usage: bsuite-zoo COMMAND [--help | FLAGS]\n\n{summaries}"
     if name in _HELP:
         print(usage)
@@ -28,23 +29,30 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Flags of our own, so that a user's module may define the same names in absl's global set.
     command, values = _COMMANDS[name], flags.FlagValues()
     command.define_flags(values)
+    operands = getattr(command, "OPERANDS", "")
+    usage = f"Usage: bsuite-zoo {name} [FLAGS] {operands}".strip()
     if _HELP & set(rest):
-        described = values.module_help(command).strip().partition("\n")[2]
-        print(f"Usage: bsuite-zoo {name} [FLAGS]\n\n{command.__doc__}\n\n{described}".strip())
+        described = "\n".join(
+            values.module_help(module).strip().partition("\n")[2]
+            for module in values.flags_by_module_dict()
+        )
+        print(f"{usage}\n\n{command.__doc__}\n\n{described}".strip())
         return
     try:
-        _, *stray = values([name, *rest])
+        _, *given = values([name, *rest])
     except flags.Error as error:
         _refuse(str(error))
-    if stray:
-        _refuse(f"Unexpected argument {stray[0]!r}. Flags are written --name=value.")
+    if given and not operands:
+        _refuse(f"Unexpected argument {given[0]!r}. Flags are written --name=value.")
+    if operands and not given:
+        _refuse(f"Name at least one folder of logs.\n{usage}")
 
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
             f"Warning: {message}", file=sys.stderr
         )
         try:
-            command.main(values)
+            command.main(values, *given)
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)

@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from . import _assignments
+from . import _assignments, _errors
 
 if TYPE_CHECKING:
     from ..experiments._execution import Options
@@ -87,7 +86,7 @@ def main(values: flags.FlagValues) -> None:
         sys.path.insert(0, os.getcwd())
     given: dict[str, Any] = values.flag_values_dict()
     saving = values.logging_mode == "csv"
-    with _refusing(ValueError, OSError, MemoryError):
+    with _errors.refusing(ValueError, OSError, MemoryError):
         options = _execution.Options(
             **{name: given[name] for name in _HOW}, print_log=values.verbose or not saving
         )
@@ -104,7 +103,7 @@ def main(values: flags.FlagValues) -> None:
     ):
         _run_alone(plan[0], options, values.verbose)
         return
-    with _refusing(ValueError, OSError, MemoryError):
+    with _errors.refusing(ValueError, OSError, MemoryError):
         results = _execution.execute(plan, options)
     if failed := sum(result.status == "failed" for result in results.values()):
         sys.exit(f"Error: {failed:,} of {len(results):,} runs failed.")
@@ -116,7 +115,7 @@ def _run_alone(job: "Job", options: "Options", verbose: bool) -> None:
     from ._progress import Progress
 
     with contextlib.ExitStack() as stack:
-        with _refusing(ValueError, OSError, MemoryError):
+        with _errors.refusing(ValueError, OSError, MemoryError):
             _resources.count_workers([[job]], wanted=1)
             run, folder, finished = Run(job), None, False
             if job.folder:
@@ -125,20 +124,9 @@ def _run_alone(job: "Job", options: "Options", verbose: bool) -> None:
             print(f"Skipped: {job}, is finished already. Pass --overwrite to redo it.")
         else:
             progress = Progress(run.job, run.latest, verbose=verbose, print_log=not folder)
-            with _refusing(FloatingPointError, OSError), progress:
+            with _errors.refusing(FloatingPointError, OSError), progress:
                 _alone.train(run, folder, options.checkpoint_seconds, show=progress.add)
             print(progress.summary())
             if run.stopped_early:
                 print(f"Stopped early, as the score is decided: {run.stopped_early}.")
     print(f"Log: {folder.log_path(job)}" if folder else "Nothing saved (--logging_mode=terminal).")
-
-
-@contextlib.contextmanager
-def _refusing(*kinds: type[Exception]) -> Iterator[None]:
-    """Turns errors of these kinds into one line and status 1."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except kinds as error:
-        sys.exit(f"Error: {error}")

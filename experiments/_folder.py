@@ -10,6 +10,7 @@ from pathlib import Path
 import filelock
 
 from ..agents import _files
+from ..analysis import _stored
 from . import _log, _record
 from ._job import Job, Report
 
@@ -25,7 +26,7 @@ class Folder:
         self._jobs = {_stem(job): job for job in jobs}
         # Stands for the folder's jobs where a stored run has another id.
         self._typical = max(jobs, key=lambda job: job.task.mnist is not None)
-        self._compared = set(map(_log.file_stem, replaced))
+        self._compared = set(map(_stored.file_stem, replaced))
         self._locks: dict[Job, filelock.BaseFileLock] = {}
 
     def log_path(self, job: Job) -> Path:
@@ -36,7 +37,7 @@ class Folder:
         names = set(os.listdir(self.path)) if self.path.is_dir() else set()
         for name in sorted(names):
             stem, suffix = os.path.splitext(name)
-            if not stem.startswith(_log.PREFIX) or stem in self._compared:
+            if not stem.startswith(_stored.PREFIX) or stem in self._compared:
                 continue
             if suffix == ".json":
                 with contextlib.suppress(FileNotFoundError):  # Another command is replacing it.
@@ -146,4 +147,4 @@ class Folder:
 
 
 def _stem(job: Job) -> str:
-    return _log.file_stem(job.task.bsuite_id)
+    return _stored.file_stem(job.task.bsuite_id)

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 Row = dict[str, Any]
 
-PREFIX = "bsuite_id_-_"
 COLUMNS = ("steps", "episode", "total_return", "episode_len", "episode_return")
 _COUNTS = {"steps", "episode", "episode_len", "total_bad_episodes", "total_perfect"}
 _SCHEDULE = {digits * 10**k for digits in (*range(1, 10), 12, 14, 17, 25) for k in range(10)}
@@ -49,10 +48,6 @@ def is_logged(episode: int, num_episodes: int) -> bool:
 def typed(row: Row) -> Row:
     """Gives a column one type. bsuite's totals start as the integer 0 and later turn to floats."""
     return {name: int(value) if name in _COUNTS else float(value) for name, value in row.items()}
-
-
-def file_stem(bsuite_id: str) -> str:
-    return f"{PREFIX}{bsuite_id.replace('/', '-')}"
 
 
 def to_csv(rows: Sequence[Row]) -> str:

@@ -5,35 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from ..agents import _files
+from ..analysis import _stored
 from ._job import Job
 
-Record = dict[str, Any]
-
-_FORMAT, _VERSION = "bsuite-zoo run", 1
-_KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
+Record = _stored.Record
 
 
 def of(job: Job, **more: Any) -> Record:
     """Returns the record as it would be read back, with lists for tuples."""
-    record = {"format": _FORMAT, "version": _VERSION, **job.description(), **more}
+    record = {"format": _stored.FORMAT, "version": _stored.VERSION, **job.description(), **more}
     return json.loads(_files.to_json(record))
 
 
 def read(path: Path) -> Record:
     try:
-        record = json.loads(_files.read(path))
-        kind, version = record["format"], record["version"]
-        missing = [key for key in (*_KEYS, "status") if key not in record]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged. Delete it and its log to redo that run.") from error
-    if (kind, version) != (_FORMAT, _VERSION):
-        raise ValueError(
-            f"{path} has format version {version}, and this bsuite-zoo reads up to {_VERSION}. "
-            "Upgrade bsuite-zoo."
-        )
-    if missing:
-        raise ValueError(f"{path} lacks {missing[0]}. Delete it and its log to redo that run.")
-    return record
+        return _stored.parse_record(path, _files.read(path))
+    except _stored.DamagedRecordError as error:
+        raise ValueError(f"{error} Delete it and its log to redo that run.") from error
 
 
 def differences(stored: Record, job: Job) -> list[str]:

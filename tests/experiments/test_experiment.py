@@ -11,6 +11,7 @@ from bsuite.logging import csv_logging
 from bsuite.utils import wrappers
 
 from bsuite_zoo import environments
+from bsuite_zoo.analysis import _stored
 from bsuite_zoo.environments._suite import Task, experiments
 from bsuite_zoo.experiments import _log, experiment
 from bsuite_zoo.experiments._dm_env_backend import DmEnv
@@ -28,7 +29,7 @@ def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
     rows = [row for (row,) in DmEnv(agent(), task, 12) if _log.is_logged(row["episode"], 12)]
     pd.testing.assert_frame_equal(
         pd.read_csv(io.StringIO(_log.to_csv(rows))),
-        pd.read_csv(tmp_path / "theirs" / f"{_log.file_stem(task.bsuite_id)}.csv"),
+        pd.read_csv(tmp_path / "theirs" / f"{_stored.file_stem(task.bsuite_id)}.csv"),
         check_dtype=False,
         rtol=1e-9,
     )

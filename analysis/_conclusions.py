@@ -1,0 +1,84 @@
+"""A comparison in plain sentences. A difference is called clear only if its interval excludes 0."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import pandas as pd
+
+from . import _wording
+from ._experiments import EXPERIMENTS
+
+_ALL_PAIRS_UP_TO = 4
+
+
+def contrasts(
+    effects: pd.DataFrame, hyperparameters: pd.DataFrame, agents: Sequence[str]
+) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Yields the pairs worth showing, with their rows. Of many agents, the first meets each other."""
+    for (a, b), rows in effects.groupby(["agent", "baseline"], sort=False):
+        if len(agents) <= _ALL_PAIRS_UP_TO or a == effects.agent.iloc[0]:
+            yield a, b, rows
+    keys = ["agent", "hyperparameter", "value", "baseline"]
+    for (agent, name, value, baseline), rows in hyperparameters.groupby(keys, sort=False):
+        yield f"{agent} with {name}={value}", f"{name}={baseline}", rows
+
+
+def on_effects(
+    effects: pd.DataFrame, hyperparameters: pd.DataFrame, agents: Sequence[str]
+) -> Iterator[str]:
+    yield from itertools.starmap(_verdict, contrasts(effects, hyperparameters, agents))
+    if unpaired := [agent for agent in agents if agent not in {*effects.agent, *effects.baseline}]:
+        yield f"Not compared, for want of runs to pair: {', '.join(unpaired)}."
+
+
+def on_sampling(effects: pd.DataFrame, divergences: int) -> str:
+    return (
+        f"Sampling: R-hat at most {effects.r_hat.max():.3f}, effective sample size at least "
+        f"{effects.ess.min():,.0f}, {divergences:,} divergences."
+    )
+
+
+def on_intervals(seeds: Mapping[str, int], prob: float) -> Iterator[str]:
+    size = f"{100 * prob:g}%"
+    single = [agent for agent, count in seeds.items() if count == 1]
+    if not single:
+        yield f"The {size} intervals cover the variation between seeds and between ids."
+    elif len(single) == len(seeds):
+        yield (
+            f"Each agent has one seed, so the {size} intervals cover only the variation between "
+            "ids, and not luck that a seed's runs share."
+        )
+    else:
+        yield (
+            f"The {size} intervals cover the variation between seeds and between ids, but only "
+            f"that between ids for the agents with one seed: {', '.join(single)}."
+        )
+    yield (
+        "Each interval stands alone: between equal agents, up to about "
+        f"{100 * (1 - prob):.3g}% of them exclude 0 by chance."
+    )
+
+
+def _verdict(a: str, b: str, rows: pd.DataFrame) -> str:
+    overall, *tags = rows.itertuples()
+    count = overall.experiments
+    scope = (
+        "overall" if count == len(EXPERIMENTS) else f"on {count} of {len(EXPERIMENTS)} experiments"
+    )
+    if overall.low > 0 or overall.high < 0:
+        claim = f"{a} scores {'higher' if overall.low > 0 else 'lower'} than {b} {scope}"
+    else:
+        claim = f"{a} and {b} show no clear difference {scope}"
+    chance = _wording.chance(overall.p_better)
+    sentence = f"{claim}: {_wording.effect(overall)}, P({a} beats {b}) {'= ' * chance[0].isdigit()}{chance}."
+    sides = {
+        "clearly ahead": [row.tag for row in tags if row.low > 0],
+        "clearly behind": [row.tag for row in tags if row.high < 0],
+    }
+    if clear := [f"{side} on {_listed(names)}" for side, names in sides.items() if names]:
+        return f"{sentence} By tag, {a} is {', and '.join(clear)}."
+    return f"{sentence} No tag shows a clear difference."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,66 @@
+"""One run: its log, its record, and whether it is whole."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+from bsuite import sweep
+
+from . import _csv, _experiments, _stored
+from ._rules import Log, Played
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    agent: str
+    seed: int
+    bsuite_id: str
+    path: Path
+    log: Log
+    record: _stored.Record  # Empty for a log from elsewhere.
+
+    @property
+    def experiment(self) -> _experiments.Experiment:
+        return _experiments.of(self.bsuite_id)
+
+    @property
+    def episodes(self) -> int:
+        return int(self.log["episode"][-1])
+
+    @functools.cached_property
+    def played(self) -> Played:
+        budget = self.experiment.budget
+        rows = self.log["episode"].searchsorted(budget, side="right")
+        log = {name: column[:rows] for name, column in self.log.items()}
+        return Played(log, sweep.SETTINGS[self.bsuite_id], budget)
+
+    @functools.cached_property
+    def short(self) -> bool:
+        return not self.experiment.rule.decided(self.played)
+
+    @property
+    def over(self) -> bool:
+        return self.episodes > self.experiment.budget
+
+    @functools.cached_property
+    def score(self) -> float:
+        """The score of the experiment, had it only this run."""
+        return self.experiment.rule.score([self.played])
+
+
+def read_log(bsuite_id: str, path: Path, record: _stored.Record) -> tuple[Log, list[str]]:
+    """Returns the log, and doubts about it. These and errors are worded to follow its name."""
+    experiment = _experiments.of(bsuite_id)
+    if not path.is_file():
+        raise ValueError("is no file that can be read. It may be a broken link.")
+    try:
+        log, doubts = _csv.parse(path.read_bytes(), experiment.rule.columns)
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}.") from error
+    first, last = log["episode"][[0, -1]]
+    if first > experiment.budget:
+        raise ValueError(f"has no row within the budget of {experiment.budget:,} episodes.")
+    whole = record.get("status") == "finished" and not record.get("stopped_early")
+    if whole and last < record["num_episodes"]:
+        doubts.append("is cut off: its record says that the run went on for longer.")
+    return log, doubts

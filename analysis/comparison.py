@@ -1,0 +1,124 @@
+"""Compares agents run by run, with a hierarchical model."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import _conclusions, _hierarchy, _nuts, _pairing, logs
+from ._experiments import EXPERIMENTS, TAGS
+from ._run import Run
+
+__all__ = ["Comparison", "compare"]
+
+_MAX_AGENTS = 64
+_MEASURES = ("tag", "effect", "low", "high", "p_better", "experiments", "r_hat", "ess")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """What `compare` found. It prints as its sentences."""
+
+    effects: pd.DataFrame
+    hyperparameters: pd.DataFrame
+    sentences: list[str]
+    prob: float
+    divergences: int
+    _warnings: list[str]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences)
+
+
+class _IncomparableError(ValueError):
+    pass
+
+
+def compare(
+    folders: logs._Source,
+    *,
+    prob: float = 0.95,
+    seed: int = 0,
+    chains: int = 4,
+    draws: int = 500,
+    warmup: int = 400,
+) -> Comparison:
+    """Estimates each agent's lead over each other one in score per run, overall and by tag."""
+    _nuts.check_prob(prob)
+    sampler = _nuts.Sampler(seed, chains, draws, warmup)
+    loaded = logs.load(folders)
+    agents = loaded._agents
+    if not 2 <= len(agents) <= _MAX_AGENTS:
+        raise _IncomparableError(
+            f"A comparison takes from 2 to {_MAX_AGENTS} agents, and these logs have "
+            f"{len(agents)}. To compare two seeds, name the folder of each."
+        )
+    runs, notes = _pairing.paired(loaded._runs)
+    if not runs:
+        raise _IncomparableError(
+            "No two agents have scored runs of the same id and length, so there is nothing to pair."
+        )
+    leads = _Leads(runs, agents, sampler)
+
+    effects = pd.DataFrame(
+        [
+            {"agent": a, "baseline": b, **row}
+            for a, b in itertools.combinations(agents, 2)
+            for row in leads.summarise([(a, b)], prob)
+        ],
+        columns=["agent", "baseline", *_MEASURES],
+    )
+    hyperparameters = pd.DataFrame(
+        [
+            change | row
+            for change, pairs in _pairing.grid(loaded)
+            for row in leads.summarise(pairs, prob)
+        ],
+        columns=["agent", "hyperparameter", "value", "baseline", *_MEASURES],
+    )
+    seeds = collections.Counter(agent for agent, _ in {(run.agent, run.seed) for run in runs})
+    sentences = [
+        *_conclusions.on_effects(effects, hyperparameters, agents),
+        *_conclusions.on_intervals({a: seeds[a] for a in agents if seeds[a]}, prob),
+        *notes,
+    ]
+    doubts = _nuts.judge(effects, leads.divergences)
+    return Comparison(effects, hyperparameters, sentences, prob, leads.divergences, doubts)
+
+
+class _Leads:
+    """The posterior of one agent's lead over another, in each experiment."""
+
+    def __init__(self, runs: Sequence[Run], agents: list[str], sampler: _nuts.Sampler) -> None:
+        self._agents = agents
+        self._ids = {
+            agent: {run.bsuite_id for run in runs if run.agent == agent} for agent in agents
+        }
+        self._fits = []
+        for solved_or_not, fit in enumerate((_hierarchy.fit_linear, _hierarchy.fit_logistic)):
+            if part := [run for run in runs if run.experiment.rule.solved_or_not == solved_or_not]:
+                results, names = _pairing.tabulate(part, agents)
+                # The two fits' draws are added, so they must not share random numbers.
+                own = dataclasses.replace(sampler, seed=(2 * sampler.seed + solved_or_not) % 2**32)
+                self._fits.append((names, fit(results, own)))
+        self.divergences = sum(posterior.divergences for _, posterior in self._fits)
+
+    def summarise(self, pairs: list[tuple[str, str]], prob: float) -> Iterator[dict[str, Any]]:
+        """Yields the mean lead within these pairs, overall and for each tag that they share."""
+        leads = collections.defaultdict(list)
+        for a, b in pairs:
+            shared = {bsuite_id.partition("/")[0] for bsuite_id in self._ids[a] & self._ids[b]}
+            for names, posterior in self._fits:
+                lead = posterior.lead(self._agents.index(a), self._agents.index(b))
+                for place, name in enumerate(names):
+                    if name in shared:
+                        leads[name].append(lead[..., place])
+        for tag in ("overall", *TAGS):
+            if names := [name for name in leads if tag in ("overall", *EXPERIMENTS[name].tags)]:
+                row = _nuts.summarise(np.mean([np.mean(leads[n], 0) for n in names], 0), prob)
+                row |= {"effect": row["mean"], "p_better": row["p_positive"]}
+                yield {"tag": tag, "experiments": len(names), **row}

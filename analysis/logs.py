@@ -1,0 +1,164 @@
+"""Loads folders of bsuite logs, whoever wrote them."""
+
+import collections
+import dataclasses
+import itertools
+import json
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from bsuite import sweep
+
+from . import _folders, _run, _stored
+from ._run import Run
+
+__all__ = ["Logs", "load"]
+
+_FILES_NAMED = 20
+_Notes = list[tuple[Path, str]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Logs:
+    """What `load` read. Passing it on, in place of the folders, saves reading them again."""
+
+    _runs: Sequence[Run]
+    _warnings: Sequence[str]
+
+    def __repr__(self) -> str:
+        return f"<Logs: {len(self._runs):,} runs of {', '.join(self._agents)}>"
+
+    def to_frame(self) -> pd.DataFrame:
+        """Returns every logged row, with its agent, seed, id, experiment and the id's settings."""
+        return pd.concat(
+            (
+                pd.DataFrame(
+                    {"agent": run.agent, "seed": run.seed, "bsuite_id": run.bsuite_id}
+                    | {"experiment": run.experiment.name, **run.log}
+                    | {key: value for key, value in run.played.settings.items() if key != "seed"}
+                )
+                for run in self._runs
+            ),
+            ignore_index=True,
+        )
+
+    @property
+    def _agents(self) -> list[str]:
+        return list(dict.fromkeys(run.agent for run in self._runs))
+
+    def _settings(self, agent: str) -> dict[str, Any]:
+        """Returns the agent's recorded name and hyperparameters, or nothing if it has no record."""
+        records = (run.record for run in self._runs if run.agent == agent and run.record)
+        return next((_settings(record) for record in records), {})
+
+
+_Source = Logs | _folders.Locations
+
+
+def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
+    """Reads a folder, several, or a mapping from names to them. Each may be a whole sweep tree.
+
+    A damaged log raises a ValueError, or with `skip_bad` gets a warning and counts as missing.
+    """
+    if isinstance(folders, Logs):
+        return folders
+    found, notes = _folders.find(folders)
+    bad: _Notes = []
+    read = [(folder, list(_read(folder, notes, bad))) for folder in found]
+    runs = _with_seeds(read)
+    if bad and not (skip_bad and runs):
+        way_out = "Mend or remove these, or leave them out with --skip_bad (skip_bad=True)."
+        raise ValueError("\n".join([*_worded(bad), *[way_out] * bool(runs)]))
+    notes += [(path, f"{cause} It is left out.") for path, cause in bad]
+    messages = [*_worded(notes), *_mismatches(runs)]
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    return Logs(runs, messages)
+
+
+def _read(folder: _folders.Folder, notes: _Notes, bad: _Notes) -> Iterator[Run]:
+    for bsuite_id, path in folder.logs:
+        record = _record(path.with_suffix(".json"), notes)
+        try:
+            log, doubts = _run.read_log(bsuite_id, path, record)
+        except ValueError as error:
+            bad.append((path, str(error)))
+        else:
+            notes += [(path, doubt) for doubt in doubts]
+            yield Run(folder.agent, 0, bsuite_id, path, log, record)
+
+
+def _record(path: Path, notes: _Notes) -> _stored.Record:
+    try:
+        if not path.is_file():
+            return {}
+        if path.stat().st_size <= _folders.MAX_FILE_BYTES:
+            return _stored.parse_record(path, path.read_bytes())
+    except (_stored.DamagedRecordError, OSError):
+        pass
+    notes.append((path, "is no sound run record, so its log is scored without it."))
+    return {}
+
+
+def _with_seeds(read: list[tuple[_folders.Folder, list[Run]]]) -> list[Run]:
+    """Takes a folder's seed from its records or its name, or else gives it a free number."""
+    known = [
+        min((run.record["seed"] for run in runs if run.record), default=folder.seed)
+        for folder, runs in read
+    ]
+    taken = {(folder.agent, seed) for (folder, _), seed in zip(read, known, strict=True)}
+    unique: dict[tuple[str, int, str], Run] = {}
+    for (folder, runs), seed in zip(read, known, strict=True):
+        if seed is None:
+            seed = next(n for n in itertools.count() if (folder.agent, n) not in taken)
+            taken.add((folder.agent, seed))
+        for run in runs:
+            if other := unique.get((run.agent, seed, run.bsuite_id)):
+                raise ValueError(
+                    f"{other.path} and {run.path} are both {run.bsuite_id} of {run.agent} with "
+                    f"seed {seed}. Give their folders different names, as in name=DIR."
+                )
+            unique[run.agent, seed, run.bsuite_id] = dataclasses.replace(run, seed=seed)
+    paths = collections.Counter((run.agent, run.path) for run in unique.values())
+    if twice := [path for (_, path), count in paths.items() if count > 1]:
+        raise ValueError(f"The folder {twice[0].parent} is named twice.")
+
+    agents = {agent: n for n, agent in enumerate(dict.fromkeys(key[0] for key in unique))}
+    ids = {bsuite_id: n for n, bsuite_id in enumerate(sweep.SWEEP)}
+    return sorted(unique.values(), key=lambda r: (agents[r.agent], r.seed, ids[r.bsuite_id]))
+
+
+def _worded(notes: _Notes) -> Iterator[str]:
+    """Names each file with its cause, up to a number of files after which nobody reads on."""
+    for path, cause in notes[:_FILES_NAMED]:
+        yield _folders.printable(f"{path} {cause}")
+    rest = collections.Counter(cause for _, cause in notes[_FILES_NAMED:])
+    if len(rest) > _FILES_NAMED:
+        yield f"{rest.total():,} more files have faults of their own."
+    else:
+        yield from (f"Each of {count:,} more files {cause}" for cause, count in rest.items())
+
+
+def _settings(record: _stored.Record) -> dict[str, Any]:
+    return {"agent": record["agent"], **record["hyperparameters"]}
+
+
+def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
+    """Names what the records show to be unlike, and that scores would hide."""
+    pixels = collections.defaultdict(set)
+    settings: dict[str, dict[str, Path]] = collections.defaultdict(dict)
+    for run in runs:
+        if run.record:
+            settings[run.agent].setdefault(json.dumps(_settings(run.record)), run.path)
+            if run.record["mnist"]:
+                pixels[str(run.record["mnist"]["pixels"])].add(run.agent)
+    if len(pixels) > 1:
+        modes = "; ".join(f"{mode}: {', '.join(sorted(pixels[mode]))}" for mode in sorted(pixels))
+        yield f"The MNIST pixel modes differ ({modes}), so the mnist scores are not comparable."
+    for agent, paths in settings.items():
+        if len(paths) > 1:
+            one, other, *_ = paths.values()
+            yield f"{agent} mixes runs with different settings, such as {one} and {other}."

@@ -1,0 +1,175 @@
+"""Bayesian linear and logistic regression on a design matrix, with Normal priors and NUTS."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+from numpyro import distributions as dist
+from scipy import special
+
+from . import _design, _nuts
+
+__all__ = ["Fit", "linear", "logistic"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A posterior, as `linear` and `logistic` return it."""
+
+    divergences: int
+    _draws: dict[Hashable, np.ndarray]  # Each is [chains, draws].
+    _design: pd.DataFrame
+    _logistic: bool
+
+    def __repr__(self) -> str:
+        return f"{self.summary()}\n{self.divergences} divergences"
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A column for each parameter, with the chains one after another."""
+        return pd.DataFrame({name: draws.ravel() for name, draws in self._draws.items()})
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Returns a row for each parameter, with its HPD interval of size `prob`."""
+        rows = [_nuts.summarise(draws, prob) for draws in self._draws.values()]
+        return pd.DataFrame(rows, index=list(self._draws))
+
+    def effect(
+        self, column: Hashable, prob: float = 0.95, *, between: tuple[float, float] = (0, 1)
+    ) -> pd.Series:
+        """Summarises the change in the mean outcome, had every row this column changed.
+
+        It goes from the first value of `between` to the second. After a logistic regression the
+        change is one of probability.
+        """
+        names = list(self._design)
+        if column not in names:
+            raise ValueError(f"Unknown column {column!r}: choose from {names}.")
+        before, after = between
+        slope = self._draws[column]
+        if not self._logistic:
+            return pd.Series(_nuts.summarise(slope * (after - before), prob), name=column)
+
+        others = self._design.to_numpy() * [name != column for name in names]
+        rows, counts = np.unique(others, axis=0, return_counts=True)
+        coefficients = np.stack([self._draws[name].ravel() for name in names], axis=1)
+        changes = np.empty(slope.size)
+        for place, (draw, step) in enumerate(zip(coefficients, slope.flat, strict=True)):
+            rest = rows @ draw
+            change = special.expit(rest + step * after) - special.expit(rest + step * before)
+            changes[place] = change @ counts / counts.sum()
+        return pd.Series(_nuts.summarise(changes.reshape(slope.shape), prob), name=column)
+
+
+def linear(
+    design: Any,
+    outcome: Any,
+    *,
+    intercept: bool = True,
+    prior_mean: Any = 0.0,
+    prior_scale: Any = None,
+    seed: int = 0,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int = 500,
+) -> Fit:
+    """Fits outcome [N] ~ Normal(design [N, P] @ coefficients, sigma)."""
+    sampler = _nuts.Sampler(seed, chains, draws, warmup)
+    frame, y = _design.check(design, outcome, intercept, reserved="sigma")
+    x, size = frame.to_numpy(), float(np.sqrt(np.mean(y**2))) or 1.0
+    mean, scale = _design.prior(frame, prior_mean, prior_scale, reach=2.5 * size)
+
+    # Residuals of the rotated rows have the same sum of squares, so a step's cost is free of N.
+    rotated = np.linalg.qr(np.column_stack([x, y]), mode="r")
+    x, y = rotated[:, :-1], rotated[:, -1]
+    residuals = y - x @ np.linalg.lstsq(x, y)[0]
+    spare = len(frame) - frame.shape[1]
+    sigma = float(np.sqrt(residuals @ residuals / spare)) if spare > 0 else size
+    if sigma < 1e-12 * size:
+        raise ValueError("The design gives the outcome exactly, which leaves no noise to estimate.")
+    prior = _whiten(mean, scale, x / sigma, y / sigma)
+    data = {"prior": prior, "x": x, "y": y, "rows": len(frame), "sigma": sigma, "size": size}
+    return _fit(sampler, _linear_model, data, frame)
+
+
+def logistic(
+    design: Any,
+    outcome: Any,
+    *,
+    intercept: bool = True,
+    prior_mean: Any = 0.0,
+    prior_scale: Any = None,
+    seed: int = 0,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int = 500,
+) -> Fit:
+    """Fits outcome [N] ~ Bernoulli(sigmoid(design [N, P] @ coefficients))."""
+    sampler = _nuts.Sampler(seed, chains, draws, warmup)
+    frame, y = _design.check(design, outcome, intercept)
+    if (other := np.flatnonzero((y != 0) & (y != 1))).size:
+        raise ValueError(f"The outcome must be 0 or 1, not {y[other[0]]:g} as in row {other[0]}.")
+    mean, scale = _design.prior(frame, prior_mean, prior_scale, reach=2.5)
+
+    # Equal rows make one binomial observation.
+    x, which, trials = np.unique(frame.to_numpy(), axis=0, return_inverse=True, return_counts=True)
+    rate = (y.sum() + 1) / (len(y) + 2)
+    weights = np.sqrt(trials * rate * (1 - rate))
+    prior = _whiten(mean, scale, x * weights[:, None], special.logit(rate) * weights)
+    data = {"prior": prior, "x": x, "trials": trials, "successes": np.bincount(which.ravel(), y)}
+    return _fit(sampler, _logistic_model, data, frame)
+
+
+class _Prior(NamedTuple):
+    """The prior, and coordinates in which the posterior is near a standard Normal.
+
+    These change no result. They keep NUTS quick whatever the units of the columns.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    centre: np.ndarray
+    axes: np.ndarray
+
+    def sample(self) -> jax.Array:
+        flat = dist.ImproperUniform(dist.constraints.real, (), self.mean.shape)
+        coefficients = self.centre + self.axes @ numpyro.sample("white", flat)
+        numpyro.factor("prior", dist.Normal(self.mean, self.scale).log_prob(coefficients).sum())
+        return numpyro.deterministic("coefficients", coefficients)
+
+
+def _whiten(mean: np.ndarray, scale: np.ndarray, x: np.ndarray, y: np.ndarray) -> _Prior:
+    """Takes the coordinates from the posterior of a regression of y on x with noise of scale 1."""
+    q, r = np.linalg.qr(np.vstack([x, np.diag(1 / scale)]))
+    axes = np.linalg.inv(r)
+    return _Prior(mean, scale, axes @ q.T @ np.concatenate([y, mean / scale]), axes)
+
+
+def _linear_model(data: dict[str, Any]) -> None:
+    residuals = data["y"] - data["x"] @ data["prior"].sample()
+    ratio = numpyro.sample("ratio", dist.HalfNormal(2.5 * data["size"] / data["sigma"]))
+    sigma = numpyro.deterministic("sigma", ratio * data["sigma"])
+    numpyro.factor("outcome", -data["rows"] * jnp.log(sigma) - residuals @ residuals / 2 / sigma**2)
+
+
+def _logistic_model(data: dict[str, Any]) -> None:
+    logits = data["x"] @ data["prior"].sample()
+    likelihood = data["successes"] * logits - data["trials"] * jax.nn.softplus(logits)
+    numpyro.factor("outcome", likelihood.sum())
+
+
+def _fit(
+    sampler: _nuts.Sampler, model: Callable[[Any], None], data: Any, frame: pd.DataFrame
+) -> Fit:
+    sites, divergences = sampler.run(model, data, dense_mass=True, target_accept_prob=0.9)
+    draws = dict(zip(frame, np.moveaxis(sites["coefficients"], -1, 0), strict=True))
+    if "sigma" in sites:
+        draws["sigma"] = sites["sigma"]
+    fit = Fit(divergences, draws, frame, _logistic=model is _logistic_model)
+    _nuts.judge(fit.summary(), divergences)
+    return fit

@@ -1,0 +1,138 @@
+"""bsuite's official scores as DataFrames. Each function takes what `logs.load` takes or gives."""
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import logs
+from ._experiments import EXPERIMENTS, TAGS, Experiment
+from ._run import Run
+
+__all__ = ["by_experiment", "by_run", "by_seed", "by_tag", "published"]
+
+_CREDIT = (
+    'Hafner et al., "Mastering Diverse Domains through World Models" (DreamerV3), '
+    "arXiv 2301.04104v2, Table 13"
+)
+
+
+def by_run(folders: logs._Source) -> pd.DataFrame:
+    """Returns a row for each agent, seed and id, those without a log included."""
+    rows = []
+    for agent, seed, experiment, runs in _cells(folders):
+        found = {run.bsuite_id: run for run in runs}
+        for bsuite_id in experiment.ids:
+            row = {"score": math.nan, "episodes": 0, "status": "missing", "path": None}
+            if run := found.get(bsuite_id):
+                status = "short" if run.short else "over" if run.over else "finished"
+                row = {"score": run.score, "episodes": run.episodes, "status": status}
+                row["path"] = str(run.path)
+            where = {"agent": agent, "seed": seed, "experiment": experiment.name}
+            rows.append({**where, "bsuite_id": bsuite_id, **row})
+    return pd.DataFrame(rows)
+
+
+def by_seed(folders: logs._Source) -> pd.DataFrame:
+    """Returns a row for each agent, seed and experiment."""
+    return pd.DataFrame(
+        {"agent": agent, "seed": seed, "experiment": experiment.name}
+        | {"score": _score(experiment, runs), **_coverage(experiment, runs, seeds=1)}
+        for agent, seed, experiment, runs in _cells(folders)
+    )
+
+
+def by_experiment(folders: logs._Source) -> pd.DataFrame:
+    """Returns a row for each agent and experiment: the mean over seeds, with a 95% interval."""
+    seeds = collections.defaultdict(list)
+    for agent, _, experiment, runs in _cells(folders):
+        seeds[agent, experiment.name].append(runs)
+    rows = []
+    for (agent, name), groups in seeds.items():
+        experiment = EXPERIMENTS[name]
+        values = np.array([_score(experiment, runs) for runs in groups])
+        coverage = _coverage(experiment, [run for runs in groups for run in runs], len(groups))
+        rows.append({"agent": agent, "experiment": name, **_over_seeds(values), **coverage})
+    return pd.DataFrame(rows)
+
+
+def by_tag(folders: logs._Source) -> pd.DataFrame:
+    """Returns a row for each agent and each of the seven tags, `task_mean` and `category_mean`."""
+    rows = []
+    for agent, frame in by_seed(folders).groupby("agent", sort=False):
+        table = frame.pivot(index="seed", columns="experiment", values="score")
+        means, per_seed = _summaries(table.mean().to_frame().T).iloc[0], _summaries(table)
+        for tag, names in _MEMBERS.items():
+            scored = table[names].dropna(axis=1, how="all")
+            row = _over_seeds(per_seed[tag].to_numpy()) | {"score": means[tag]}
+            if scored.isna().any(axis=None):  # The seeds' means are of different experiments.
+                row |= {"low": math.nan, "high": math.nan}
+            row |= {"experiments_found": scored.shape[1], "experiments_expected": len(names)}
+            finished = bool(frame[frame.experiment.isin(names)].finished.all())
+            rows.append({"agent": agent, "tag": tag, **row, "finished": finished})
+    return pd.DataFrame(rows)
+
+
+def published() -> pd.DataFrame:
+    """Returns six agents' published scores by experiment, with their source. None was rerun."""
+    frame = _published().rename_axis(index="agent").stack().rename("score").reset_index()
+    return frame.assign(source=_CREDIT)
+
+
+def _published() -> pd.DataFrame:
+    """Returns scores [agent, experiment]."""
+    with resources.files(__package__).joinpath("published_scores.csv").open() as file:
+        return pd.read_csv(file, index_col="experiment", comment="#").T[list(EXPERIMENTS)]
+
+
+_MEMBERS = {tag: [name for name, e in EXPERIMENTS.items() if tag in e.tags] for tag in TAGS}
+_MEMBERS |= {"task_mean": list(EXPERIMENTS), "category_mean": list(EXPERIMENTS)}
+
+
+def _summaries(table: pd.DataFrame) -> pd.DataFrame:
+    """Maps a column for each experiment to one for each tag and mean. Gaps are passed over."""
+    tags = pd.DataFrame({tag: table[_MEMBERS[tag]].mean(axis=1) for tag in TAGS})
+    return tags.assign(task_mean=table.mean(axis=1), category_mean=tags.mean(axis=1))
+
+
+def _cells(folders: logs._Source) -> Iterator[tuple[str, int, Experiment, list[Run]]]:
+    """Yields the runs of each agent, seed and experiment, even where there are none."""
+    seeds: dict[tuple[str, int], dict[str, list[Run]]] = {}
+    for run in logs.load(folders)._runs:
+        seeds.setdefault((run.agent, run.seed), {}).setdefault(run.experiment.name, []).append(run)
+    for (agent, seed), runs in seeds.items():
+        for name, experiment in EXPERIMENTS.items():
+            yield agent, seed, experiment, runs.get(name, [])
+
+
+def _score(experiment: Experiment, runs: Sequence[Run]) -> float:
+    return experiment.score([run.played for run in runs])
+
+
+def _coverage(experiment: Experiment, runs: Sequence[Run], seeds: int) -> dict[str, Any]:
+    missing, short = seeds * len(experiment.ids) - len(runs), sum(run.short for run in runs)
+    return {
+        "ids_found": len({run.bsuite_id for run in runs}),
+        "ids_expected": len(experiment.ids),
+        "runs_missing": missing,
+        "runs_short": short,
+        "runs_over": sum(run.over for run in runs),
+        "finished": not missing and not short,
+    }
+
+
+def _over_seeds(scores: np.ndarray) -> dict[str, Any]:
+    """Returns the mean and Student's 95% interval for it, which needs two seeds."""
+    scores = scores[~np.isnan(scores)]
+    count = len(scores)
+    mean, reach = scores.mean() if count else math.nan, math.nan
+    if count > 1:
+        from scipy import special  # Slow to import, and most sweeps have one seed.
+
+        reach = special.stdtrit(count - 1, 0.975) * scores.std(ddof=1) / math.sqrt(count)
+    low, high = np.clip([mean - reach, mean + reach], 0, 1)
+    return {"score": mean, "low": low, "high": high, "seeds": count}

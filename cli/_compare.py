@@ -1,0 +1,70 @@
+"""Say which agent is better, by how much, and how surely."""
+
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from . import _errors, _tables
+
+if TYPE_CHECKING:
+    from ..analysis.comparison import Comparison
+
+OPERANDS = _tables.OPERANDS
+_SAMPLING = ("prob", "seed", "chains", "draws", "warmup")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    _tables.define_format(values)
+    _tables.define_skip_bad(values)
+    define_sampling(values)
+
+
+def define_sampling(values: flags.FlagValues) -> None:
+    ours: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_float("prob", 0.95, "The probability that an interval holds.", **ours)
+    flags.DEFINE_integer("seed", 0, "Fixes the sampler's draws.", **ours)
+    flags.DEFINE_integer("chains", 4, "Independent chains of NUTS.", **ours)
+    flags.DEFINE_integer("draws", 500, "Draws kept from each chain.", **ours)
+    flags.DEFINE_integer("warmup", 400, "Steps that tune each chain first.", **ours)
+
+
+def sampling(values: flags.FlagValues) -> dict[str, Any]:
+    return {name: values[name].value for name in _SAMPLING}
+
+
+def main(values: flags.FlagValues, *folders: str) -> None:
+    import pandas as pd
+
+    from ..analysis import logs
+
+    with _errors.refusing(ValueError, OSError):
+        loaded = logs.load(folders, skip_bad=values.skip_bad)
+        from ..analysis import comparison
+
+        result = comparison.compare(loaded, **sampling(values))
+    if values.format == "csv":
+        both = pd.concat([result.effects, result.hyperparameters])
+        _tables.print_csv(both[result.hyperparameters.columns])
+    elif values.format == "json":
+        names = "effects", "hyperparameters", "sentences", "prob", "divergences"
+        parts = {name: getattr(result, name) for name in names}
+        _tables.print_json({**parts, "warnings": [*loaded._warnings, *result._warnings]})
+    else:
+        _show(result, loaded._agents)
+
+
+def _show(result: "Comparison", agents: list[str]) -> None:
+    from ..analysis import _conclusions, _wording
+
+    for a, b, effects in _conclusions.contrasts(result.effects, result.hyperparameters, agents):
+        print(f"A = {a}, B = {b}")
+        rows = [
+            [r.tag, _wording.effect(r), _wording.chance(r.p_better)] for r in effects.itertuples()
+        ]
+        header = ["", f"A - B [{100 * result.prob:g}% interval]", "P(A beats B)"]
+        _tables.print_table(header, [*rows, None])
+    for sentence in [
+        *result.sentences,
+        _conclusions.on_sampling(result.effects, result.divergences),
+    ]:
+        _tables.print_wrapped(sentence)

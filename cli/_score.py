@@ -1,0 +1,56 @@
+"""Give bsuite's official scores for folders of logs."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from . import _errors, _tables
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+OPERANDS = _tables.OPERANDS
+_LEVELS = ("experiment", "tag", "seed", "run")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    _tables.define_format(values)
+    flags.DEFINE_enum("by", "experiment", _LEVELS, "What a row of the CSV is.", flag_values=values)
+    _tables.define_skip_bad(values)
+
+
+def main(values: flags.FlagValues, *folders: str) -> None:
+    from ..analysis import _coverage, _wording, logs, scores
+
+    if values["by"].present and values.format != "csv":
+        sys.exit("Error: --by needs --format=csv.")
+    with _errors.refusing(ValueError, OSError):
+        loaded = logs.load(folders, skip_bad=values.skip_bad)
+
+    def frame(level: str) -> "pd.DataFrame":
+        return getattr(scores, f"by_{level}")(loaded)
+
+    if values.format == "csv":
+        _tables.print_csv(frame(values.by))
+        return
+    if values.format == "json":
+        parts = {f"by_{level}": frame(level) for level in _LEVELS}
+        _tables.print_json({**parts, "warnings": loaded._warnings})
+        return
+
+    rows: list[list[str] | None] = []
+    for level in ("experiment", "tag"):
+        for name, group in frame(level).groupby(level, sort=False):
+            rows.append([str(name), *map(_wording.score, group.itertuples())])
+        rows.append(None)
+    _tables.print_table(["", *loaded._agents], rows)
+    coverages = _coverage.describe(frame("run"))
+    if not all(coverage.full for coverage in coverages):
+        print(_wording.PARTIAL)
+    if frame("experiment").low.notna().any():
+        print(_wording.INTERVALS)
+    for coverage in coverages:
+        print(f"{coverage.agent}: {coverage.headline}.")
+        for detail in coverage.details:
+            _tables.print_wrapped(f"  {detail}")
