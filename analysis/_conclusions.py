@@ -2,39 +2,39 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from . import _wording
 from ._experiments import EXPERIMENTS
 
+if TYPE_CHECKING:
+    from .comparison import Comparison
+
 _ALL_PAIRS_UP_TO = 4
 
 
-def contrasts(
-    effects: pd.DataFrame, hyperparameters: pd.DataFrame, agents: Sequence[str]
-) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """Yields the pairs worth showing, with their rows. Of many agents, the first meets each other."""
+def contrasts(result: "Comparison") -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Yields the pairs worth showing. Of many agents, only the first is set against the others."""
+    effects = result.effects
+    few = len({*effects.agent, *effects.baseline}) <= _ALL_PAIRS_UP_TO
     for (a, b), rows in effects.groupby(["agent", "baseline"], sort=False):
-        if len(agents) <= _ALL_PAIRS_UP_TO or a == effects.agent.iloc[0]:
+        if few or a == effects.agent.iloc[0]:
             yield a, b, rows
     keys = ["agent", "hyperparameter", "value", "baseline"]
-    for (agent, name, value, baseline), rows in hyperparameters.groupby(keys, sort=False):
+    for (agent, name, value, baseline), rows in result.hyperparameters.groupby(keys, sort=False):
         yield f"{agent} with {name}={value}", f"{name}={baseline}", rows
 
 
-def on_effects(
-    effects: pd.DataFrame, hyperparameters: pd.DataFrame, agents: Sequence[str]
-) -> Iterator[str]:
-    yield from itertools.starmap(_verdict, contrasts(effects, hyperparameters, agents))
-    if unpaired := [agent for agent in agents if agent not in {*effects.agent, *effects.baseline}]:
-        yield f"Not compared, for want of runs to pair: {', '.join(unpaired)}."
+def on_effects(result: "Comparison") -> Iterator[str]:
+    return itertools.starmap(_verdict, contrasts(result))
 
 
-def on_sampling(effects: pd.DataFrame, divergences: int) -> str:
+def on_sampling(result: "Comparison") -> str:
     return (
-        f"Sampling: R-hat at most {effects.r_hat.max():.3f}, effective sample size at least "
-        f"{effects.ess.min():,.0f}, {divergences:,} divergences."
+        f"Sampling: R-hat at most {result.effects.r_hat.max():.3f}, effective sample size at least "
+        f"{result.effects.ess.min():,.0f}, {result.divergences:,} divergences."
     )
 
 

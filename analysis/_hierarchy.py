@@ -67,8 +67,23 @@ def _seed_luck(data: _Data, scale: float) -> jax.Array:
 
 def _noise(name: str, shape: tuple[int, int]) -> jax.Array:
     """Returns a scale for each agent and experiment, alike within an experiment."""
-    typical = _normal(f"{name}_typical", shape[1:], np.log(0.05), 1.5)
-    return _LEAST_NOISE + jnp.exp(typical + _normal(name, shape))
+    typical = _normal(f"{name}_typical", shape[1:], scale=1.5)
+    return _LEAST_NOISE + 0.05 * jnp.exp(_normal(name, shape, typical))
+
+
+def _rough_contrasts(data: _Data) -> tuple[jax.Array, jax.Array]:
+    """Returns estimates [E, A - 1] and their errors [E, 1].
+
+    Sampling in these units changes no result, and spares NUTS most of its warm-up.
+    """
+    count = data.present.sum(axis=1)
+    ran, average = count > 0, data.scores.sum(axis=1) / jnp.maximum(count, 1)
+    lead = (average - average.sum(axis=0) / ran.sum(axis=0)) * ran
+    mean = lead @ data.member / jnp.maximum(ran @ data.member, 1)
+    squares = (((lead - mean @ data.member.T) * ran) ** 2 @ data.member).sum(axis=0)
+    variance = squares / (ran @ data.member).sum(axis=0) + _LEAST_NOISE**2
+    error = jnp.sqrt(variance / data.member.sum(axis=0))
+    return jnp.einsum("eac,ae->ec", data.contrasts, mean), error[:, None]
 
 
 def _linear_model(data: _Data) -> None:
@@ -77,7 +92,9 @@ def _linear_model(data: _Data) -> None:
     # Agent plus interaction, as contrasts: pairing pins these down far better than the level.
     agent = _normal("agent", (agents,), scale=0.3)
     interaction = _LEAST_INTERACTION + numpyro.sample("interaction", dist.HalfNormal(0.3))
-    contrast = _normal("contrast", (experiments, agents - 1), agent @ data.contrasts, interaction)
+    rough, unit = _rough_contrasts(data)
+    prior = (agent @ data.contrasts - rough) / unit, interaction / unit
+    contrast = rough + unit * _normal("contrast", (experiments, agents - 1), *prior)
     level = _normal("experiment", (experiments,), 0.5, 0.5)
     mean = level + jnp.einsum("eac,ec->ae", data.contrasts, contrast)
 

@@ -25,10 +25,14 @@ class Comparison:
 
     effects: pd.DataFrame
     hyperparameters: pd.DataFrame
-    sentences: list[str]
     prob: float
     divergences: int
+    _notes: list[str]
     _warnings: list[str]
+
+    @property
+    def sentences(self) -> list[str]:
+        return [*_conclusions.on_effects(self), *self._notes]
 
     def __repr__(self) -> str:
         return "\n".join(self.sentences)
@@ -44,8 +48,8 @@ def compare(
     prob: float = 0.95,
     seed: int = 0,
     chains: int = 4,
-    draws: int = 500,
-    warmup: int = 400,
+    draws: int = 400,
+    warmup: int = 200,
 ) -> Comparison:
     """Estimates each agent's lead over each other one in score per run, overall and by tag."""
     _nuts.check_prob(prob)
@@ -81,13 +85,11 @@ def compare(
         columns=["agent", "hyperparameter", "value", "baseline", *_MEASURES],
     )
     seeds = collections.Counter(agent for agent, _ in {(run.agent, run.seed) for run in runs})
-    sentences = [
-        *_conclusions.on_effects(effects, hyperparameters, agents),
-        *_conclusions.on_intervals({a: seeds[a] for a in agents if seeds[a]}, prob),
-        *notes,
-    ]
+    if unpaired := [agent for agent in agents if not seeds[agent]]:
+        notes.append(f"Not compared, for want of runs to pair: {', '.join(unpaired)}.")
+    notes[:0] = _conclusions.on_intervals({a: seeds[a] for a in agents if seeds[a]}, prob)
     doubts = _nuts.judge(effects, leads.divergences)
-    return Comparison(effects, hyperparameters, sentences, prob, leads.divergences, doubts)
+    return Comparison(effects, hyperparameters, prob, leads.divergences, notes, doubts)
 
 
 class _Leads:

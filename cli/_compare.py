@@ -24,8 +24,8 @@ def define_sampling(values: flags.FlagValues) -> None:
     flags.DEFINE_float("prob", 0.95, "The probability that an interval holds.", **ours)
     flags.DEFINE_integer("seed", 0, "Fixes the sampler's draws.", **ours)
     flags.DEFINE_integer("chains", 4, "Independent chains of NUTS.", **ours)
-    flags.DEFINE_integer("draws", 500, "Draws kept from each chain.", **ours)
-    flags.DEFINE_integer("warmup", 400, "Steps that tune each chain first.", **ours)
+    flags.DEFINE_integer("draws", 400, "Draws kept from each chain.", **ours)
+    flags.DEFINE_integer("warmup", 200, "Steps that tune each chain first.", **ours)
 
 
 def sampling(values: flags.FlagValues) -> dict[str, Any]:
@@ -50,21 +50,18 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         parts = {name: getattr(result, name) for name in names}
         _tables.print_json({**parts, "warnings": [*loaded._warnings, *result._warnings]})
     else:
-        _show(result, loaded._agents)
+        _show(result)
 
 
-def _show(result: "Comparison", agents: list[str]) -> None:
+def _show(result: "Comparison") -> None:
     from ..analysis import _conclusions, _wording
 
-    for a, b, effects in _conclusions.contrasts(result.effects, result.hyperparameters, agents):
+    for a, b, effects in _conclusions.contrasts(result):
         print(f"A = {a}, B = {b}")
         rows = [
             [r.tag, _wording.effect(r), _wording.chance(r.p_better)] for r in effects.itertuples()
         ]
         header = ["", f"A - B [{100 * result.prob:g}% interval]", "P(A beats B)"]
         _tables.print_table(header, [*rows, None])
-    for sentence in [
-        *result.sentences,
-        _conclusions.on_sampling(result.effects, result.divergences),
-    ]:
+    for sentence in [*result.sentences, _conclusions.on_sampling(result)]:
         _tables.print_wrapped(sentence)

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from absl import flags
 
-from . import _compare, _list, _run, _score
+from . import _compare, _list, _report, _run, _score
 
 # Each has `define_flags` and `main`, and imports JAX only in the latter, to keep --help quick.
 # One that takes arguments besides flags names them in `OPERANDS`.
-_COMMANDS = {"run": _run, "list": _list, "score": _score, "compare": _compare}
+_COMMANDS = {"run": _run, "list": _list, "score": _score, "compare": _compare, "report": _report}
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 

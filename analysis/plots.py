@@ -1,0 +1,6 @@
+"""The report's plots. Each returns a matplotlib figure."""
+
+from ._experiment_plots import learning_curve, scaling
+from ._overview_plots import experiments, forest, radar
+
+__all__ = ["experiments", "forest", "learning_curve", "radar", "scaling"]

@@ -1,0 +1,141 @@
+"""Writes scores, plots and a comparison as one page that needs no other file."""
+
+import base64
+import io
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from importlib import metadata, resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from . import _conclusions, _coverage, _wording, logs, plots, scores
+from ._experiments import EXPERIMENTS
+
+if TYPE_CHECKING:
+    from .comparison import Comparison
+
+__all__ = ["write"]
+
+# Text stays text, in fonts that journals accept, and the same logs give the same bytes.
+_SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "bsuite-zoo", "pdf.fonttype": 42}
+
+
+def write(
+    folders: logs._Source,
+    out: str | os.PathLike[str] = "report.html",
+    *,
+    figures: str | os.PathLike[str] | None = None,
+    published: bool = False,
+    compare: bool | Mapping[str, Any] = True,
+) -> Path:
+    """Writes the page to `out`, and each plot as PDF and PNG to the folder `figures`.
+
+    `compare` says whether to compare the agents, or gives the keywords for `comparison.compare`.
+    """
+    loaded = logs.load(folders)
+    page, folder = _destinations(out, figures)
+    compared, why_not = _compare(loaded, compare)
+    pictures = {}
+    for name, figure in _figures(loaded, published, compared):
+        with mpl.rc_context(_SAVING):
+            pictures[name] = _embedded(figure)
+            if folder:
+                figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+                figure.savefig(folder / f"{name}.png", dpi=200)
+
+    source = resources.files(__package__).joinpath("report.jinja").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    table = scores._published()
+    html = environment.from_string(source).render(
+        agents=loaded._agents,
+        experiments=EXPERIMENTS,
+        by_experiment=scores.by_experiment(loaded),
+        by_tag=scores.by_tag(loaded),
+        coverages=_coverage.describe(scores.by_run(loaded)),
+        settings={agent: _recorded(loaded, agent) for agent in loaded._agents},
+        warnings=[*loaded._warnings, *(compared._warnings if compared else ())],
+        published=table.join(scores._summaries(table)) if published else None,
+        credit=scores._CREDIT,
+        comparison=compared,
+        why_not=why_not,
+        pictures=pictures,
+        conclusions=_conclusions,
+        wording=_wording,
+        version=metadata.version("bsuite-zoo"),
+    )
+    page.write_text(html, encoding="utf-8")
+    return page
+
+
+def _destinations(
+    out: str | os.PathLike[str], figures: str | os.PathLike[str] | None
+) -> tuple[Path, Path | None]:
+    """Refuses a bad place now, and not after a minute of work."""
+    page, folder = Path(out).expanduser(), None if figures is None else Path(figures).expanduser()
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise ValueError(f"The report is an HTML file, such as report.html, not {str(out)!r}.")
+    for place in filter(None, (page.parent, folder)):
+        try:
+            place.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OSError(f"Cannot make the folder {place}: {error.strerror}.") from error
+        if not os.access(place, os.W_OK):
+            raise PermissionError(f"Cannot write to the folder {place}.")
+    return page, folder
+
+
+def _compare(
+    loaded: logs.Logs, how: bool | Mapping[str, Any]
+) -> tuple["Comparison | None", str | None]:
+    """Returns the comparison, or the reason why several agents have none."""
+    if len(loaded._agents) == 1 or not (how or how == {}):
+        return None, None
+    from . import comparison  # Imports JAX.
+
+    try:
+        return comparison.compare(loaded, **(how if isinstance(how, Mapping) else {})), None
+    except comparison._IncomparableError as error:
+        warnings.warn(str(error), stacklevel=3)
+        return None, str(error)
+
+
+def _figures(
+    loaded: logs.Logs, published: bool, comparison: "Comparison | None"
+) -> Iterator[tuple[str, Figure]]:
+    yield "radar", plots.radar(loaded, published=published)
+    yield "experiments", plots.experiments(loaded, published=published)
+    if comparison:
+        yield "forest", plots.forest(comparison)
+    for name in dict.fromkeys(run.experiment.name for run in loaded._runs):
+        yield f"{name}_learning", plots.learning_curve(loaded, name)
+        yield f"{name}_scaling", plots.scaling(loaded, name)
+
+
+def _embedded(figure: Figure) -> str:
+    svg = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser's fonts draw these.
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+
+
+def _recorded(loaded: logs.Logs, agent: str) -> dict[str, str]:
+    """Returns each setting in the agent's records, with all the values that it has there."""
+    values: dict[str, dict[str, None]] = {}
+    for run in loaded._runs:
+        if run.agent == agent and (record := run.record):
+            settings = {"agent": record["agent"], "seed": record["seed"]}
+            settings |= record["hyperparameters"]
+            settings |= {"mnist_pixels": record["mnist"]["pixels"]} if record["mnist"] else {}
+            settings |= {key: record[key] for key in ("backend", "device") if key in record}
+            settings |= record["versions"] if isinstance(record.get("versions"), dict) else {}
+            for key, value in settings.items():
+                text = value if isinstance(value, str) else json.dumps(value)
+                values.setdefault(key, {})[text] = None
+    return {key: ", ".join(texts) for key, texts in values.items()}
