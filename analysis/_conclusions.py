@@ -70,7 +70,8 @@ def _verdict(a: str, b: str, rows: pd.DataFrame) -> str:
     else:
         claim = f"{a} and {b} show no clear difference {scope}"
     chance = _wording.chance(overall.p_better)
-    sentence = f"{claim}: {_wording.effect(overall)}, P({a} beats {b}) {'= ' * chance[0].isdigit()}{chance}."
+    relation = f"= {chance}" if chance[0].isdigit() else chance
+    sentence = f"{claim}: {_wording.effect(overall)}, P({a} beats {b}) {relation}."
     sides = {
         "clearly ahead": [row.tag for row in tags if row.low > 0],
         "clearly behind": [row.tag for row in tags if row.high < 0],

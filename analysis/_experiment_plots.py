@@ -40,7 +40,7 @@ def learning_curve(folders: logs._Source, experiment: str) -> Figure:
 
 
 def _rates(runs: Sequence[Run]) -> pd.DataFrame:
-    """Returns [episode, run]: the mean per episode since the row before, or NaN past a run's end."""
+    """Returns [episode, run]: the mean per episode since the row before, or NaN once ended."""
     spec = runs[0].experiment
     longest = max(run.played.log["episode"][-1] for run in runs)
     # A part of bsuite's logging schedule. Single early episodes would show nothing but noise.

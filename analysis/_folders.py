@@ -144,7 +144,10 @@ def _walk(
                     left_out.append((path, "is left out, as its name does not end in .csv."))
             elif bsuite_id is None:
                 left_out.append(
-                    (path, f"is left out, as a log's name starts with {_stored.PREFIX}.")
+                    (
+                        path,
+                        f"is no log, and is left out: a log's name starts with {_stored.PREFIX}.",
+                    )
                 )
             elif bsuite_id not in sweep.SETTINGS:
                 left_out.append((path, f"is left out, as {bsuite_id!r} is an unknown bsuite id."))

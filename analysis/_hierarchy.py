@@ -15,7 +15,7 @@ from scipy import linalg, special
 
 from . import _nuts
 
-# Agents often tie exactly, say at 0 on every id. Without floors the likelihood has no maximum there.
+# Agents often tie exactly, say at 0 on every id. Without floors the likelihood has no maximum.
 _LEAST_NOISE = 0.003
 _LEAST_INTERACTION = 0.05
 _ID_SCALE = 0.5

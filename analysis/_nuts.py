@@ -64,7 +64,7 @@ def check_prob(prob: float) -> None:
 
 
 def summarise(draws: np.ndarray, prob: float) -> dict[str, float]:
-    """Describes the draws [chains, draws] of one number. `low` and `high` bound its HPD interval."""
+    """Describes one number's draws [chains, draws]. `low` and `high` bound its HPD interval."""
     check_prob(prob)
     low, high = diagnostics.hpdi(draws.ravel(), prob)
     with np.errstate(all="ignore"):  # A chain that is stuck has no variance, and so gets NaN.

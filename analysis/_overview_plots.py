@@ -27,20 +27,24 @@ def radar(folders: logs._Source, *, published: bool = False) -> Figure:
     if published:
         panels[0].suptitle("These logs")
         panels[1].suptitle(_PUBLISHED)
-        room = max(room, _radar(panels[1], scores._summaries(scores._published()), {}))
+        room = max(room, _radar(panels[1], scores._summaries(scores._published()), {}, dashed=True))
     figure.set_figheight(4.6 + room)
     return figure
 
 
-def _radar(panel: Any, table: pd.DataFrame, partial: Mapping[str, Collection[str]]) -> float:
+def _radar(
+    panel: Any, table: pd.DataFrame, partial: Mapping[str, Collection[str]], dashed: bool = False
+) -> float:
     axes = panel.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
     angles = np.linspace(0, 2 * np.pi, len(TAGS) + 1)
+    outside = {"clip_on": False, "in_layout": False}  # A score of 1 lies on the rim.
     for agent, style in _style.of(table.index).items():
+        style |= {"linestyle": "--", "linewidth": 1.2} if dashed else {}
         values = table.loc[agent, [*TAGS, TAGS[0]]].to_numpy(float)
         hollow = [tag in partial.get(agent, ()) for tag in [*TAGS, TAGS[0]]]
-        axes.plot(angles, values, **style, clip_on=False)
+        axes.plot(angles, values, **style, **outside)
         dots = style | {"linestyle": "", "markerfacecolor": "white", "markersize": 6}
-        axes.plot(angles[hollow], values[hollow], **dots, clip_on=False)
+        axes.plot(angles[hollow], values[hollow], **dots, **outside)
         if len(table) <= 3 and not np.isnan(values).any():
             axes.fill(angles, values, color=style["color"], alpha=0.1)
         if any(hollow):
@@ -52,7 +56,7 @@ def _radar(panel: Any, table: pd.DataFrame, partial: Mapping[str, Collection[str
         label.set_horizontalalignment(
             "center" if not angle else "left" if angle < np.pi else "right"
         )
-    axes.tick_params(axis="x", pad=0)
+    axes.tick_params(axis="x", pad=1)
     axes.set_ylim(0, 1)
     axes.set_yticks([0.25, 0.5, 0.75, 1], ["0.25", "0.5", "0.75", "1"], color=_style.GREY, size=8)
     axes.set_rlabel_position(180 / len(TAGS))

@@ -38,9 +38,11 @@ def paired(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
             left_out["of another length than the others on their id"] += len(group) - len(alike)
         else:
             left_out["without another agent's run of the same id and length"] += len(group)
-    notes = [f"Left out, as {why}: {count:,} runs." for why, count in left_out.items() if count]
+    notes = [
+        f"Runs left out for being {why}: {count:,}." for why, count in left_out.items() if count
+    ]
     if short := sum(run.short for run in kept):
-        notes.append(f"{short:,} of the runs compared are short of the episode budget.")
+        notes.append(f"Runs compared though short of the episode budget: {short:,}.")
     return kept, notes
 
 

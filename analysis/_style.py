@@ -57,7 +57,7 @@ def logarithmic(axes: Axes, which: str) -> None:
 
 
 def legend(where: Any, axes: Axes, width: float) -> float:
-    """Puts the labels of `axes` below a figure of this width, and returns their height in inches."""
+    """Puts the labels of `axes` below a figure of this width, and returns their height."""
     lines = [line for line in axes.get_lines() if line.get_gid() == "named"]
     labels = [shorten(str(line.get_label())) for line in lines]
     if not lines:

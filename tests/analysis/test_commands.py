@@ -1,0 +1,81 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from bsuite_zoo.analysis import comparison, scores
+from bsuite_zoo.cli._main import main
+
+
+@pytest.fixture
+def call(capsys):
+    def call(*arguments):
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr().out
+
+    return call
+
+
+def test_scoring_imports_no_jax(full_sweep):
+    code = (
+        "import sys; from bsuite_zoo.cli._main import main; main(); assert 'jax' not in sys.modules"
+    )
+    command = [sys.executable, "-c", code, "score", full_sweep]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "full: full sweep, 468 of 468 runs finished" in output
+    assert "*" not in output
+
+
+def test_the_table_shows_what_is_missing_short_and_over(tmp_path, write, call):
+    write(tmp_path, ["catch/0", "catch/5"])
+    write(tmp_path, ["mnist/1", "mnist/2"], episodes=100)
+    write(tmp_path, ["bandit"], episodes=20_000)
+    text = " ".join(call("score", f"[red]x={tmp_path}").split())
+    catch = scores.by_experiment(tmp_path).set_index("experiment").score.catch
+    for part in [
+        f"catch {catch:.3f}*",
+        "[red]x: PARTIAL sweep, 22 of 468 runs finished",
+        "catch/1-4, catch/6-19, mountain_car,",
+        "setting): mnist/1-2.",
+        "do not count): bandit.",
+        "Too short for a score: mnist/1-2.",
+    ]:
+        assert part in text
+
+
+def test_csv_and_json_hold_the_frames_and_no_formula(tmp_path, write, call):
+    folder = write(tmp_path / "=1+1")
+    expected = scores.by_experiment(folder)
+    table = pd.read_csv(io.StringIO(call("score", folder, "--format=csv")))
+    pd.testing.assert_frame_equal(table, expected.assign(agent="'=1+1"))
+    assert len(call("score", folder, "--format=csv", "--by=run").splitlines()) == 469
+    parts = json.loads(call("score", "--format=json", folder))
+    assert parts["by_experiment"][0]["agent"] == "=1+1"
+    assert [row["score"] for row in parts["by_experiment"][:3]] == [None, None, expected.score[2]]
+
+
+def test_compare_and_report(tmp_path, write, call, monkeypatch):
+    write(tmp_path / "good", skill=(0.7, 0.9))
+    write(tmp_path / "bad", skill=(0.1, 0.3), seed=1)
+    monkeypatch.chdir(tmp_path)
+    text = " ".join(call("compare", "good", "bad", "--prob=0.9").split())
+    assert "good scores higher than bad on 1 of 23 experiments" in text
+    assert "90% interval" in text
+    table = pd.read_csv(io.StringIO(call("compare", "good", "bad", "--format=csv", "--seed=3")))
+    expected = comparison.compare(["good", "bad"], seed=3)
+    assert table.effect.tolist() == pytest.approx(expected.effects.effect.tolist())
+    parts = json.loads(call("compare", "good", "bad", "--format=json", "--seed=3"))
+    assert parts["sentences"] == expected.sentences
+    call("report", "good", "bad")
+    assert "good scores higher than bad" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("command", ["score", "compare", "report"])
+def test_failures_are_one_message(tmp_path, call, command):
+    assert "--[no]skip_bad" in call(command, "--help")
+    for arguments, message in [([], "at least one folder"), ([tmp_path], "holds no bsuite logs")]:
+        with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
+            call(command, *arguments)
