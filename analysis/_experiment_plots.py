@@ -29,7 +29,7 @@ def learning_curve(folders: logs._Source, experiment: str) -> Figure:
     for style, runs in agents:
         rates = _rates(runs)
         mean, whole = rates.mean(axis=1), rates.notna().all(axis=1)
-        axes.plot(mean, **style | {"marker": "", "alpha": 0.35})
+        axes.plot(mean, **dict(style, marker="", alpha=0.35))
         axes.plot(mean[whole], **style, markevery=slice(-1, None, -4))
         if len(agents) <= 3:
             low, high = rates[whole].quantile([0.25, 0.75], axis=1).to_numpy()
@@ -96,7 +96,7 @@ def _score_by_setting(axes: Axes, spec: Experiment, agents: _Agents) -> None:
     ordered = spec.varies or spec.name == "discounting_chain"
     for style, runs in agents:
         points = [(x, spec.rule.score(played)) for x, played in _groups(spec, runs)]
-        axes.plot(_mean_over_seeds(points), **style | ({} if ordered else {"linestyle": ""}))
+        axes.plot(_mean_over_seeds(points), **(style if ordered else dict(style, linestyle="")))
     axes.set(ylim=(-0.04, 1.04), ylabel="score")
 
 
@@ -123,7 +123,7 @@ def _episodes_to_solve(
         size = np.array([run.played.settings["size"] for run in runs]) + shift * 0.8
         solved = np.array([rule.solved_at(run.played.log) for run in runs])
         ended = np.array([run.played.log["episode"][-1] for run in runs])
-        dots, unsolved = style | {"linestyle": ""}, np.isinf(solved)
+        dots, unsolved = dict(style, linestyle=""), np.isinf(solved)
         axes.plot(size[unsolved], ended[unsolved], **dots, markerfacecolor="white")
         axes.plot(size[~unsolved], solved[~unsolved], **dots)
     _style.logarithmic(axes, "y")

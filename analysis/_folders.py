@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bsuite import sweep
 
@@ -97,9 +97,9 @@ def _named(locations: Locations) -> list[tuple[str | None, Path]]:
     return named
 
 
-def _listed(locations: object) -> list[Location]:
+def _listed(locations: Any) -> list[Location]:
     several = isinstance(locations, Iterable) and not isinstance(locations, str)
-    listed = list(locations) if several else [locations]  # type: ignore[call-overload]
+    listed = list(locations) if several else [locations]
     for one in listed:
         if not isinstance(one, (str, os.PathLike)) or one == "":
             raise ValueError(f"Expected the path of a folder of logs, not {repr(one)[:80]}.")
@@ -143,12 +143,8 @@ def _walk(
                 if bsuite_id and suffix != ".json":
                     left_out.append((path, "is left out, as its name does not end in .csv."))
             elif bsuite_id is None:
-                left_out.append(
-                    (
-                        path,
-                        f"is no log, and is left out: a log's name starts with {_stored.PREFIX}.",
-                    )
-                )
+                cause = f"is no log, and is left out: a log's name starts with {_stored.PREFIX}."
+                left_out.append((path, cause))
             elif bsuite_id not in sweep.SETTINGS:
                 left_out.append((path, f"is left out, as {bsuite_id!r} is an unknown bsuite id."))
             else:

@@ -101,7 +101,7 @@ def _linear_model(data: _Data) -> None:
     count = data.present.sum(axis=1)
     divisor = jnp.maximum(count, 1)
     variance = _noise("id_noise", (agents, experiments)) ** 2 @ data.member.T
-    scores, luck_of_sample = data.scores, 0.0
+    scores, luck_of_sample = data.scores, jnp.zeros(())
     if data.seeded is not None:
         noise = _noise("seed_noise", (agents, experiments))
         luck = noise[:, None] * _seed_luck(data, scale=0.3)
@@ -120,9 +120,8 @@ def _linear_model(data: _Data) -> None:
     precision = (count > 0) / variance
     residual = average - mean @ data.member.T
     total = precision.sum(axis=0) + _ID_SCALE**-2
-    squares = (precision * residual**2).sum(axis=0) - (precision * residual).sum(
-        axis=0
-    ) ** 2 / total
+    shared = (precision * residual).sum(axis=0)
+    squares = (precision * residual**2).sum(axis=0) - shared**2 / total
     spread = ((count > 0) * jnp.log(variance)).sum(axis=0) + jnp.log(total)
     numpyro.factor("ids", -(squares + spread).sum() / 2)
 

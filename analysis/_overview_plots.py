@@ -74,7 +74,7 @@ def experiments(folders: logs._Source, *, published: bool = False) -> Figure:
     places = np.arange(len(EXPERIMENTS))
     for place in places[::2]:
         axes.axhspan(place - 0.5, place + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
-    tick = {"marker": "|", "linestyle": "", "color": "#999999", "markersize": 12}
+    tick: dict[str, Any] = {"marker": "|", "linestyle": "", "color": "#999999", "markersize": 12}
     for _, row in scores._published().iterrows() if published else ():
         axes.plot(row, places, **tick)
     offsets = np.linspace(-0.5, 0.5, len(styles) + 2)[1:-1]

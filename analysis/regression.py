@@ -85,7 +85,7 @@ def linear(
     mean, scale = _design.prior(frame, prior_mean, prior_scale, reach=2.5 * size)
 
     # Residuals of the rotated rows have the same sum of squares, so a step's cost is free of N.
-    rotated = np.linalg.qr(np.column_stack([x, y]), mode="r")
+    rotated: Any = np.linalg.qr(np.column_stack([x, y]), mode="r")
     x, y = rotated[:, :-1], rotated[:, -1]
     residuals = y - x @ np.linalg.lstsq(x, y)[0]
     spare = len(frame) - frame.shape[1]

@@ -9,7 +9,7 @@ import pytest
 from absl import flags
 
 from bsuite_zoo.agents._registry import AGENTS
-from bsuite_zoo.cli import _run
+from bsuite_zoo.cli import _compare, _report, _run, _score
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -44,10 +44,14 @@ def test_the_api_page_names_all_that_is_public():
             assert all(re.search(rf"[`.]{member}\b", api) for member in public), name
 
 
-def test_every_flag_is_described():
+@pytest.mark.parametrize(
+    ("command", "page"),
+    [(_run, "command-line"), (_score, "scoring"), (_compare, "comparing"), (_report, "report")],
+)
+def test_every_flag_is_described(command, page):
     values = flags.FlagValues()
-    _run.define_flags(values)
-    assert [name for name in values if f"`--{name}" not in read("docs/command-line.md")] == []
+    command.define_flags(values)
+    assert [name for name in values if f"`--{name}" not in read(f"docs/{page}.md")] == []
 
 
 @pytest.mark.parametrize("name", AGENTS)

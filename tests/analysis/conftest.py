@@ -37,7 +37,7 @@ def made_up_log(bsuite_id, skill, episodes=None):
 
 
 def write_logs(folder, ids=("catch",), *, seed=0, skill=None, episodes=None, record=None):
-    """Writes logs for these ids or experiments. `skill` is a number, a range, or by default random."""
+    """Writes logs for these ids or experiments. `skill` is a number or a range."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     for bsuite_id in sweep.SWEEP:

@@ -28,12 +28,8 @@ def test_a_grid_is_compared_by_agent_and_by_hyperparameter(tmp_path, write):
     assert overall.effect == pytest.approx((basic.effect + memory.effect) / 2)
 
     rate, size = result.hyperparameters.query("tag == 'overall'").itertuples()
-    assert (rate.hyperparameter, rate.value, rate.baseline, rate.p_better) == (
-        "rate",
-        "0.1",
-        "0.03",
-        1,
-    )
+    assert (rate.hyperparameter, rate.value, rate.baseline) == ("rate", "0.1", "0.03")
+    assert rate.p_better == 1
     assert (size.value, size.baseline) == ("16", "8")
     assert size.low < 0 < size.high
     text = str(result)
