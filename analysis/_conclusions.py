@@ -22,7 +22,7 @@ def contrasts(result: "Comparison") -> Iterator[tuple[str, str, pd.DataFrame]]:
     for (a, b), rows in effects.groupby(["agent", "baseline"], sort=False):
         if few or a == effects.agent.iloc[0]:
             yield a, b, rows
-    keys = ["agent", "hyperparameter", "value", "baseline"]
+    keys = ["agent", "hyperparameter", "value", "baseline_value"]
     for (agent, name, value, baseline), rows in result.hyperparameters.groupby(keys, sort=False):
         yield f"{agent} with {name}={value}", f"{name}={baseline}", rows
 
@@ -57,21 +57,23 @@ def on_intervals(seeds: Mapping[str, int], prob: float) -> Iterator[str]:
         "Each interval stands alone: between equal agents, up to about "
         f"{100 * (1 - prob):.3g}% of them exclude 0 by chance."
     )
+    yield (
+        "Effects are in score per run. They can differ from the gap between official scores, which "
+        "also punish uneven results across noise levels and scales."
+    )
 
 
 def _verdict(a: str, b: str, rows: pd.DataFrame) -> str:
     overall, *tags = rows.itertuples()
-    count = overall.experiments
-    scope = (
-        "overall" if count == len(EXPERIMENTS) else f"on {count} of {len(EXPERIMENTS)} experiments"
-    )
+    total = sum(len(experiment.ids) for experiment in EXPERIMENTS.values())
+    scope = "overall" if overall.ids == total else f"on {overall.ids} of {total} ids"
     if overall.low > 0 or overall.high < 0:
         claim = f"{a} scores {'higher' if overall.low > 0 else 'lower'} than {b} {scope}"
     else:
         claim = f"{a} and {b} show no clear difference {scope}"
     chance = _wording.chance(overall.p_better)
     relation = f"= {chance}" if chance[0].isdigit() else chance
-    sentence = f"{claim}: {_wording.effect(overall)}, P({a} beats {b}) {relation}."
+    sentence = f"{claim}: {_wording.effect(overall)} per run, P({a} beats {b}) {relation}."
     sides = {
         "clearly ahead": [row.tag for row in tags if row.low > 0],
         "clearly behind": [row.tag for row in tags if row.high < 0],

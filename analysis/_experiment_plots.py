@@ -29,7 +29,8 @@ def learning_curve(folders: logs._Source, experiment: str) -> Figure:
     for style, runs in agents:
         rates = _rates(runs)
         mean, whole = rates.mean(axis=1), rates.notna().all(axis=1)
-        axes.plot(mean, **dict(style, marker="", alpha=0.35))
+        faint: dict[str, Any] = style | {"marker": "", "alpha": 0.35}
+        axes.plot(mean, **faint)
         axes.plot(mean[whole], **style, markevery=slice(-1, None, -4))
         if len(agents) <= 3:
             low, high = rates[whole].quantile([0.25, 0.75], axis=1).to_numpy()
@@ -123,7 +124,8 @@ def _episodes_to_solve(
         size = np.array([run.played.settings["size"] for run in runs]) + shift * 0.8
         solved = np.array([rule.solved_at(run.played.log) for run in runs])
         ended = np.array([run.played.log["episode"][-1] for run in runs])
-        dots, unsolved = dict(style, linestyle=""), np.isinf(solved)
+        dots: dict[str, Any] = style | {"linestyle": ""}
+        unsolved = np.isinf(solved)
         axes.plot(size[unsolved], ended[unsolved], **dots, markerfacecolor="white")
         axes.plot(size[~unsolved], solved[~unsolved], **dots)
     _style.logarithmic(axes, "y")

@@ -42,7 +42,8 @@ def find(locations: Locations) -> Found:
         skipped = len(left_out)
         found = {path: logs for path, logs in _walk(root, left_out, tally) if logs}
         if not found:
-            hint = "".join(f" {path} {cause}" for path, cause in left_out[skipped:][:3])
+            files = [note for note in left_out[skipped:] if note[0] != root]
+            hint = "".join(f" {path} {cause}" for path, cause in files[:3])
             example = _stored.file_stem("catch/0")
             raise ValueError(f"{root} holds no bsuite logs, such as {example}.csv.{hint}")
         below = {path: path.relative_to(root).parts for path in found}
@@ -150,6 +151,8 @@ def _walk(
             else:
                 _check_size(path, tally)
                 logs.append((bsuite_id, path))
+        if not (logs or children):
+            left_out.append((Path(parent), "is a folder without logs, and is left out."))
         yield Path(parent), logs
 
 

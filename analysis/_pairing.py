@@ -17,10 +17,6 @@ from .logs import Logs
 
 def paired(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """Returns the runs that have a like run of another agent, and a sentence on each other kind."""
-
-    def length(run: Run) -> float:
-        return run.played.log["episode"][-1] if run.short else math.inf
-
     by_id = collections.defaultdict(list)
     left_out: collections.Counter[str] = collections.Counter()
     for run in runs:
@@ -31,9 +27,9 @@ def paired(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     kept: list[Run] = []
     for group in by_id.values():
         # The greatest length that two agents reached. Unequal lengths would be unfair.
-        lengths = collections.Counter(size for size, _ in {(length(r), r.agent) for r in group})
+        lengths = collections.Counter(size for size, _ in {(r.planned, r.agent) for r in group})
         if shared := [size for size, agents in lengths.items() if agents > 1]:
-            alike = [run for run in group if length(run) == max(shared)]
+            alike = [run for run in group if run.planned == max(shared)]
             kept += alike
             left_out["of another length than the others on their id"] += len(group) - len(alike)
         else:
@@ -77,7 +73,7 @@ def grid(loaded: Logs) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]
     for change in sorted(changes, key=lambda parts: list(map(_folders.natural, parts))):
         lowest = min((c[3] for c in changes if c[:2] == change[:2]), key=_folders.natural)
         if change[3] == lowest:
-            names = "agent", "hyperparameter", "value", "baseline"
+            names = "agent", "hyperparameter", "value", "baseline_value"
             yield dict(zip(names, change, strict=True)), changes[change]
 
 

@@ -38,6 +38,18 @@ class Run:
     def short(self) -> bool:
         return not self.experiment.rule.decided(self.played)
 
+    @functools.cached_property
+    def planned(self) -> int:
+        """The length that the run was given. Unlike `short`, it does not depend on success."""
+        log, settings, budget = self.played
+        if self.record.get("stopped_early"):
+            return min(self.record["num_episodes"], budget)
+        if not (self.record or self.short) and len(log["episode"]) > 1:
+            earlier = {name: column[:-1] for name, column in log.items()}
+            if not self.experiment.rule.decided(Played(earlier, settings, budget)):
+                return budget  # It ends just where its score was decided.
+        return int(log["episode"][-1])
+
     @property
     def over(self) -> bool:
         return self.episodes > self.experiment.budget
@@ -60,6 +72,8 @@ def read_log(bsuite_id: str, path: Path, record: _stored.Record) -> tuple[Log, l
     first, last = log["episode"][[0, -1]]
     if first > experiment.budget:
         raise ValueError(f"has no row within the budget of {experiment.budget:,} episodes.")
+    if record and record["bsuite_id"] != bsuite_id:
+        raise ValueError(f"is a log of {record['bsuite_id']}, says the record beside it.")
     whole = record.get("status") == "finished" and not record.get("stopped_early")
     if whole and last < record["num_episodes"]:
         doubts.append("is cut off: its record says that the run went on for longer.")

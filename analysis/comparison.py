@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from ._run import Run
 __all__ = ["Comparison", "compare"]
 
 _MAX_AGENTS = 64
-_MEASURES = ("tag", "effect", "low", "high", "p_better", "experiments", "r_hat", "ess")
+_MEASURES = ("tag", "effect", "low", "high", "p_better", "ids", "r_hat", "ess")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +29,7 @@ class Comparison:
     prob: float
     divergences: int
     _notes: list[str]
-    _warnings: list[str]
+    warnings: list[str]
 
     @property
     def sentences(self) -> list[str]:
@@ -82,12 +83,14 @@ def compare(
             for change, pairs in _pairing.grid(loaded)
             for row in leads.summarise(pairs, prob)
         ],
-        columns=["agent", "hyperparameter", "value", "baseline", *_MEASURES],
+        columns=["agent", "hyperparameter", "value", "baseline_value", *_MEASURES],
     )
-    seeds = collections.Counter(agent for agent, _ in {(run.agent, run.seed) for run in runs})
+    counts = collections.Counter((run.agent, run.bsuite_id) for run in runs)
+    seeds = {agent: [n for (owner, _), n in counts.items() if owner == agent] for agent in agents}
     if unpaired := [agent for agent in agents if not seeds[agent]]:
         notes.append(f"Not compared, for want of runs to pair: {', '.join(unpaired)}.")
-    notes[:0] = _conclusions.on_intervals({a: seeds[a] for a in agents if seeds[a]}, prob)
+    typical = {agent: statistics.median_low(each) for agent, each in seeds.items() if each}
+    notes[:0] = _conclusions.on_intervals(typical, prob)
     doubts = _nuts.judge(effects, leads.divergences)
     return Comparison(effects, hyperparameters, prob, leads.divergences, notes, doubts)
 
@@ -111,8 +114,9 @@ class _Leads:
 
     def summarise(self, pairs: list[tuple[str, str]], prob: float) -> Iterator[dict[str, Any]]:
         """Yields the mean lead within these pairs, overall and for each tag that they share."""
-        leads = collections.defaultdict(list)
+        leads, ids = collections.defaultdict(list), set()
         for a, b in pairs:
+            ids |= self._ids[a] & self._ids[b]
             shared = {bsuite_id.partition("/")[0] for bsuite_id in self._ids[a] & self._ids[b]}
             for names, posterior in self._fits:
                 lead = posterior.lead(self._agents.index(a), self._agents.index(b))
@@ -123,4 +127,5 @@ class _Leads:
             if names := [name for name in leads if tag in ("overall", *EXPERIMENTS[name].tags)]:
                 row = _nuts.summarise(np.mean([np.mean(leads[n], 0) for n in names], 0), prob)
                 row |= {"effect": row["mean"], "p_better": row["p_positive"]}
-                yield {"tag": tag, "experiments": len(names), **row}
+                count = sum(len(ids.intersection(EXPERIMENTS[name].ids)) for name in names)
+                yield {"tag": tag, "ids": count, **row}

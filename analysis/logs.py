@@ -26,7 +26,7 @@ class Logs:
     """What `load` read. Passing it on, in place of the folders, saves reading them again."""
 
     _runs: Sequence[Run]
-    _warnings: Sequence[str]
+    warnings: Sequence[str]
 
     def __repr__(self) -> str:
         return f"<Logs: {len(self._runs):,} runs of {', '.join(self._agents)}>"
@@ -150,14 +150,19 @@ def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
     """Names what the records show to be unlike, and that scores would hide."""
     pixels = collections.defaultdict(set)
     settings: dict[str, dict[str, Path]] = collections.defaultdict(dict)
+    seeds = collections.defaultdict(set)
     for run in runs:
         if run.record:
+            seeds[run.path.parent].add(run.record["seed"])
             settings[run.agent].setdefault(json.dumps(_settings(run.record)), run.path)
             if run.record["mnist"]:
                 pixels[str(run.record["mnist"]["pixels"])].add(run.agent)
     if len(pixels) > 1:
         modes = "; ".join(f"{mode}: {', '.join(sorted(pixels[mode]))}" for mode in sorted(pixels))
         yield f"The MNIST pixel modes differ ({modes}), so the mnist scores are not comparable."
+    for folder, found in seeds.items():
+        if len(found) > 1:
+            yield f"{folder} holds runs with the seeds {sorted(found)}, which count as one seed."
     for agent, paths in settings.items():
         if len(paths) > 1:
             one, other, *_ = paths.values()

@@ -32,15 +32,26 @@ def write(
     *,
     figures: str | os.PathLike[str] | None = None,
     published: bool = False,
-    compare: bool | Mapping[str, Any] = True,
+    compare: "bool | Comparison" = True,
 ) -> Path:
     """Writes the page to `out`, and each plot as PDF and PNG to the folder `figures`.
 
-    `compare` says whether to compare the agents, or gives the keywords for `comparison.compare`.
+    `compare` says whether to compare the agents, or is a comparison of them made earlier.
     """
+    return _write(folders, out, figures, published, compare, sampling={})
+
+
+def _write(
+    folders: logs._Source,
+    out: str | os.PathLike[str],
+    figures: str | os.PathLike[str] | None,
+    published: bool,
+    compare: "bool | Comparison",
+    sampling: Mapping[str, Any],
+) -> Path:
     loaded = logs.load(folders)
     page, folder = _destinations(out, figures)
-    compared, why_not = _compare(loaded, compare)
+    compared, why_not = _compare(loaded, compare, sampling)
     pictures = {}
     for name, figure in _figures(loaded, published, compared):
         with mpl.rc_context(_SAVING):
@@ -59,7 +70,7 @@ def write(
         by_tag=scores.by_tag(loaded),
         coverages=_coverage.describe(scores.by_run(loaded)),
         settings={agent: _recorded(loaded, agent) for agent in loaded._agents},
-        warnings=[*loaded._warnings, *(compared._warnings if compared else ())],
+        warnings=[*loaded.warnings, *(compared.warnings if compared else ())],
         published=table.join(scores._summaries(table)) if published else None,
         credit=scores._CREDIT,
         comparison=compared,
@@ -91,17 +102,21 @@ def _destinations(
 
 
 def _compare(
-    loaded: logs.Logs, how: bool | Mapping[str, Any]
+    loaded: logs.Logs, how: "bool | Comparison", sampling: Mapping[str, Any]
 ) -> tuple["Comparison | None", str | None]:
     """Returns the comparison, or the reason why several agents have none."""
-    if len(loaded._agents) == 1 or not (how or how == {}):
+    if len(loaded._agents) == 1 or not how:
         return None, None
     from . import comparison  # Imports JAX.
 
+    if isinstance(how, comparison.Comparison):
+        if strangers := {*how.effects.agent, *how.effects.baseline} - {*loaded._agents}:
+            raise ValueError(f"The comparison is of other logs: these lack {min(strangers)}.")
+        return how, None
     try:
-        return comparison.compare(loaded, **(how if isinstance(how, Mapping) else {})), None
+        return comparison.compare(loaded, **sampling), None
     except comparison._IncomparableError as error:
-        warnings.warn(str(error), stacklevel=3)
+        warnings.warn(str(error), stacklevel=4)
         return None, str(error)
 
 

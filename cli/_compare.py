@@ -1,5 +1,6 @@
 """Say which agent is better, by how much, and how surely."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -44,11 +45,12 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         result = comparison.compare(loaded, **sampling(values))
     if values.format == "csv":
         both = pd.concat([result.effects, result.hyperparameters])
-        _tables.print_csv(both[result.hyperparameters.columns])
+        _tables.print_csv(both[["agent", "baseline", *result.hyperparameters.columns[1:]]])
+        print(*result._notes, sep="\n", file=sys.stderr)
     elif values.format == "json":
         names = "effects", "hyperparameters", "sentences", "prob", "divergences"
         parts = {name: getattr(result, name) for name in names}
-        _tables.print_json({**parts, "warnings": [*loaded._warnings, *result._warnings]})
+        _tables.print_json({**parts, "warnings": [*loaded.warnings, *result.warnings]})
     else:
         _show(result)
 

@@ -23,12 +23,13 @@ def main(values: flags.FlagValues, *folders: str) -> None:
     from ..analysis import logs, report
 
     with _errors.refusing(ValueError, OSError):
-        page = report.write(
+        page = report._write(
             logs.load(folders, skip_bad=values.skip_bad),
             values.out,
             figures=values.figures,
             published=values.published,
-            compare=values.compare and _compare.sampling(values),
+            compare=values.compare,
+            sampling=_compare.sampling(values),
         )
     print(f"Report: {page}")
     if values.figures:

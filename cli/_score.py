@@ -36,7 +36,7 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         return
     if values.format == "json":
         parts = {f"by_{level}": frame(level) for level in _LEVELS}
-        _tables.print_json({**parts, "warnings": loaded._warnings})
+        _tables.print_json({**parts, "warnings": loaded.warnings})
         return
 
     rows: list[list[str] | None] = []

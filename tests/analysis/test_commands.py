@@ -62,7 +62,7 @@ def test_compare_and_report(tmp_path, write, call, monkeypatch):
     write(tmp_path / "bad", skill=(0.1, 0.3), seed=1)
     monkeypatch.chdir(tmp_path)
     text = " ".join(call("compare", "good", "bad", "--prob=0.9").split())
-    assert "good scores higher than bad on 1 of 23 experiments" in text
+    assert "good scores higher than bad on 20 of 468 ids" in text
     assert "90% interval" in text
     table = pd.read_csv(io.StringIO(call("compare", "good", "bad", "--format=csv", "--seed=3")))
     expected = comparison.compare(["good", "bad"], seed=3)

@@ -28,12 +28,12 @@ def test_a_grid_is_compared_by_agent_and_by_hyperparameter(tmp_path, write):
     assert overall.effect == pytest.approx((basic.effect + memory.effect) / 2)
 
     rate, size = result.hyperparameters.query("tag == 'overall'").itertuples()
-    assert (rate.hyperparameter, rate.value, rate.baseline) == ("rate", "0.1", "0.03")
+    assert (rate.hyperparameter, rate.value, rate.baseline_value) == ("rate", "0.1", "0.03")
     assert rate.p_better == 1
-    assert (size.value, size.baseline) == ("16", "8")
+    assert (size.value, size.baseline_value) == ("16", "8")
     assert size.low < 0 < size.high
     text = str(result)
-    assert "0.03-8 scores lower than 0.1-8 on 2 of 23 experiments" in text
+    assert "0.03-8 scores lower than 0.1-8 on 43 of 468 ids" in text
     assert "dqn with rate=0.1 scores higher than rate=0.03" in text
     assert "dqn with size=16 and size=8 show no clear difference" in text
     assert "cover only the variation between ids" in text
@@ -78,6 +78,22 @@ def test_only_runs_of_one_id_and_length_are_paired(tmp_path, write):
     runs, notes = _pairing.paired(logs.load(tmp_path)._runs)
     assert [run.agent + run.bsuite_id[-1] for run in runs] == ["a0", "b0", "b1", "c1"]
     assert [note.rpartition(" ")[2] for note in notes] == ["1.", "2.", "1.", "2."]
+
+
+@pytest.mark.parametrize("record", [None, {}])
+def test_whether_deep_sea_is_paired_does_not_depend_on_success(tmp_path, write, record):
+    for agent, skill in {"solves": 1, "fails": 0}.items():
+        write(tmp_path / agent, ["deep_sea/5"], skill=skill, episodes=1000, record=record)
+    write(tmp_path / "full", ["deep_sea/5"], skill=0)
+    runs, _ = _pairing.paired(logs.load(tmp_path)._runs)
+    assert {run.agent: run.score for run in runs} == {"solves": 1, "fails": 0}
+
+    log = runs[1].log
+    decided = int(runs[1].experiment.rule.solved_at(log))
+    stopped = record if record is None else {"stopped_early": "solved", "num_episodes": 10_000}
+    write(tmp_path / "solves", ["deep_sea/5"], skill=1, episodes=decided, record=stopped)
+    runs, _ = _pairing.paired(logs.load(tmp_path)._runs)
+    assert {run.agent: run.score for run in runs} == {"solves": 1, "full": 0}
 
 
 def test_what_cannot_be_compared_is_refused(tmp_path, write):

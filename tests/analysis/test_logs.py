@@ -133,3 +133,19 @@ def test_the_rows_come_with_their_settings(tmp_path, write):
     last = frame.groupby("bsuite_id").last()
     assert last.episode.tolist() == [10_000, 10_000]
     assert last.loc["deep_sea/1", ["agent", "seed", "size"]].tolist() == ["a", 0, 12]
+
+
+def test_an_empty_folder_in_a_tree_and_mixed_seeds_are_named(tmp_path, write):
+    write(tmp_path / "seed_0", ["catch/0"], record={})
+    write(tmp_path / "seed_0", ["catch/1"], seed=7, record={})
+    (tmp_path / "seed_1").mkdir()
+    with pytest.warns(UserWarning, match="seed_"):
+        empty, mixed = logs.load(tmp_path).warnings
+    assert "seed_1 is a folder without logs" in empty
+    assert "seed_0 holds runs with the seeds [0, 7]" in mixed
+
+
+def test_a_log_whose_record_names_another_id_is_refused(tmp_path, write):
+    write(tmp_path, ["deep_sea/20"], record={"bsuite_id": "deep_sea/0"})
+    with pytest.raises(ValueError, match=r"deep_sea-20\.csv is a log of deep_sea/0"):
+        logs.load(tmp_path)
