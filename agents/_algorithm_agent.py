@@ -86,6 +86,13 @@ class AlgorithmAgent(base.Agent):
 
         _saving.save(self, path)
 
+    def _diagnose(self) -> dict[str, float]:
+        """Returns the losses, which are NaN before the first SGD step, and further statistics."""
+        held = self._catch_up()
+        (losses, sgd_steps, _), more = jax.device_get((_calls.status(held), _calls.diagnose(held)))
+        losses = losses if sgd_steps else dict.fromkeys(losses, np.nan)
+        return {name: float(value) for name, value in (losses | more).items()}
+
     def _check_action(self, action: base.Action) -> None:
         if not 0 <= action < self._num_actions or action != int(action):
             raise ValueError(f"action must be from 0 to {self._num_actions - 1}, not {action!r}.")

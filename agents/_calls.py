@@ -116,6 +116,16 @@ def apply(held: Bundle, function: Callable[..., jax.Array], observation: Any) ->
 
 
 @jax.jit
+def diagnose(held: Bundle) -> Metrics:
+    """Is a program of its own, so that training is the same with and without it."""
+    algorithm, carry = _bundle.unpack(held)
+    if not hasattr(algorithm, "diagnose"):
+        return {}
+    key = _driver.key_for(carry.root, Purpose.DIAGNOSE, carry.observed)
+    return _driver.checked_metrics("diagnose", algorithm.diagnose(carry.state, key))
+
+
+@jax.jit
 def copy_training(held: Bundle) -> Any:
     return jax.tree.map(jnp.copy, _bundle.unpack(held)[1].state.training)
 

@@ -27,6 +27,7 @@ class Purpose(enum.IntEnum):
     EVALUATE = 4
     RESET = 5
     STEP = 6
+    DIAGNOSE = 7
 
 
 def root_key(seed: int, first_step: int = 0) -> jax.Array:
@@ -73,9 +74,13 @@ def init(algorithm: Algorithm, root: jax.Array, obs_spec: Any, action_spec: Any)
             lambda: (algorithm.act(state, key, timestep)[2], algorithm.learn(state, key)[1])
         ),
     )
+    return Carry(state, root, extras, checked_metrics("learn", metrics), zero, zero, zero)
+
+
+def checked_metrics(method: str, metrics: Any) -> Metrics:
     if not isinstance(metrics, dict) or any(jnp.shape(value) for value in metrics.values()):
-        raise ValueError("The metrics that learn returns must be a dict of scalars.")
-    return Carry(state, root, extras, metrics, zero, zero, zero)
+        raise ValueError(f"The metrics that {method} returns must be a dict of scalars.")
+    return metrics
 
 
 def act(algorithm: Algorithm, carry: Carry, timestep: dm_env.TimeStep) -> tuple[Carry, jax.Array]:

@@ -23,7 +23,10 @@ class Kind(NamedTuple):
     def check(self, name: str, value: Any) -> Any:
         """Returns the value as a plain Python object, or raises a ValueError."""
         try:
-            if not isinstance(value, (str, bool)) and self.allows(plain := self.convert(value)):
+            plain = self.convert(value)
+            # Python would take "0.1" and True for numbers.
+            same_sort = not isinstance(value, (str, bool)) or isinstance(plain, (str, bool))
+            if same_sort and self.allows(plain):
                 return plain
         except (TypeError, ValueError, OverflowError):
             pass
@@ -39,6 +42,16 @@ def _sizes(value: Any) -> tuple[int, ...]:
     return tuple(_whole(size) for size in np.atleast_1d(value).tolist())
 
 
+def _flag(value: Any) -> bool:
+    return bool(value) if value in (False, True) else value
+
+
+def choice(*names: str) -> Kind:
+    expected = f"{', '.join(names[:-1])} or {names[-1]}"
+    return Kind(expected, str, lambda name: name in names, traced=False)
+
+
+FLAG = Kind("true or false", _flag, lambda x: isinstance(x, bool), traced=False)
 FRACTION = Kind("a number from 0 to 1", float, lambda x: 0 <= x <= 1, traced=True)
 PROBABILITY = Kind("a number above 0 and at most 1", float, lambda x: 0 < x <= 1, traced=True)
 POSITIVE = Kind("a number above 0", float, lambda x: 0 < x < math.inf, traced=True)
@@ -67,7 +80,12 @@ class Hyperparameters:
 
     num_actions: int = part()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **defaults: Any) -> None:
+        """Takes new defaults for inherited hyperparameters, as in `class B(A, discount=0.9)`."""
+        for name, default in defaults.items():
+            inherited = cls.declared()[name]
+            cls.__annotations__[name] = inherited.type
+            setattr(cls, name, dataclasses.field(default=default, metadata=inherited.metadata))
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
     @classmethod
@@ -76,15 +94,15 @@ class Hyperparameters:
 
     def values(self) -> dict[str, Any]:
         """Returns the hyperparameters in use."""
-        unused = self.replaced().values()
+        unused = {name for names in self.replaced().values() for name in names}
         return {name: getattr(self, name) for name in self.declared() if name not in unused}
 
     def using(self) -> Self:
         """Returns a copy with a user's functions, which subclasses take by name."""
         return self
 
-    def replaced(self) -> dict[str, str]:
-        """Names each of a user's functions in use, with the hyperparameter that it overrides."""
+    def replaced(self) -> dict[str, tuple[str, ...]]:
+        """Names each of a user's functions in use, with the hyperparameters that it overrides."""
         return {}
 
     def configure(self, /, **values: Any) -> Self:
@@ -93,6 +111,9 @@ class Hyperparameters:
         for name, value in values.items():
             if name not in declared:
                 raise ValueError(explain_unknown("hyperparameter", name, declared))
+            for function, overridden in self.replaced().items():
+                if name in overridden:
+                    raise ValueError(f"{name} has no effect with your own {function}. Drop it.")
             values[name] = declared[name].metadata["kind"].check(name, value)
         configured = dataclasses.replace(self, **values)
         configured.check_together()

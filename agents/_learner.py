@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import haiku as hk
 import jax
@@ -17,8 +17,7 @@ from ._hyperparameters import Hyperparameters, part
 class Learner(Hyperparameters):
     """An algorithm with an MLP and Adam, either of which a user's own can replace."""
 
-    # Subclasses give the default network, and declare these two again with their defaults.
-    mlp: ClassVar[Callable[[Any, tuple[int, ...], int], Any]]
+    # Subclasses declare these two again, with their defaults.
     hidden_sizes: tuple[int, ...] = part(default=())
     learning_rate: float = part(default=0.0)
 
@@ -33,16 +32,21 @@ class Learner(Hyperparameters):
         own_network = None if network is None else Network(network)
         return dataclasses.replace(self, own_network=own_network, own_optimizer=optimizer)
 
-    def replaced(self) -> dict[str, str]:
+    def replaced(self) -> dict[str, tuple[str, ...]]:
         own = {"network": self.own_network, "optimizer": self.own_optimizer}
         unused = {"network": "hidden_sizes", "optimizer": "learning_rate"}
-        return {name: unused[name] for name in own if own[name] is not None}
+        return {name: (unused[name],) for name in own if own[name] is not None}
+
+    def default_network(self) -> Network:
+        raise NotImplementedError
 
     @property
     def network(self) -> Network:
-        return self.own_network or Network(
-            lambda observations: type(self).mlp(observations, self.hidden_sizes, self.num_actions)
-        )
+        return self.own_network or self.default_network()
+
+    def mlp(self, function: Callable[..., Any], *more: Any) -> Network:
+        """Returns one of the default MLPs, at this algorithm's sizes."""
+        return Network(lambda x: function(x, self.hidden_sizes, self.num_actions, *more))
 
     @property
     def optimizer(self) -> optax.GradientTransformation:

@@ -3,7 +3,18 @@
 from types import ModuleType
 from typing import NamedTuple
 
-from . import actor_critic, boot_dqn, dqn, random
+from . import (
+    actor_critic,
+    actor_critic_rnn,
+    boot_dqn,
+    double_dqn,
+    dqn,
+    dueling_dqn,
+    noisy_dqn,
+    ppo,
+    rainbow,
+    random,
+)
 from ._algorithm_agent import AlgorithmAgent
 from ._hyperparameters import Hyperparameters
 
@@ -21,9 +32,17 @@ class Entry(NamedTuple):
 
 AGENTS = {
     "dqn": Entry(dqn, dqn.DQN, "deep Q-learning from replay", 1),
+    "double_dqn": Entry(double_dqn, dqn.DQN, "DQN whose online network picks the next action", 1.2),
+    "dueling_dqn": Entry(dueling_dqn, dqn.DQN, "DQN with value and advantage streams", 1.5),
+    "noisy_dqn": Entry(noisy_dqn, dqn.DQN, "DQN that explores by noise on its weights", 2),
+    "rainbow": Entry(rainbow, dqn.DQN, "DQN with all of its options on", 6),
     "boot_dqn": Entry(
         boot_dqn, boot_dqn.BootstrappedDqn, "DQN ensemble with randomised priors", 50
     ),
     "actor_critic": Entry(actor_critic, actor_critic.ActorCritic, "TD(lambda) actor-critic", 0.1),
+    "actor_critic_rnn": Entry(
+        actor_critic_rnn, actor_critic_rnn.ActorCriticRNN, "actor-critic with an LSTM or a GRU", 0.7
+    ),
+    "ppo": Entry(ppo, ppo.PPO, "proximal policy optimisation", 0.3),
     "random": Entry(random, random.Random, "uniformly random actions", 0.02),
 }

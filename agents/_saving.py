@@ -38,7 +38,7 @@ def save(agent: AlgorithmAgent, path: str | os.PathLike[str]) -> None:
         "sha256": hashlib.sha256(archive.getbuffer()).hexdigest(),
     }
     for name, entry in AGENTS.items():
-        if isinstance(algorithm, entry.algorithm):
+        if type(algorithm) is entry.algorithm:
             needs = list(algorithm.replaced())
             index.update(agent=name, hyperparameters=algorithm.values(), needs=needs)
 
@@ -57,17 +57,19 @@ def load(
     network: Any = None,
     optimizer: Any = None,
     epsilon_fn: Any = None,
+    initial_rnn_state: Any = None,
     algorithm: base.Algorithm | None = None,
 ) -> Any:
     """Returns the agent that `agent.save(path)` saved; it continues exactly as that one would.
 
-    Code is not saved, so an agent that was built with your own network, optimizer, epsilon_fn or
-    algorithm needs the same ones again.
+    Code is not saved, so an agent that was built with your own network, optimizer, epsilon_fn,
+    initial_rnn_state or algorithm needs the same ones again.
     """
     folder = Path(path).expanduser()
     index = _read_index(folder)
     given = {"network": network, "optimizer": optimizer, "epsilon_fn": epsilon_fn}
-    given = {name: x for name, x in (given | {"algorithm": algorithm}).items() if x is not None}
+    given |= {"initial_rnn_state": initial_rnn_state, "algorithm": algorithm}
+    given = {name: x for name, x in given.items() if x is not None}
     if set(given) != set(index["needs"]):
         call = ", ".join(["path", *(f"{name}=..." for name in index["needs"])])
         raise ValueError(

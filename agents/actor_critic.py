@@ -6,34 +6,29 @@ Schulman et al., "High-dimensional continuous control using generalized advantag
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import dm_env
 import haiku as hk
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 import rlax
 from dm_env import specs
 
 from ..networks import _mlp
+from ..networks._pure import Network
 from ..replay import _window
 from . import _learner, _specs
-from ._algorithm_agent import AlgorithmAgent
 from ._hyperparameters import COUNT, FRACTION, LAYERS, NON_NEGATIVE, POSITIVE, hyperparameter
-from ._policies import epsilon_greedy
+from ._policy_learner import PolicyAgent, PolicyLearner, TrainingState
 from .base import AgentState, Metrics, Transition
 
 __all__ = ["ActorCritic", "TrainingState", "default_agent"]
 
-
-class TrainingState(NamedTuple):
-    params: hk.Params
-    opt_state: optax.OptState
+_WORTH_HALVING = 16
 
 
-class _Algorithm(_learner.Learner):
+class _Algorithm(PolicyLearner):
     hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "torso widths", default=(64, 64))
     learning_rate: float = hyperparameter(POSITIVE, "Adam's step size", default=3e-3)
     sequence_length: int = hyperparameter(COUNT, "most steps per SGD step", default=32)
@@ -41,36 +36,16 @@ class _Algorithm(_learner.Learner):
     td_lambda: float = hyperparameter(FRACTION, "trace decay of the TD errors", default=0.9)
     entropy_cost: float = hyperparameter(NON_NEGATIVE, "weight of the entropy bonus", default=0.0)
 
-    mlp = _mlp.logits_and_value
+    def default_network(self) -> Network:
+        return self.mlp(_mlp.logits_and_value)
 
     def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
-        params = self.init_params(key, obs_spec, output_shapes=((1, self.num_actions), (1,)))
-        training = TrainingState(params, self.optimizer.init(params))
-        return AgentState(training, buffer=_window.init(obs_spec, self.sequence_length))
-
-    def logits(self, training: TrainingState, observation: Any) -> jax.Array:
-        return self.network.apply_one(training.params, observation)[0]
-
-    def policy(self, training: TrainingState, observation: Any) -> jax.Array:
-        return jax.nn.softmax(self.logits(training, observation))
-
-    def value(self, training: TrainingState, observation: Any) -> jax.Array:
-        return self.network.apply_one(training.params, observation)[1]
-
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, Any, Any]:
-        logits = self.logits(state.training, timestep.observation)
-        return jax.random.categorical(key, logits), (), ()
-
-    def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, Any]:
-        return epsilon_greedy(key, self.logits(state.training, timestep.observation)), ()
+        memory = self.network.initial_memory
+        window = _window.init(obs_spec, self.sequence_length, memory)
+        return AgentState(self.init_training(key, obs_spec), memory, window)
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        step = transition.timestep, transition.action, transition.new_timestep
-        return state._replace(buffer=_window.add(state.buffer, *step))
+        return state._replace(buffer=_window.add(state.buffer, *transition))
 
     def ready(self, state: AgentState) -> jax.Array:
         return state.buffer.closed
@@ -79,8 +54,12 @@ class _Algorithm(_learner.Learner):
         training, metrics = self.sgd_step(state.training, state.buffer)
         return state._replace(training=training), metrics
 
+    def outputs(self, params: hk.Params, window: _window.Window) -> tuple[jax.Array, jax.Array]:
+        """Returns logits [T + 1, num_actions] and values [T + 1]."""
+        return self.network.unroll(params, window.observations, window.memory)[0]
+
     def loss(self, params: hk.Params, window: _window.Window) -> tuple[jax.Array, Metrics]:
-        logits, values = self.network.apply(params, window.observations)  # [T + 1, ...]
+        logits, values = self.outputs(params, window)
         t = jnp.arange(len(window.actions))
         # From the last valid step on λ is 0, so that step bootstraps and ignores the padding.
         lambda_ = jnp.where(t < window.length - 1, self.td_lambda, 0.0)
@@ -101,15 +80,26 @@ class _Algorithm(_learner.Learner):
             "entropy": entropy,
         }
 
+    def cuts(self) -> list[int]:
+        """Returns the lengths to which a short window is cut, to spare work on its padding."""
+        rows = self.sequence_length + 1
+        return [rows // 2 - 1] if rows >= _WORTH_HALVING else []
+
     def sgd_step(
         self, state: TrainingState, window: _window.Window
     ) -> tuple[TrainingState, Metrics]:
         gradient = functools.partial(jax.grad(self.loss, has_aux=True), state.params)
-        gradients, metrics = _window.with_less_padding(gradient, window)
+        gradients, metrics = _window.with_less_padding(gradient, window, self.cuts())
         return TrainingState(*self.descend(state.params, state.opt_state, gradients)), metrics
 
+    def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
+        params, window = state.training.params, state.buffer
+        gradients, _ = jax.grad(self.loss, has_aux=True)(params, window)
+        mask = jnp.arange(self.sequence_length + 1) < window.length
+        return self.describe(params, gradients, self.outputs(params, window), mask)
 
-class ActorCritic(AlgorithmAgent):
+
+class ActorCritic(PolicyAgent):
     """Actor-critic with your own network, from observations to logits [B, A] and values [B]."""
 
     def __init__(
@@ -132,14 +122,6 @@ class ActorCritic(AlgorithmAgent):
             entropy_cost=entropy_cost,
         )
         super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
-
-    def policy(self, observation: Any) -> np.ndarray:
-        """Returns the action probabilities [num_actions] for one observation."""
-        return self._inspect(_Algorithm.policy, observation)
-
-    def value(self, observation: Any) -> float:
-        """Returns the critic's value of one observation."""
-        return float(self._inspect(_Algorithm.value, observation))
 
 
 def default_agent(

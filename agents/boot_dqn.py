@@ -17,8 +17,11 @@ import numpy as np
 import optax
 from dm_env import specs
 
-from ..replay import _ring
-from . import _masking, _schedules, _specs
+from ..networks import _mlp
+from ..networks._pure import Network
+from ..replay import _columns, uniform
+from ..replay.steps import Step
+from . import _diagnostics, _masking, _schedules, _specs
 from ._algorithm_agent import AlgorithmAgent
 from ._hyperparameters import (
     COUNT,
@@ -32,7 +35,7 @@ from ._hyperparameters import (
     part,
 )
 from ._policies import epsilon_greedy
-from ._q_learning import QLearner, Step
+from ._q_learning import QLearner
 from .base import AgentState, Metrics, Transition
 
 __all__ = ["BootstrappedDqn", "TrainingState", "default_agent"]
@@ -78,8 +81,11 @@ class _Algorithm(QLearner):
         schedule = None if epsilon_fn is None else _schedules.jittable("epsilon_fn", epsilon_fn)
         return dataclasses.replace(super().using(network, optimizer), own_epsilon_fn=schedule)
 
-    def replaced(self) -> dict[str, str]:
-        return super().replaced() | ({"epsilon_fn": "epsilon"} if self.own_epsilon_fn else {})
+    def replaced(self) -> dict[str, tuple[str, ...]]:
+        return super().replaced() | ({"epsilon_fn": ("epsilon",)} if self.own_epsilon_fn else {})
+
+    def default_network(self) -> Network:
+        return self.mlp(_mlp.q_values)
 
     def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
         shape = (1, self.num_actions)
@@ -92,7 +98,7 @@ class _Algorithm(QLearner):
         values = jax.ShapeDtypeStruct((self.num_ensemble, self.num_actions), jnp.float32)
         item = Step.spec(obs_spec), _View(scalar, scalar, values, values)
         actor = _Actor(member=jnp.int32(0), steps=jnp.int32(0))
-        return AgentState(training, actor, _ring.init(item, self.replay_capacity))
+        return AgentState(training, actor, uniform.init(item, self.replay_capacity))
 
     def member_q_values(self, params: hk.Params, prior: hk.Params, observation: Any) -> jax.Array:
         learned = self.network.apply_one(params, observation)
@@ -123,7 +129,7 @@ class _Algorithm(QLearner):
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
         mask_key, noise_key = jax.random.split(key)
-        step = Step.of(transition)
+        step = Step.of(transition.timestep, transition.action, transition.new_timestep)
         # A prior's output never changes, so it is computed here once, not in every batch.
         pair = jax.tree.map(lambda *both: jnp.stack(both), step.o_tm1, step.o_t)
         priors = jax.vmap(self.network.apply, in_axes=(0, None))(state.training.prior_params, pair)
@@ -133,10 +139,13 @@ class _Algorithm(QLearner):
             prior_tm1=priors[:, 0],
             prior_t=priors[:, 1],
         )
-        return state._replace(buffer=_ring.add(state.buffer, (step, view)))
+        return state._replace(buffer=uniform.add(state.buffer, (step, view)))
+
+    def ready(self, state: AgentState) -> jax.Array:
+        return self.is_due(state.buffer.added)
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        batch = _ring.sample(state.buffer, key, self.batch_size)
+        batch = uniform.sample(state.buffer, key, self.batch_size)
         training, metrics = self.sgd_step(state.training, batch)
         return state._replace(training=training), metrics
 
@@ -147,7 +156,7 @@ class _Algorithm(QLearner):
         q_tm1 = self.network.apply(params, steps.o_tm1) + self.prior_scale * view.prior_tm1
         q_t = self.network.apply(target_params, steps.o_t) + self.prior_scale * view.prior_t
         steps = steps._replace(r_t=steps.r_t + self.noise_scale * view.noise)
-        return jnp.mean(view.mask * self.td_errors(q_tm1, q_t, steps) ** 2)
+        return jnp.mean(view.mask * self.td_errors(q_tm1, q_t.max(axis=1), steps) ** 2)
 
     def losses_and_gradients(self, state: TrainingState, steps: Step, views: _View) -> Any:
         """Returns each member's. The leaves of `views` are [B, K, ...]."""
@@ -157,7 +166,7 @@ class _Algorithm(QLearner):
             return jax.vmap(gradient, in_axes=(0, 0, None, 1))(*weights, steps, views)
 
         def member(params: Any, target: Any, view: _View, rows: Any, mask: Any) -> Any:
-            own_steps, view = _ring.take((steps, view), rows)
+            own_steps, view = _columns.take((steps, view), rows)
             return gradient(params, target, own_steps, view._replace(mask=mask))
 
         each = functools.partial(jax.vmap(member, in_axes=(0, 0, 1, 0, 0)), *weights, views)
@@ -173,6 +182,15 @@ class _Algorithm(QLearner):
         target_params = self.next_target(params, state.target_params, step)
         state = TrainingState(params, target_params, opt_state, step, state.prior_params)
         return state, {"loss": losses.mean()}
+
+    def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
+        training, (steps, views) = (
+            state.training,
+            uniform.sample(state.buffer, key, self.batch_size),
+        )
+        _, gradients = self.losses_and_gradients(training, steps, views)
+        values = jax.vmap(self.q_values, in_axes=(None, 0))(training, steps.o_tm1)
+        return _diagnostics.norms(training.params, gradients) | _diagnostics.spread("value", values)
 
 
 class BootstrappedDqn(AlgorithmAgent):

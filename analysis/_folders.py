@@ -132,6 +132,8 @@ def _walk(
             children.clear()
             continue
         seen.add(real)
+        if _holds_diagnostics(Path(parent), names) and not children:
+            continue
         tally["files"] += len(names) + len(children)
         if tally["files"] > MAX_FILES:
             raise ValueError(f"{root} takes the count past the limit of {MAX_FILES:,} files.")
@@ -154,6 +156,12 @@ def _walk(
         if not (logs or children):
             left_out.append((Path(parent), "is a folder without logs, and is left out."))
         yield Path(parent), logs
+
+
+def _holds_diagnostics(folder: Path, names: list[str]) -> bool:
+    stems = [f"{_stored.PREFIX}{Path(name).stem}" for name in names if not name.startswith(".")]
+    ours = all(_stored.id_in(stem) in sweep.SETTINGS for stem in stems)
+    return folder.name == _stored.DIAGNOSTICS_FOLDER and ours
 
 
 def _check_size(path: Path, tally: collections.Counter[str]) -> None:

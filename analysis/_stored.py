@@ -1,4 +1,4 @@
-"""The names of a run's two files, and the reading of its record."""
+"""The names of a run's files, and the reading of its record."""
 
 import json
 import re
@@ -9,7 +9,18 @@ Record = dict[str, Any]
 
 PREFIX = "bsuite_id_-_"
 FORMAT, VERSION = "bsuite-zoo run", 1
+DIAGNOSTICS_FOLDER, DIAGNOSTICS_KEY, DIAGNOSTICS_VERSION = "diagnostics", "diagnostics_version", 1
 _KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
+
+# What an agent ran with, if its record is older than these options.
+_IMPLIED: dict[str, dict[str, Any]] = {
+    "dqn": {
+        **{"double": False, "dueling": False, "noisy": False, "initial_noise": 0.5},
+        **{"two_hot": False, "num_bins": 31, "max_value": 1e5, "value_unit": 1.0},
+        **{"n_step": 1, "replay": "uniform", "priority_exponent": 0.5},
+        **{"importance_exponent": 0.4, "annealing_steps": 100_000},
+    }
+}
 
 
 class DamagedRecordError(ValueError):
@@ -18,6 +29,11 @@ class DamagedRecordError(ValueError):
 
 def file_stem(bsuite_id: str) -> str:
     return f"{PREFIX}{bsuite_id.replace('/', '-')}"
+
+
+def diagnostics_path(log_path: Path) -> Path:
+    """bsuite's loader takes every CSV beside a log for another, so this one lies a level down."""
+    return log_path.parent / DIAGNOSTICS_FOLDER / log_path.name.lower().removeprefix(PREFIX)
 
 
 def id_in(stem: str) -> str | None:
@@ -53,4 +69,6 @@ def parse_record(path: Path, content: bytes) -> Record:
     for key in sound:
         if not sound[key]:
             raise DamagedRecordError(f"{path} is damaged: {key} is {record[key]!r}.")
+    for name, value in _IMPLIED.get(record["agent"], {}).items():
+        record["hyperparameters"].setdefault(name, value)
     return record

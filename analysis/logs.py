@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import json
 import warnings
@@ -12,7 +13,7 @@ from typing import Any
 import pandas as pd
 from bsuite import sweep
 
-from . import _folders, _run, _stored
+from . import _diagnostics, _folders, _run, _stored
 from ._run import Run
 
 __all__ = ["Logs", "load"]
@@ -44,6 +45,34 @@ class Logs:
             ),
             ignore_index=True,
         )
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Returns the rows that `--diagnostics` wrote, with their agent, seed, id and experiment.
+
+        A file that cannot be read gets a warning, and is left out.
+        """
+        return self._diagnosed[0].copy()
+
+    @functools.cached_property
+    def _diagnosed(self) -> tuple[pd.DataFrame, list[str]]:
+        """The diagnostics, and the warnings about them."""
+        keys, frames, faults = ["agent", "seed", "bsuite_id", "experiment"], [], []
+        for run in self._runs:
+            if _stored.DIAGNOSTICS_KEY in run.record:
+                whose = run.agent, run.seed, run.bsuite_id, run.experiment.name
+                try:
+                    frames.append(
+                        _diagnostics.read(run).assign(**dict(zip(keys, whose, strict=True)))
+                    )
+                except ValueError as error:
+                    faults.append(_folders.printable(str(error)))
+        if faults[_FILES_NAMED:]:
+            faults[_FILES_NAMED:] = [f"{len(faults) - _FILES_NAMED:,} more cannot be read."]
+        for fault in faults:
+            warnings.warn(fault, stacklevel=4)
+        keys += ["steps", "episode"]
+        frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=keys)
+        return frame[keys + [name for name in frame if name not in keys]], faults
 
     @property
     def _agents(self) -> list[str]:
@@ -154,7 +183,9 @@ def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
     for run in runs:
         if run.record:
             seeds[run.path.parent].add(run.record["seed"])
-            settings[run.agent].setdefault(json.dumps(_settings(run.record)), run.path)
+            settings[run.agent].setdefault(
+                json.dumps(_settings(run.record), sort_keys=True), run.path
+            )
             if run.record["mnist"]:
                 pixels[str(run.record["mnist"]["pixels"])].add(run.agent)
     if len(pixels) > 1:

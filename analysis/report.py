@@ -70,7 +70,11 @@ def _write(
         by_tag=scores.by_tag(loaded),
         coverages=_coverage.describe(scores.by_run(loaded)),
         settings={agent: _recorded(loaded, agent) for agent in loaded._agents},
-        warnings=[*loaded.warnings, *(compared.warnings if compared else ())],
+        warnings=[
+            *loaded.warnings,
+            *loaded._diagnosed[1],
+            *(compared.warnings if compared else ()),
+        ],
         published=table.join(scores._summaries(table)) if published else None,
         credit=scores._CREDIT,
         comparison=compared,
@@ -130,6 +134,9 @@ def _figures(
     for name in dict.fromkeys(run.experiment.name for run in loaded._runs):
         yield f"{name}_learning", plots.learning_curve(loaded, name)
         yield f"{name}_scaling", plots.scaling(loaded, name)
+    measured = loaded.diagnostics().set_index("experiment").loc[:, "episode":].iloc[:, 1:]
+    for name in measured.dropna(how="all").index.unique():
+        yield f"{name}_diagnostics", plots.diagnostics(loaded, name)
 
 
 def _embedded(figure: Figure) -> str:

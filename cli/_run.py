@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # The flags that are passed on under their own names.
 _WHAT = (
     *("bsuite_id", "agent", "seed", "seeds", "num_episodes", "backend", "stop_when_solved"),
-    *("save_path", "mnist_dir", "mnist_pixels"),
+    *("diagnostics", "save_path", "mnist_dir", "mnist_pixels"),
 )
 _HOW = (
     *("workers", "scheduler", "shard", "vmap", "memory_gb"),
@@ -66,6 +66,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "int8 is bsuite's reading, in which bright pixels are negative.",
         **ours,
     )
+    flags.DEFINE_boolean("diagnostics", False, "Also save losses, norms and statistics.", **ours)
     flags.DEFINE_boolean("dry_run", False, "List the work, and do none of it.", **ours)
     flags.DEFINE_boolean(
         "stop_when_solved", False, "End a deep_sea run once its score is decided.", **ours
@@ -87,6 +88,8 @@ def main(values: flags.FlagValues) -> None:
     given: dict[str, Any] = values.flag_values_dict()
     saving = values.logging_mode == "csv"
     with _errors.refusing(ValueError, OSError, MemoryError):
+        if values.diagnostics and not saving:
+            raise ValueError("--diagnostics are written to files. Drop --logging_mode=terminal.")
         options = _execution.Options(
             **{name: given[name] for name in _HOW}, print_log=values.verbose or not saving
         )

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ class Checkpoint(NamedTuple):
     notes: dict[str, Any]  # Where those rows were made, as in the record.
     agent: Mapping[str, np.ndarray]
     environment: Mapping[str, np.ndarray]
+    diagnostics: Sequence[Row] = ()
 
 
 class DamagedError(ValueError):
@@ -27,6 +28,8 @@ class DamagedError(ValueError):
 def encode(checkpoint: Checkpoint) -> bytes:
     rows, notes = [*map(typed, checkpoint.rows)], checkpoint.notes
     index = {"format": _FORMAT, "version": _VERSION, "rows": rows, "notes": notes}
+    if checkpoint.diagnostics:
+        index["diagnostics"] = [*map(typed, checkpoint.diagnostics)]
     arrays: dict[str, Any] = {"index": np.frombuffer(json.dumps(index).encode(), np.uint8)}
     for part in ("agent", "environment"):
         arrays |= {f"{part}/{name}": array for name, array in getattr(checkpoint, part).items()}
@@ -56,4 +59,5 @@ def decode(content: bytes) -> Checkpoint:
     def part(prefix: str) -> dict[str, np.ndarray]:
         return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
-    return Checkpoint(index["rows"], index["notes"], part("agent/"), part("environment/"))
+    state = part("agent/"), part("environment/")
+    return Checkpoint(index["rows"], index["notes"], *state, index.get("diagnostics", ()))

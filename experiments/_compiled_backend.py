@@ -24,6 +24,7 @@ class Compiled:
     """
 
     resumable = True
+    stops_at_log_points = False
 
     def __init__(
         self, agent: base.Agent, task: Task, num_episodes: int, twin: Twin | None = None
@@ -39,12 +40,13 @@ class Compiled:
 
     def __iter__(self) -> Iterator[list[_log.Row]]:
         for length in chunk_lengths():
-            if int(self.world.episodes) >= self.course.num_episodes:
+            course, episodes, steps = self.course, int(self.world.episodes), int(self.world.steps)
+            if episodes >= course.num_episodes:
                 return
-            steps = int(self.world.steps)
-            trace, healthy, *leaves = self.agent._advance(
-                _loop.chunk, self.course, self.world, length
-            )
+            if self.stops_at_log_points:
+                stop = _log.next_logged(episodes, course.num_episodes)
+                course = course._replace(num_episodes=np.int32(stop))
+            trace, healthy, *leaves = self.agent._advance(_loop.chunk, course, self.world, length)
             self.world = jax.tree.unflatten(jax.tree.structure(self.world), leaves)
             rows = self.rows_of(np.asarray(trace)[: int(self.world.steps) - steps])
             if not healthy:

@@ -1,9 +1,10 @@
-"""The files of one agent and seed: logs, records, checkpoints, and the locks that guard them."""
+"""The files of one agent and seed: logs, records, diagnostics, checkpoints, and their locks."""
 
 import contextlib
 import csv
 import os
 import tempfile
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -74,6 +75,9 @@ class Folder:
             last, whole = {}, False
         if record["status"] == "finished" and not whole:
             raise ValueError(f"{self.log_path(job)} is damaged. Delete it to redo that run.")
+        if job.diagnostics and whole and _stored.DIAGNOSTICS_KEY not in record:
+            message = f"{self.path} has finished runs without diagnostics. --overwrite redoes them."
+            warnings.warn(message, stacklevel=1)
         return Report(record["status"], rows=[last] if last else [], notes=record)
 
     def claim(self, job: Job) -> bool:
@@ -84,7 +88,7 @@ class Folder:
         except filelock.Timeout:
             return False
         self._locks[job] = lock
-        for path in (self.log_path(job), self._record_path(job), self._checkpoint_path(job)):
+        for path in self._paths(job):
             _files.remove_scratch(path)
         return True
 
@@ -107,7 +111,7 @@ class Folder:
         return path.read_bytes() if path.exists() else None
 
     def remove(self, job: Job) -> None:
-        for path in (self._checkpoint_path(job), self.log_path(job), self._record_path(job)):
+        for path in self._paths(job):
             path.unlink(missing_ok=True)
 
     def save(self, job: Job, report: Report) -> None:
@@ -121,6 +125,10 @@ class Folder:
                 _files.write_json(path, record)
                 self._compared.add(_stem(job))
             _files.write(self.log_path(job), _log.to_csv(report.rows).encode())
+            if report.diagnostics:
+                diagnostics = _stored.diagnostics_path(self.log_path(job))
+                diagnostics.parent.mkdir(exist_ok=True)
+                _files.write(diagnostics, _log.to_csv(report.diagnostics).encode())
             if report.checkpoint:
                 self._checkpoint_path(job).parent.mkdir(exist_ok=True)
                 _files.write(self._checkpoint_path(job), report.checkpoint)
@@ -138,6 +146,11 @@ class Folder:
                 f"{self.path} holds {stored['bsuite_id']} with other settings: "
                 f"{'; '.join(found)}. {way_out} another --save_path."
             )
+
+    def _paths(self, job: Job) -> list[Path]:
+        """Returns a run's files, with the record that vouches for the others last."""
+        log, record = self.log_path(job), self._record_path(job)
+        return [self._checkpoint_path(job), _stored.diagnostics_path(log), log, record]
 
     def _record_path(self, job: Job) -> Path:
         return self.path / f"{_stem(job)}.json"

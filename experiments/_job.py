@@ -20,6 +20,7 @@ class Job:
     backend: str  # "auto" only for a user's agent that has not been built yet.
     num_episodes: int
     stop_when_solved: bool = False
+    diagnostics: bool = False
     factory: Callable[..., Any] | None = None  # A user's agent, if given as a function.
     label: str = ""  # The agent with its place in the grid.
     folder: Path | None = None
@@ -54,6 +55,7 @@ class Report:
     error: str | None = None
     rows: list[Row] = dataclasses.field(default_factory=list)  # The whole log so far.
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # Further keys of the record.
+    diagnostics: list[Row] = dataclasses.field(default_factory=list)
     checkpoint: bytes | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)
     seconds: float = 0.0

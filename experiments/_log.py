@@ -45,6 +45,11 @@ def is_logged(episode: int, num_episodes: int) -> bool:
     return episode in _SCHEDULE or episode == num_episodes
 
 
+def next_logged(episode: int, num_episodes: int) -> int:
+    """Returns the first logged episode after this one."""
+    return min(later for later in (*_SCHEDULE, num_episodes) if later > episode)
+
+
 def typed(row: Row) -> Row:
     """Gives a column one type. bsuite's totals start as the integer 0 and later turn to floats."""
     return {name: int(value) if name in _COUNTS else float(value) for name, value in row.items()}

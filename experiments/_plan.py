@@ -40,6 +40,7 @@ def expand(
     num_episodes: int | None = None,
     backend: str = "auto",
     stop_when_solved: bool = False,
+    diagnostics: bool = False,
     save_path: str | os.PathLike[str] | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
     mnist_pixels: str = "int8",
@@ -73,7 +74,7 @@ def expand(
             task = _suite.Task(name, run_seed, mnist if _suite.uses_mnist(name) else None)
             length = num_episodes or task.num_episodes
             options = {"stop_when_solved": stop_when_solved, "folder": folder, **variant._asdict()}
-            jobs.append(Job(task, num_episodes=length, **options))
+            jobs.append(Job(task, num_episodes=length, diagnostics=diagnostics, **options))
     return jobs
 
 

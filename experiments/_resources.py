@@ -77,7 +77,10 @@ def batches(jobs: Sequence[Job], memory_gb: float | None) -> list[list[Job]]:
     _allow_open_files()
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
-        key = _estimates.footprint(job) if job.is_compiled_zoo_agent else job
+        # A lane cannot wait at a log point while the others go on.
+        key = (
+            _estimates.footprint(job) if job.is_compiled_zoo_agent and not job.diagnostics else job
+        )
         groups.setdefault(key, []).append(job)
 
     result = []

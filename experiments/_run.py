@@ -10,7 +10,8 @@ from typing import Any
 
 import jax
 
-from ..agents import _arrays
+from ..agents import AlgorithmAgent, _arrays
+from ..analysis import _stored
 from . import _checkpoint, _early_stop, _factories, _log
 from ._compiled_backend import Compiled
 from ._dm_env_backend import DmEnv
@@ -39,15 +40,27 @@ class Run:
             if self.job.backend == "compiled"
             else DmEnv(agent, task, job.num_episodes)
         )
+        if job.diagnostics and not isinstance(agent, AlgorithmAgent):
+            raise ValueError(
+                f"{job.agent} has no diagnostics, as it is not built on a base.Algorithm. Drop "
+                "--diagnostics."
+            )
+        if job.diagnostics and isinstance(self.backend, Compiled):
+            self.backend.stops_at_log_points = True
         self.latest: _log.Row | None = None
         self.stopped_early: str | None = None
         self.notes: dict[str, Any] = {"device": jax.default_backend(), "versions": _versions()}
         self._logged: list[_log.Row] = []
+        self._diagnostics: list[_log.Row] = []
 
     def __iter__(self) -> Iterator[list[_log.Row]]:
         chunks = iter(self.backend)
         while not self.stopped_early and (rows := next(chunks, None)) is not None:
-            yield self.add(rows)
+            rows = self.add(rows)
+            if self.job.diagnostics and rows and rows[-1:] == self._logged[-1:]:
+                when = {name: rows[-1][name] for name in ("steps", "episode")}
+                self._diagnostics.append(when | self.backend.agent._diagnose() | when)
+            yield rows
 
     def add(self, rows: list[_log.Row]) -> list[_log.Row]:
         """Logs new rows. Returns them, less any that came after the run had reason to stop."""
@@ -73,13 +86,15 @@ class Run:
         if self.latest and rows[-1:] != [self.latest]:
             rows.append(self.latest)
         notes = self.notes | ({"stopped_early": self.stopped_early} if self.stopped_early else {})
-        return Report(status, error, [*map(_log.typed, rows)], notes)
+        if self._diagnostics:
+            notes[_stored.DIAGNOSTICS_KEY] = _stored.DIAGNOSTICS_VERSION
+        return Report(status, error, [*map(_log.typed, rows)], notes, list(self._diagnostics))
 
     def pause(self) -> Report:
         """Returns a report with a checkpoint. Call it between two yields."""
         report = self.report("running")
         state = _arrays.of_agent(self.backend.agent), self.backend.snapshot()
-        checkpoint = _checkpoint.Checkpoint(report.rows, self.notes, *state)
+        checkpoint = _checkpoint.Checkpoint(report.rows, self.notes, *state, report.diagnostics)
         report.checkpoint = _checkpoint.encode(checkpoint)
         return report
 
@@ -88,7 +103,7 @@ class Run:
         if content is None:
             return
         try:
-            rows, notes, agent, environment = _checkpoint.decode(content)
+            rows, notes, agent, environment, diagnostics = _checkpoint.decode(content)
         except _checkpoint.DamagedError as error:
             self._warn(f"is damaged ({error}). That run starts over")
             return
@@ -103,6 +118,7 @@ class Run:
             self._warn("was made on another device or with other versions. The record names both")
             notes = {"resumed_from": earlier} | notes
         self.notes |= {key: value for key, value in notes.items() if key not in self.notes}
+        self._diagnostics = list(diagnostics)
         self.add(rows)
 
     def _warn(self, problem: str) -> None:

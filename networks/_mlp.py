@@ -1,5 +1,6 @@
 """The default networks, as Haiku functions of a batch of observations."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,22 @@ from ._one_hot import OneHot
 from ._product import product
 
 
-def q_values(observations: Any, hidden_sizes: Sequence[int], num_actions: int) -> jax.Array:
-    """Returns action values [B, num_actions]."""
-    return Mlp([*hidden_sizes, num_actions], name="mlp")(_flatten(observations))
+def q_values(
+    observations: Any, hidden_sizes: Sequence[int], num_actions: int, bins: tuple[int, ...] = ()
+) -> jax.Array:
+    """Returns action values [B, num_actions], or their logits [B, num_actions, *bins]."""
+    return _shaped(flatten(observations), hidden_sizes, (num_actions, *bins), "mlp")
+
+
+def value_and_advantages(
+    observations: Any, hidden_sizes: Sequence[int], num_actions: int, bins: tuple[int, ...] = ()
+) -> tuple[jax.Array, jax.Array]:
+    """Returns [B, *bins] and [B, num_actions, *bins], from streams that part at the last layer."""
+    inputs, own = flatten(observations), hidden_sizes[-1:]
+    if shared := hidden_sizes[:-1]:
+        inputs = jax.nn.relu(Mlp(shared, name="torso")(inputs))
+    value = _shaped(inputs, own, bins, "value")
+    return value, _shaped(inputs, own, (num_actions, *bins), "advantages")
 
 
 def logits_and_value(
@@ -24,10 +38,25 @@ def logits_and_value(
 
     The torso's last layer has no activation, as in bsuite's baseline.
     """
-    embedding = Mlp(hidden_sizes, name="torso")(_flatten(observations))
+    embedding = Mlp(hidden_sizes, name="torso")(flatten(observations))
     logits = Linear(num_actions, name="policy")(embedding)
     values = Linear(1, name="value")(embedding)
     return logits, values[:, 0]
+
+
+def separate_logits_and_value(
+    observations: Any, hidden_sizes: Sequence[int], num_actions: int
+) -> tuple[jax.Array, jax.Array]:
+    """Returns logits [B, num_actions] and values [B] from an MLP each."""
+    inputs = flatten(observations)
+    logits = _shaped(inputs, hidden_sizes, (num_actions,), "policy")
+    return logits, _shaped(inputs, hidden_sizes, (), "value")
+
+
+def _shaped(
+    inputs: jax.Array | OneHot, hidden_sizes: Sequence[int], shape: tuple[int, ...], name: str
+) -> jax.Array:
+    return Mlp([*hidden_sizes, math.prod(shape)], name=name)(inputs).reshape(-1, *shape)
 
 
 class Linear(hk.Module):
@@ -66,7 +95,7 @@ class Mlp(hk.Module):
         return outputs
 
 
-def _flatten(observations: Any) -> jax.Array | OneHot:
+def flatten(observations: Any) -> jax.Array | OneHot:
     """Joins the leaves [B, ...] of nested observations into [B, features]."""
     if isinstance(observations, OneHot):
         return observations

@@ -9,30 +9,44 @@ import jax.numpy as jnp
 
 
 class Network:
-    """Wraps a Haiku function of a batch of float32 observations."""
+    """Wraps a Haiku function of a batch of float32 observations. It remembers nothing."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    initial_memory: Any = ()
+
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._transformed: Any = hk.without_apply_rng(hk.transform(function))
 
     def init(self, key: jax.Array, obs_spec: Any) -> hk.Params:
-        return self._transformed.init(key, _blank_batch(obs_spec))
+        return self._transformed.init(key, blank_batch(obs_spec))
 
     def output_shapes(self, params: hk.Params, obs_spec: Any) -> Any:
         """Returns the shape of the output, or of each output, for a batch of one."""
-        outputs = jax.eval_shape(self.apply, params, _blank_batch(obs_spec))
+        outputs = jax.eval_shape(self.apply, params, blank_batch(obs_spec))
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(outputs))
         return shapes[0] if len(shapes) == 1 else shapes
 
     def apply(self, params: hk.Params, observations: Any) -> Any:
         """Maps observations [B, ...] to outputs [B, ...]."""
-        batch = jax.tree.map(lambda x: x.astype(jnp.float32), observations)
-        return self._transformed.apply(params, batch)
+        return self._transformed.apply(params, as_float(observations))
 
     def apply_one(self, params: hk.Params, observation: Any) -> Any:
         """Maps one observation to outputs without a batch axis."""
         outputs = self.apply(params, jax.tree.map(lambda x: x[None], observation))
         return jax.tree.map(lambda x: x[0], outputs)
 
+    def unroll(
+        self, params: hk.Params, observations: Any, memory: Any, first: jax.Array | None = None
+    ) -> tuple[Any, Any]:
+        """Maps consecutive observations [T, ...] to outputs [T, ...] and the memory after each.
 
-def _blank_batch(obs_spec: Any) -> Any:
+        Where `first` [T] is true, the memory is reset before that observation.
+        """
+        return self.apply(params, observations), ()
+
+
+def as_float(observations: Any) -> Any:
+    return jax.tree.map(lambda x: x.astype(jnp.float32), observations)
+
+
+def blank_batch(obs_spec: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), jnp.float32), obs_spec)

@@ -1,1 +1,1 @@
-"""Experience buffers as pure functions. Nothing here is public."""
+"""Experience buffers as pure, jittable functions of pytrees with fixed shapes."""

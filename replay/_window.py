@@ -1,13 +1,15 @@
 """Consecutive steps of one episode, padded to a fixed length so that they compile once."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import dm_env
 import jax
 import jax.numpy as jnp
 
-_WORTH_HALVING = 8
+from . import _columns
+from ._columns import put_rows
 
 
 class Window(NamedTuple):
@@ -19,52 +21,63 @@ class Window(NamedTuple):
     discounts: jax.Array  # [T]
     length: jax.Array  # Valid steps.
     closed: jax.Array  # Whether the window is full or reached the end of its episode.
+    memory: Any = ()  # The actor's recurrent state before the first observation.
 
 
-def init(obs_spec: Any, max_length: int) -> Window:
+def init(obs_spec: Any, max_length: int, memory: Any = ()) -> Window:
     return Window(
-        observations=jax.tree.map(
-            lambda leaf: jnp.zeros((max_length + 1, *leaf.shape), leaf.dtype), obs_spec
-        ),
+        observations=_columns.zeros(obs_spec, max_length + 1),
         actions=jnp.zeros(max_length, jnp.int32),
         rewards=jnp.zeros(max_length, jnp.float32),
         discounts=jnp.zeros(max_length, jnp.float32),
         length=jnp.zeros((), jnp.int32),
         closed=jnp.zeros((), bool),
+        memory=memory,
     )
 
 
 def add(
-    window: Window, timestep: dm_env.TimeStep, action: jax.Array, new_timestep: dm_env.TimeStep
+    window: Window,
+    timestep: dm_env.TimeStep,
+    action: jax.Array,
+    new_timestep: dm_env.TimeStep,
+    memory: Any = (),
 ) -> Window:
-    """Appends a step, starting afresh after a closed window or with a new episode."""
+    """Appends a step, starting afresh after a closed window or with a new episode.
+
+    `memory` is the recurrent state before `timestep`.
+    """
     t = jnp.where(window.closed | timestep.first(), 0, window.length)
-
-    def write(column: jax.Array, *values: Any) -> jax.Array:
-        rows = jnp.stack(values).astype(column.dtype)
-        return jax.lax.dynamic_update_slice_in_dim(column, rows, t, 0)
-
     return Window(
         observations=jax.tree.map(
-            write, window.observations, timestep.observation, new_timestep.observation
+            lambda column, old, new: put_rows(column, t, old, new),
+            *(window.observations, timestep.observation, new_timestep.observation),
         ),
-        actions=write(window.actions, action),
-        rewards=write(window.rewards, new_timestep.reward),
-        discounts=write(window.discounts, new_timestep.discount),
+        actions=put_rows(window.actions, t, action),
+        rewards=put_rows(window.rewards, t, new_timestep.reward),
+        discounts=put_rows(window.discounts, t, new_timestep.discount),
         length=t + 1,
         closed=(t + 1 == len(window.actions)) | new_timestep.last(),
+        memory=jax.tree.map(lambda new, old: jnp.where(t == 0, new, old), memory, window.memory),
     )
 
 
-def with_less_padding(function: Callable[[Window], Any], window: Window) -> Any:
-    """Applies a function that masks the padding, to half of the window where that holds it all."""
-    rows = (len(window.actions) + 1) // 2  # Of observations.
-    if rows < _WORTH_HALVING or jax.default_backend() != "cpu":
+def with_less_padding(
+    function: Callable[[Window], Any], window: Window, lengths: Iterable[int]
+) -> Any:
+    """Applies a function that masks the padding, to the shortest of these cuts that holds it all.
+
+    Each length compiles the function once more.
+    """
+    whole = len(window.actions)
+    shorter = sorted(length for length in lengths if length < whole)
+    if not shorter or jax.default_backend() != "cpu":
         return function(window)
 
-    def on_half() -> Any:
-        observations = jax.tree.map(lambda column: column[:rows], window.observations)
-        steps = (x[: rows - 1] for x in (window.actions, window.rewards, window.discounts))
-        return function(Window._make([observations, *steps, window.length, window.closed]))
+    def on_cut(length: int) -> Any:
+        observations = jax.tree.map(lambda column: column[: length + 1], window.observations)
+        steps = (x[:length] for x in (window.actions, window.rewards, window.discounts))
+        return function(Window._make([observations, *steps, *window[4:]]))
 
-    return jax.lax.cond(window.length < rows, on_half, lambda: function(window))
+    cuts = [functools.partial(on_cut, length) for length in (*shorter, whole)]
+    return jax.lax.switch(sum(jnp.int32(window.length > length) for length in shorter), cuts)

@@ -1,0 +1,52 @@
+"""Items stored as columns: a pytree like one item, with a leading axis of slots on each leaf."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def zeros(spec: Any, capacity: int) -> Any:
+    def column(leaf: Any) -> jax.Array:
+        if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+            raise ValueError(f"Each leaf of a spec needs a shape and a dtype, unlike {leaf!r}.")
+        return jnp.zeros((capacity, *leaf.shape), jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+    if not jax.tree.leaves(spec):
+        raise ValueError(f"A spec needs at least one array, and {spec!r} has none.")
+    return jax.tree.map(column, spec)
+
+
+def capacity(columns: Any) -> int:
+    return len(jax.tree.leaves(columns)[0])
+
+
+def put(columns: Any, slot: jax.Array, item: Any) -> Any:
+    """Writes one item, in the dtypes of the columns."""
+
+    def write(path: Any, column: jax.Array, leaf: Any) -> jax.Array:
+        if (leaf := jnp.asarray(leaf, column.dtype)).shape != column.shape[1:]:
+            raise ValueError(
+                f"item{jax.tree_util.keystr(path)} must have the shape {column.shape[1:]} of its "
+                f"spec, not {leaf.shape}."
+            )
+        return jax.lax.dynamic_update_index_in_dim(column, leaf, slot, 0)
+
+    return jax.tree.map_with_path(write, columns, item)
+
+
+def put_rows(column: jax.Array, slot: jax.Array, *values: Any) -> jax.Array:
+    """Writes values into consecutive slots of one column."""
+    rows = jnp.stack(values).astype(column.dtype)
+    return jax.lax.dynamic_update_slice_in_dim(column, rows, slot, 0)
+
+
+def take(columns: Any, slots: jax.Array) -> Any:
+    """Indexes the leading axis of each leaf with slots that are known to lie within it."""
+
+    def read(column: jax.Array) -> jax.Array:
+        rows = column.reshape(len(column), -1).at[slots].get(mode="promise_in_bounds")
+        # XLA copies whole rows quickly, unless it fuses this with what the reader does next.
+        return jax.lax.optimization_barrier(rows).reshape(*slots.shape, *column.shape[1:])
+
+    return jax.tree.map(read, columns)

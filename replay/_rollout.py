@@ -1,0 +1,61 @@
+"""Consecutive steps across episodes, with a row for each observation in the order it was seen.
+
+An episode's final observation has a row too. No action follows it, so that row is masked.
+"""
+
+from typing import Any, NamedTuple
+
+import dm_env
+import jax
+import jax.numpy as jnp
+
+from . import _columns
+from ._columns import put_rows
+
+
+class Rollout(NamedTuple):
+    """Row t is a step from observation t to t + 1, if its mask says so."""
+
+    observations: Any  # [T + 1, ...]
+    first: jax.Array  # [T + 1], whether the observation starts an episode.
+    mask: jax.Array  # [T + 1]
+    actions: jax.Array  # [T]
+    rewards: jax.Array  # [T]
+    discounts: jax.Array  # [T]
+    memory: Any  # The actor's recurrent state before the first observation.
+    newest: jax.Array  # The row of the latest observation. Later rows are from the last rollout.
+    closed: jax.Array  # Whether no further step would fit.
+
+
+def init(obs_spec: Any, length: int, memory: Any = ()) -> Rollout:
+    flags, numbers = jnp.zeros(length + 1, bool), jnp.zeros(length, jnp.float32)
+    steps = jnp.zeros(length, jnp.int32), numbers, numbers
+    observations = _columns.zeros(obs_spec, length + 1)
+    return Rollout(observations, flags, flags, *steps, memory, jnp.int32(0), jnp.bool(0))
+
+
+def add(
+    rollout: Rollout,
+    timestep: dm_env.TimeStep,
+    action: jax.Array,
+    new_timestep: dm_env.TimeStep,
+    memory: Any = (),
+) -> Rollout:
+    """Appends a step, or starts afresh once full. `memory` is the state before `timestep`."""
+    length = len(rollout.actions)
+    t = rollout.newest + (timestep.first() & (rollout.newest > 0))
+    t = jnp.where(rollout.closed | (t >= length), 0, t)
+    return Rollout(
+        observations=jax.tree.map(
+            lambda column, old, new: put_rows(column, t, old, new),
+            *(rollout.observations, timestep.observation, new_timestep.observation),
+        ),
+        first=put_rows(rollout.first, t, timestep.first(), False),
+        mask=put_rows(rollout.mask, t, True, False),
+        actions=put_rows(rollout.actions, t, action),
+        rewards=put_rows(rollout.rewards, t, new_timestep.reward),
+        discounts=put_rows(rollout.discounts, t, new_timestep.discount),
+        memory=jax.tree.map(lambda new, old: jnp.where(t == 0, new, old), memory, rollout.memory),
+        newest=t + 1,
+        closed=t + 1 + new_timestep.last() >= length,
+    )

@@ -1,0 +1,50 @@
+"""The items that hold an environment's steps."""
+
+from typing import Any, NamedTuple
+
+import dm_env
+import jax
+import jax.numpy as jnp
+
+__all__ = ["Entry", "Step"]
+
+
+class Step(NamedTuple):
+    """A transition. Its target is `r_t + discount * d_t * value(o_t)`."""
+
+    o_tm1: Any
+    a_tm1: Any
+    r_t: Any
+    d_t: Any
+    o_t: Any
+
+    @classmethod
+    def spec(cls, obs_spec: Any) -> "Step":
+        scalar = jax.ShapeDtypeStruct((), jnp.float32)
+        return cls(obs_spec, jax.ShapeDtypeStruct((), jnp.int32), scalar, scalar, obs_spec)
+
+    @classmethod
+    def of(cls, timestep: dm_env.TimeStep, action: Any, new_timestep: dm_env.TimeStep) -> "Step":
+        new = new_timestep
+        return cls(timestep.observation, action, new.reward, new.discount, new.observation)
+
+
+class Entry(NamedTuple):
+    """A step with its place in the episode. A ring of these can be read as longer stretches."""
+
+    step: Step
+    first: Any  # Whether the step starts an episode.
+    last: Any  # Whether it ends one, by termination or by truncation.
+    extras: Any  # Anything else to keep with it.
+
+    @classmethod
+    def spec(cls, obs_spec: Any, extras: Any = ()) -> "Entry":
+        flag = jax.ShapeDtypeStruct((), jnp.bool)
+        return cls(Step.spec(obs_spec), flag, flag, extras)
+
+    @classmethod
+    def of(
+        cls, timestep: dm_env.TimeStep, action: Any, new_timestep: dm_env.TimeStep, extras: Any = ()
+    ) -> "Entry":
+        step = Step.of(timestep, action, new_timestep)
+        return cls(step, timestep.first(), new_timestep.last(), extras)
