@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import rlax
 from dm_env import specs
 
 from ..replay.steps import Step
@@ -87,7 +86,7 @@ class _Algorithm(NetworkOptions, ReplayOptions):
             errors = self.td_errors(outputs, v_t, batch)
             return jnp.mean(weights * errors**2), errors
         logits, targets = pick(outputs, batch.a_tm1), batch.r_t + self.discount * batch.d_t * v_t
-        losses = jax.vmap(rlax.categorical_cross_entropy)(self.support.encode(targets), logits)
+        losses = optax.softmax_cross_entropy(logits, self.support.encode(targets))
         errors = self.support.squash(targets) - self.support.squash(self.to_values(logits))
         return jnp.mean(weights * losses), errors
 

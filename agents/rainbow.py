@@ -17,9 +17,12 @@ class _Algorithm(
     double=True,
     dueling=True,
     noisy=True,
-    n_step=3,
+    n_step=5,
     replay="prioritised",
     two_hot=True,
+    num_bins=21,
+    replay_capacity=100_000,
+    sgd_period=4,
 ):
     pass
 

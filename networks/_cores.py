@@ -33,7 +33,8 @@ def _lstm(inputs: jax.Array, size: int) -> tuple[jax.Array, _Step]:
         hidden, cell = memory
         keep, write, read, content = jnp.split(drive + hidden @ weights, 4)
         cell = jax.nn.sigmoid(keep + _retention(size)) * cell
-        cell += jax.nn.sigmoid(write - W * _retention(size)) * jnp.tanh(content)
+        # Half the paper's bias: a unit then holds about the same variance at any time scale.
+        cell += jax.nn.sigmoid(write - _retention(size) / 2) * jnp.tanh(content)
         hidden = jax.nn.sigmoid(read) * jnp.tanh(cell)
         return hidden, (hidden, cell)
 
@@ -56,7 +57,7 @@ def _gru(inputs: jax.Array, size: int) -> tuple[jax.Array, _Step]:
 
 
 def _parameters(inputs: jax.Array, size: int, num_gates: int) -> tuple[jax.Array, jax.Array]:
-    init = hk.initializers.TruncatedNormal(R * size**-0.5)
+    init = hk.initializers.TruncatedNormal(size**-0.5)
     weights = hk.get_parameter("recurrence", (size, num_gates * size), jnp.float32, init)
     return Linear(num_gates * size, name="gates")(inputs), weights
 
@@ -66,8 +67,4 @@ def _retention(size: int) -> np.ndarray:
     return np.linspace(0, np.log(_LONGEST - 1), size, dtype=np.float32)
 
 
-import os
-
-W = float(os.environ.get("W", 0.5))
-R = float(os.environ.get("R", 1))
 CORES = {"lstm": Core(_lstm, num_states=2), "gru": Core(_gru, num_states=1)}

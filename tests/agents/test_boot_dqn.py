@@ -9,7 +9,7 @@ from dm_env import specs
 from scipy import stats
 
 from bsuite_zoo.agents import _bundle, boot_dqn
-from bsuite_zoo.agents._q_learning import Step
+from bsuite_zoo.replay.steps import Step
 
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
 S0, S1 = np.eye(2, dtype=np.float32)

@@ -11,7 +11,7 @@ from scipy import stats
 
 from bsuite_zoo.agents import dqn
 from bsuite_zoo.agents._policies import epsilon_greedy
-from bsuite_zoo.agents._q_learning import Step
+from bsuite_zoo.replay.steps import Step
 
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
 S0, S1 = np.eye(2, dtype=np.float32)
@@ -52,8 +52,9 @@ def test_loss_and_gradient_by_hand():
         d_t=jnp.array([1.0, 0.0]),
         o_t=jnp.array([S1, S0]),
     )
-    state, metrics = algorithm.sgd_step(state, batch)
+    state, metrics, errors = algorithm.sgd_step(state, batch)
     # The errors are 1 + 6 / 2 - 2 = 2 and -1 - 3 = -4. Each has the gradient -2 * error / 2.
+    assert errors.tolist() == [2, -4]
     assert metrics["loss"] == (4 + 16) / 2
     assert state.params["~"]["q"].tolist() == [[1, 2 + 2], [3 - 4, 4]]
     assert state.target_params["~"]["q"].tolist() == [[10, 0], [-2, 6]]

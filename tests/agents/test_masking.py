@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bsuite_zoo.agents import _masking, boot_dqn
-from bsuite_zoo.agents._q_learning import Step
+from bsuite_zoo.replay.steps import Step
 
 
 @jax.jit

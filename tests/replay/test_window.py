@@ -43,8 +43,9 @@ def test_less_padding_cuts_off_no_valid_step():
             rewards = (part.rewards * (t < part.length)).sum()
             return rewards, part.observations[part.length], len(t)
 
-        return _window.with_less_padding(function, window)
+        return _window.with_less_padding(function, window, [15, 3, 40])
 
     full = _window.Window(np.arange(33.0), np.zeros(32, int), np.ones(32), np.ones(32), 32, True)
     for length in range(1, 33):
-        assert totals(full._replace(length=length)) == (length, length, 15 if length < 16 else 32)
+        cut = min(cut for cut in (3, 15, 32) if cut >= length)
+        assert totals(full._replace(length=length)) == (length, length, cut)
