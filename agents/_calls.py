@@ -110,9 +110,9 @@ def act_greedily(
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def apply(held: Bundle, function: Callable[..., jax.Array], observation: Any) -> jax.Array:
+def apply(held: Bundle, function: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
     algorithm, carry = _bundle.unpack(held)
-    return function(algorithm, carry.state.training, observation)
+    return function(algorithm, carry.state.training, *arguments)
 
 
 @jax.jit

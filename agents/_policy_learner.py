@@ -49,32 +49,37 @@ class PolicyLearner(Learner):
         params = self.init_params(key, obs_spec, output_shapes=((1, self.num_actions), (1,)))
         return TrainingState(params, self.optimizer.init(params))
 
-    def policy(self, training: TrainingState, observation: Any) -> jax.Array:
-        return jax.nn.softmax(self.network.apply_one(training.params, observation)[0])
+    def unroll(self, training: Any, observations: Any, memory: Any, first: jax.Array) -> Any:
+        """Maps observations [T, ...] to (logits, values), and the memory after each."""
+        return self.network.unroll(training.params, observations, memory, first)
 
-    def value(self, training: TrainingState, observation: Any) -> jax.Array:
-        return self.network.apply_one(training.params, observation)[1]
+    def look(self, training: Any, observation: Any, memory: Any, first: Any) -> Any:
+        """`unroll` for one observation."""
+        batch, first = jax.tree.map(lambda x: jnp.asarray(x)[None], (observation, first))
+        return jax.tree.map(lambda x: x[0], self.unroll(training, batch, memory, first))
+
+    def policy(self, training: Any, observation: Any, first: Any = True) -> jax.Array:
+        (logits, _), _ = self.look(training, observation, self.network.initial_memory, first)
+        return jax.nn.softmax(logits)
+
+    def value(self, training: Any, observation: Any, first: Any = True) -> jax.Array:
+        (_, value), _ = self.look(training, observation, self.network.initial_memory, first)
+        return value
 
     def act(
         self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
     ) -> tuple[jax.Array, Any, Any]:
-        logits, before, after = self._look(state, timestep)
+        first = timestep.first()
+        before = _recurrent.reset(first, self.network.initial_memory, state.actor)
+        (logits, _), after = self.look(state.training, timestep.observation, before, first)
         return jax.random.categorical(key, logits), after, before
 
     def act_greedily(
         self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
     ) -> tuple[jax.Array, Any]:
-        logits, _, after = self._look(state, timestep)
+        observation, first = timestep.observation, timestep.first()
+        (logits, _), after = self.look(state.training, observation, state.actor, first)
         return epsilon_greedy(key, logits), after
-
-    def _look(self, state: AgentState, timestep: dm_env.TimeStep) -> tuple[jax.Array, Any, Any]:
-        """Returns the logits, and the memory before and after the observation."""
-        network = self.network
-        before = _recurrent.reset(timestep.first(), network.initial_memory, state.actor)
-        batch = jax.tree.map(lambda x: x[None], timestep.observation)
-        outputs = network.unroll(state.training.params, batch, before)
-        (logits, _), after = jax.tree.map(lambda x: x[0], outputs)
-        return logits, before, after
 
     def describe(
         self, params: hk.Params, gradients: hk.Params, outputs: Any, mask: jax.Array

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import rlax
 from dm_env import specs
 
-from ..networks import _mlp, _recurrent
+from ..networks import _mlp, _recurrent, _standardise
 from ..networks._pure import Network
-from ..replay import _columns, _rollout
+from ..networks._standardise import Moments
+from ..replay import _columns, _minibatches, _rollout
 from . import _learner, _specs
 from ._hyperparameters import (
     COUNT,
@@ -29,10 +31,17 @@ from ._hyperparameters import (
     hyperparameter,
 )
 from ._policies import pick
-from ._policy_learner import PolicyAgent, PolicyLearner, TrainingState
+from ._policy_learner import PolicyAgent, PolicyLearner
 from .base import AgentState, Metrics, Transition
 
 __all__ = ["PPO", "TrainingState", "default_agent"]
+
+
+class TrainingState(NamedTuple):
+    params: hk.Params
+    opt_state: optax.OptState
+    inputs: Moments | None  # If they are standardised.
+    returns: Moments
 
 
 class _Batch(NamedTuple):
@@ -50,44 +59,60 @@ class _Batch(NamedTuple):
 
 
 class _Algorithm(PolicyLearner):
-    hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "MLP widths", default=(64, 64))
+    hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "torso widths", default=(64, 64))
     core: str = hyperparameter(choice("none", "lstm", "gru"), "none, lstm or gru", default="none")
     core_size: int = hyperparameter(COUNT, "units of the core", default=64)
     learning_rate: float = hyperparameter(POSITIVE, "Adam's step size", default=1e-3)
-    rollout_length: int = hyperparameter(COUNT, "observations per update", default=256)
-    num_epochs: int = hyperparameter(COUNT, "passes over each rollout", default=4)
-    num_minibatches: int = hyperparameter(COUNT, "SGD steps per pass", default=4)
+    rollout_length: int = hyperparameter(COUNT, "most observations per update", default=4096)
+    rollout_episodes: int = hyperparameter(COUNT, "most episodes per update", default=64)
+    num_epochs: int = hyperparameter(COUNT, "passes over each rollout", default=8)
+    minibatch_size: int = hyperparameter(COUNT, "most steps per SGD step", default=256)
     discount: float = hyperparameter(FRACTION, "discount per step", default=0.99)
     gae_lambda: float = hyperparameter(FRACTION, "trace decay of the advantages", default=0.95)
-    standardise_advantages: bool = hyperparameter(FLAG, "within each rollout", default=True)
     clip_epsilon: float = hyperparameter(POSITIVE, "how far a ratio may stray", default=0.2)
     clip_value: bool = hyperparameter(FLAG, "clip the critic's change as well", default=False)
     value_cost: float = hyperparameter(NON_NEGATIVE, "weight of the critic's loss", default=0.5)
     entropy_cost: float = hyperparameter(NON_NEGATIVE, "weight of the entropy bonus", default=0.01)
+    standardise_inputs: bool = hyperparameter(FLAG, "and mark first steps", default=True)
+    standardise_advantages: bool = hyperparameter(FLAG, "within each rollout", default=True)
+    scale_values: bool = hyperparameter(FLAG, "by the size of all returns so far", default=True)
 
-    def check_together(self) -> None:
-        if self.rollout_length % self.num_minibatches:
-            raise ValueError(
-                f"rollout_length ({self.rollout_length}) must be a multiple of num_minibatches "
-                f"({self.num_minibatches})."
-            )
+    def replaced(self) -> dict[str, tuple[str, ...]]:
+        replaced = super().replaced()
+        if self.own_network:
+            replaced["network"] += ("standardise_inputs",)
+        return replaced
 
     def default_network(self) -> Network:
         if self.core == "none":
-            return self.mlp(_mlp.separate_logits_and_value)
+            return self.mlp(_mlp.flat_logits_and_value)
         sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
         return _recurrent.logits_and_value(*sizes)
 
     def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+        inputs, input_spec = None, obs_spec
+        if self.standardise_inputs and not self.own_network:
+            inputs, input_spec = _standardise.start(obs_spec), _standardise.spec(obs_spec)
+        training = TrainingState(*self.init_training(key, input_spec), inputs, Moments.start())
         memory = self.network.initial_memory
-        rollout = _rollout.init(obs_spec, self.rollout_length, memory)
-        return AgentState(self.init_training(key, obs_spec), memory, rollout)
+        return AgentState(training, memory, _rollout.init(obs_spec, self.rollout_length, memory))
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        return state._replace(buffer=_rollout.add(state.buffer, *transition))
+        return state._replace(buffer=_rollout.add(state.buffer, self.rollout_episodes, *transition))
 
     def ready(self, state: AgentState) -> jax.Array:
         return state.buffer.closed
+
+    def unit(self, training: TrainingState) -> Any:
+        """Returns the value that a critic's output of 1 stands for."""
+        size = jnp.sqrt(training.returns.mean**2 + training.returns.variance)
+        return jnp.where(size > 0, size, 1) if self.scale_values else 1.0
+
+    def unroll(self, training: Any, observations: Any, memory: Any, first: jax.Array) -> Any:
+        if training.inputs is not None:
+            observations = _standardise.apply(training.inputs, observations, first)
+        (logits, values), memories = super().unroll(training, observations, memory, first)
+        return (logits, self.unit(training) * values), memories
 
     def advantages(self, values: jax.Array, rollout: _rollout.Rollout) -> jax.Array:
         """Maps values [T + 1] to GAE [T], which is 0 in masked rows.
@@ -95,39 +120,40 @@ class _Algorithm(PolicyLearner):
         A step bootstraps from the next row, which at an episode's end is its final observation. That
         row is masked, so the trace stops there whether the episode terminated or was truncated.
         """
-        lambda_ = self.gae_lambda * rollout.mask[1:]
+        lambda_ = self.gae_lambda * rollout.valid[1:]
         discounts = self.discount * rollout.discounts
         estimates = rlax.truncated_generalized_advantage_estimation(
             rollout.rewards, discounts, lambda_, values
         )
-        return jnp.where(rollout.mask[:-1], estimates, 0)
+        return jnp.where(rollout.valid[:-1], estimates, 0)
 
-    def prepare(self, params: hk.Params, rollout: _rollout.Rollout) -> _Batch:
-        """Recomputes what the actor saw. It used these parameters throughout the rollout."""
-        observations, first, mask, actions, *_, memory, _, _ = rollout
-        (logits, values), after = self.network.unroll(params, observations, memory, first)
+    def prepare(self, training: TrainingState, rollout: _rollout.Rollout) -> _Batch:
+        """Recomputes what the actor saw. It used this training state throughout the rollout."""
+        observations, first, memory = rollout.observations, rollout.first, rollout.memory
+        (logits, values), after = self.unroll(training, observations, memory, first)
         memories = jax.tree.map(
             lambda x, rest: jnp.concatenate([x[None], rest[:-1]]), memory, after
         )
         advantages = self.advantages(values, rollout)
         observations, first, memories, mask, logits, values = jax.tree.map(
-            lambda x: x[:-1], (observations, first, memories, mask, logits, values)
+            lambda x: x[:-1], (observations, first, memories, rollout.valid, logits, values)
         )
         returns = values + advantages
         if self.standardise_advantages:
             advantages -= _mean(advantages, mask)
             advantages /= jnp.sqrt(_mean(advantages**2, mask)) + 1e-8
-        log_probs = pick(jax.nn.log_softmax(logits), actions)
-        return _Batch(
-            observations, first, memories, mask, actions, log_probs, values, advantages, returns
-        )
+        log_probs = pick(jax.nn.log_softmax(logits), rollout.actions)
+        steps = mask, rollout.actions, log_probs, values, advantages, returns
+        return _Batch(observations, first, memories, *steps)
 
-    def outputs(self, params: hk.Params, batch: _Batch) -> tuple[jax.Array, jax.Array]:
+    def outputs(self, training: TrainingState, batch: _Batch) -> tuple[jax.Array, jax.Array]:
         memory = jax.tree.map(lambda x: x[0], batch.memories)
-        return self.network.unroll(params, batch.observations, memory, batch.first)[0]
+        return self.unroll(training, batch.observations, memory, batch.first)[0]
 
-    def loss(self, params: hk.Params, batch: _Batch) -> tuple[jax.Array, Metrics]:
-        logits, values = self.outputs(params, batch)
+    def loss(
+        self, params: hk.Params, training: TrainingState, batch: _Batch
+    ) -> tuple[jax.Array, Metrics]:
+        logits, values = self.outputs(training._replace(params=params), batch)
         log_ratios = pick(jax.nn.log_softmax(logits), batch.actions) - batch.log_probs
         log_ratios = jnp.where(batch.mask, log_ratios, 0)
         ratios = jnp.exp(log_ratios)
@@ -138,10 +164,11 @@ class _Algorithm(PolicyLearner):
         )
         entropy = -rlax.entropy_loss(logits, weights)
 
-        errors = (values - batch.returns) ** 2
+        values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(training)
+        errors = (values - returns) ** 2
         if self.clip_value:
-            change = jnp.clip(values - batch.values, -self.clip_epsilon, self.clip_epsilon)
-            errors = jnp.maximum(errors, (batch.values + change - batch.returns) ** 2)
+            change = jnp.clip(values - old, -self.clip_epsilon, self.clip_epsilon)
+            errors = jnp.maximum(errors, (old + change - returns) ** 2)
         critic_loss = _mean(errors, batch.mask)
 
         loss = actor_loss + self.value_cost * critic_loss - self.entropy_cost * entropy
@@ -155,31 +182,39 @@ class _Algorithm(PolicyLearner):
         }
 
     def sgd_step(self, state: TrainingState, batch: _Batch) -> tuple[TrainingState, Metrics]:
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, batch)
-        return TrainingState(*self.descend(state.params, state.opt_state, gradients)), metrics
-
-    def minibatches(self, key: jax.Array) -> jax.Array:
-        """Returns the rows of each SGD step. With memory, they are consecutive."""
-        size = self.rollout_length // self.num_minibatches
-        together = size if jax.tree.leaves(self.network.initial_memory) else 1
-        pieces = jnp.arange(self.rollout_length).reshape(-1, together)
-        keys = jax.random.split(key, self.num_epochs)
-        return jax.vmap(lambda key: jax.random.permutation(key, pieces))(keys).reshape(-1, size)
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, state, batch)
+        params, opt_state = self.descend(state.params, state.opt_state, gradients)
+        return state._replace(params=params, opt_state=opt_state), metrics
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        batch = self.prepare(state.training.params, state.buffer)
-        training, metrics = jax.lax.scan(
-            lambda training, rows: self.sgd_step(training, _columns.take(batch, rows)),
-            state.training,
-            self.minibatches(key),
+        batch = self.prepare(state.training, state.buffer)
+        training = state.training._replace(
+            returns=state.training.returns.add(batch.returns, batch.mask)
         )
-        return state._replace(training=training), jax.tree.map(jnp.mean, metrics)
+        size = min(self.minibatch_size, self.rollout_length)
+        deal = _minibatches.pieces if jax.tree.leaves(batch.memories) else _minibatches.shuffled
+        keys = jax.random.split(key, self.num_epochs)
+        count, rows = jax.vmap(deal, (0, None, None), (None, 0))(keys, batch.mask, size)
+
+        def step(index: jax.Array, carry: Any) -> tuple[TrainingState, Metrics]:
+            chosen = rows[index // count, index % count]
+            minibatch = _columns.take(batch, jnp.maximum(chosen, 0))
+            minibatch = minibatch._replace(mask=minibatch.mask & (chosen >= 0))
+            training, metrics = self.sgd_step(carry[0], minibatch)
+            return training, jax.tree.map(jnp.add, carry[1], metrics)
+
+        steps = self.num_epochs * count
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.sgd_step, training, batch)[1])
+        training, totals = jax.lax.fori_loop(0, steps, step, (training, zeros))
+        if training.inputs is not None:  # Only now, or the ratios would not have started at 1.
+            seen = batch.observations, batch.first, batch.mask
+            training = training._replace(inputs=_standardise.update(training.inputs, *seen))
+        return state._replace(training=training), jax.tree.map(lambda x: x / steps, totals)
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
-        params = state.training.params
-        batch = self.prepare(params, state.buffer)
-        gradients, _ = jax.grad(self.loss, has_aux=True)(params, batch)
-        return self.describe(params, gradients, self.outputs(params, batch), batch.mask)
+        training, batch = state.training, self.prepare(state.training, state.buffer)
+        gradients, _ = jax.grad(self.loss, has_aux=True)(training.params, training, batch)
+        return self.describe(training.params, gradients, self.outputs(training, batch), batch.mask)
 
 
 def _weights(mask: jax.Array) -> jax.Array:
@@ -212,6 +247,14 @@ class PPO(PolicyAgent):
         algorithm = algorithm.using(network, optimizer, initial_rnn_state)
         algorithm = algorithm.configure(**hyperparameters)
         super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
+
+    def policy(self, observation: Any, first: bool = False) -> np.ndarray:
+        """Returns the action probabilities. `first` says that the observation starts an episode."""
+        return self._inspect(_Algorithm.policy, observation, first)
+
+    def value(self, observation: Any, first: bool = False) -> float:
+        """Returns the critic's value. `first` says that the observation starts an episode."""
+        return float(self._inspect(_Algorithm.value, observation, first))
 
 
 def default_agent(

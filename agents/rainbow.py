@@ -21,6 +21,7 @@ class _Algorithm(
     replay="prioritised",
     two_hot=True,
     num_bins=21,
+    value_unit=0.3,
     replay_capacity=100_000,
     sgd_period=4,
 ):

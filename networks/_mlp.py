@@ -44,13 +44,13 @@ def logits_and_value(
     return logits, values[:, 0]
 
 
-def separate_logits_and_value(
+def flat_logits_and_value(
     observations: Any, hidden_sizes: Sequence[int], num_actions: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Returns logits [B, num_actions] and values [B] from an MLP each."""
-    inputs = flatten(observations)
-    logits = _shaped(inputs, hidden_sizes, (num_actions,), "policy")
-    return logits, _shaped(inputs, hidden_sizes, (), "value")
+    """Returns logits [B, num_actions] and values [B] from one torso. Both start at 0."""
+    embedding = jax.nn.relu(Mlp(hidden_sizes, name="torso")(flatten(observations)))
+    logits = Linear(num_actions, name="policy", gain=0)(embedding)
+    return logits, Linear(1, name="value", gain=0)(embedding)[:, 0]
 
 
 def _shaped(
@@ -62,9 +62,9 @@ def _shaped(
 class Linear(hk.Module):
     """Has the parameters and the outputs of `hk.Linear`, is quicker, and takes a `OneHot` too."""
 
-    def __init__(self, width: int, name: str) -> None:
+    def __init__(self, width: int, name: str, gain: float = 1.0) -> None:
         super().__init__(name)
-        self._width = width
+        self._width, self._gain = width, gain
 
     def __call__(self, inputs: jax.Array | OneHot) -> jax.Array:
         if isinstance(inputs, OneHot):
@@ -75,7 +75,8 @@ class Linear(hk.Module):
 
     def _weights(self, fan_in: int, rows: np.ndarray) -> jax.Array:
         def init(shape: Sequence[int], dtype: Any) -> jax.Array:
-            whole = hk.initializers.TruncatedNormal(fan_in**-0.5)((fan_in, self._width), dtype)
+            draw = hk.initializers.TruncatedNormal(self._gain * fan_in**-0.5)
+            whole = draw((fan_in, self._width), dtype)
             return whole if len(rows) == fan_in else whole[rows]
 
         return hk.get_parameter("w", (len(rows), self._width), jnp.float32, init)

@@ -70,8 +70,8 @@ def logits_and_value(
         drives, step = core.build(embeddings, core_size)
         hidden, memories = _scan(step, drives, memory, first, initial)
         features = jnp.concatenate([embeddings, hidden], axis=1)
-        logits = Linear(num_actions, name="policy")(features)
-        return (logits, Linear(1, name="value")(features)[:, 0]), memories
+        logits = Linear(num_actions, name="policy", gain=0)(features)
+        return (logits, Linear(1, name="value", gain=0)(features)[:, 0]), memories
 
     return Recurrent(function, initial)
 

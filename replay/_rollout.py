@@ -24,27 +24,36 @@ class Rollout(NamedTuple):
     discounts: jax.Array  # [T]
     memory: Any  # The actor's recurrent state before the first observation.
     newest: jax.Array  # The row of the latest observation. Later rows are from the last rollout.
-    closed: jax.Array  # Whether no further step would fit.
+    episodes: jax.Array  # How many have ended in it.
+    closed: jax.Array  # Whether it has enough episodes, or no further step would fit.
+
+    @property
+    def valid(self) -> jax.Array:
+        """The mask [T + 1], less the rows of the last rollout."""
+        return self.mask & (jnp.arange(len(self.mask)) < self.newest)
 
 
 def init(obs_spec: Any, length: int, memory: Any = ()) -> Rollout:
     flags, numbers = jnp.zeros(length + 1, bool), jnp.zeros(length, jnp.float32)
     steps = jnp.zeros(length, jnp.int32), numbers, numbers
     observations = _columns.zeros(obs_spec, length + 1)
-    return Rollout(observations, flags, flags, *steps, memory, jnp.int32(0), jnp.bool(0))
+    zero = jnp.int32(0)
+    return Rollout(observations, flags, flags, *steps, memory, zero, zero, jnp.bool(0))
 
 
 def add(
     rollout: Rollout,
+    max_episodes: int,
     timestep: dm_env.TimeStep,
     action: jax.Array,
     new_timestep: dm_env.TimeStep,
     memory: Any = (),
 ) -> Rollout:
-    """Appends a step, or starts afresh once full. `memory` is the state before `timestep`."""
+    """Appends a step, or starts afresh once closed. `memory` is the state before `timestep`."""
     length = len(rollout.actions)
     t = rollout.newest + (timestep.first() & (rollout.newest > 0))
     t = jnp.where(rollout.closed | (t >= length), 0, t)
+    episodes = jnp.where(t == 0, 0, rollout.episodes) + new_timestep.last()
     return Rollout(
         observations=jax.tree.map(
             lambda column, old, new: put_rows(column, t, old, new),
@@ -57,5 +66,6 @@ def add(
         discounts=put_rows(rollout.discounts, t, new_timestep.discount),
         memory=jax.tree.map(lambda new, old: jnp.where(t == 0, new, old), memory, rollout.memory),
         newest=t + 1,
-        closed=t + 1 + new_timestep.last() >= length,
+        episodes=episodes,
+        closed=(t + 1 + new_timestep.last() >= length) | (episodes >= max_episodes),
     )

@@ -1,6 +1,5 @@
 """The manual describes the code as it is."""
 
-import ast
 import importlib
 import re
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 from absl import flags
 
 from bsuite_zoo.agents._registry import AGENTS
-from bsuite_zoo.cli import _compare, _report, _run, _score
+from bsuite_zoo.cli import _assignments, _compare, _report, _run, _score
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -54,9 +53,17 @@ def test_every_flag_is_described(command, page):
     assert [name for name in values if f"`--{name}" not in read(f"docs/{page}.md")] == []
 
 
+def stated_defaults(name):
+    """A page may give only what differs from the agent that it says it has the defaults of."""
+    page = read(f"docs/agents/{name}.md").partition("## Results")[0]
+    inherited = re.search(r"other defaults are those of \[.*?\]\((\w+)\.md", page)
+    rows = re.findall(r"^\| `(\w+)` \| ([\w.,-]+) \|", page, re.MULTILINE)
+    own = {key: _assignments._literal(text) for key, text in rows}
+    return (stated_defaults(inherited[1]) if inherited else {}) | own
+
+
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agents_page_gives_its_defaults(name):
-    page = read(f"docs/agents/{name}.md").partition("## Results")[0]
-    rows = re.findall(r"^\| `(\w+)` \| ([\d.,]+) \|", page, re.MULTILINE)
-    algorithm = AGENTS[name].algorithm(2)
-    assert {key: ast.literal_eval(text) for key, text in rows} == algorithm.values()
+    algorithm, stated = AGENTS[name].algorithm(2), stated_defaults(name)
+    assert stated.keys() == algorithm.values().keys()
+    assert algorithm.configure(**stated).values() == algorithm.values()

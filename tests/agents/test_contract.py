@@ -19,10 +19,10 @@ from bsuite_zoo.environments._suite import Task
 from bsuite_zoo.experiments import _compiled_backend, experiment
 from bsuite_zoo.experiments._compiled_backend import Compiled
 
-pytestmark = pytest.mark.parametrize("name", AGENTS)
+every_agent = pytest.mark.parametrize("name", AGENTS)
 
 # Small enough to be quick, and for the replay to wrap around.
-SMALL = {"num_ensemble": 3, "replay_capacity": 200}
+SMALL = {"num_ensemble": 3, "replay_capacity": 200, "rollout_length": 32, "num_epochs": 2}
 
 
 def build(name, seed=0):
@@ -45,17 +45,19 @@ def play(agent, environment, steps, timestep=None, between=lambda: None):
     return actions, timestep
 
 
+@pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic", "actor_critic_rnn", "random"])
 def test_takes_the_arguments_of_bsuites_class(name):
     ours = AGENTS[name].agent
     module = "bsuite.baselines.random" if name == "random" else f"bsuite.baselines.jax.{name}"
     theirs = list(
         inspect.signature(getattr(importlib.import_module(module), ours.__name__)).parameters
     )
-    parameters = list(inspect.signature(ours).parameters.values())
+    parameters = [p for p in inspect.signature(ours).parameters.values() if p.kind != p.VAR_KEYWORD]
     assert [parameter.name for parameter in parameters[: len(theirs)]] == theirs
     assert all(added.default is not added.empty for added in parameters[len(theirs) :])
 
 
+@every_agent
 def test_runs_the_same_in_bsuites_loop_and_ours(name):
     first, second = build(name), build(name)
     assert isinstance(first, base.Agent)
@@ -67,6 +69,7 @@ def test_runs_the_same_in_bsuites_loop_and_ours(name):
     assert ("loss" in first.losses) == (name != "random")
 
 
+@every_agent
 def test_the_seed_alone_fixes_the_actions(name):
     first, again, other = (
         play(build(name, seed), environments.load("catch/0"), 200)[0] for seed in (0, 0, 1)
@@ -76,6 +79,7 @@ def test_the_seed_alone_fixes_the_actions(name):
     assert set(first) == {0, 1, 2}
 
 
+@every_agent
 def test_looking_and_evaluating_change_nothing(name):
     watched, alone = build(name), build(name)
     before, snapshot = watched.state, jax.device_get(alone.state)
@@ -90,6 +94,7 @@ def test_looking_and_evaluating_change_nothing(name):
     chex.assert_trees_all_equal(before, snapshot)
 
 
+@every_agent
 def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, tmp_path):
     agent, original, second = (
         build(name),
@@ -106,6 +111,7 @@ def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, tmp_path):
     chex.assert_trees_all_equal(loaded.state, agent.state)
 
 
+@every_agent
 def test_a_deep_copy_goes_its_own_way_from_the_same_point(name):
     agent = build(name)
     play(agent, environments.load("catch/0"), 140)
@@ -115,6 +121,7 @@ def test_a_deep_copy_goes_its_own_way_from_the_same_point(name):
     chex.assert_trees_all_equal(clone.state, agent.state)
 
 
+@every_agent
 def test_both_backends_compute_the_same(name):
     """The Python loop is given the twin, with the keys that the compiled loop uses."""
     task, compiled, stepped = Task.create("catch/0"), build(name), build(name)
@@ -136,6 +143,7 @@ def test_both_backends_compute_the_same(name):
     chex.assert_trees_all_close(compiled.state, stepped.state, atol=1e-4)
 
 
+@every_agent
 def test_where_chunks_are_cut_changes_nothing(name, monkeypatch):
     def chunks(agent, length):
         monkeypatch.setattr(_compiled_backend, "chunk_lengths", lambda: itertools.repeat(length))

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.analysis._stored import _IMPLIED
 
 REPLAY = {"learning_rate": 1e-3, "discount": 0.99, "replay_capacity": 10_000}
 REPLAY |= {"sgd_period": 1, "target_update_period": 4}
@@ -19,9 +20,10 @@ DEFAULTS = {
 DQN = AGENTS["dqn"].algorithm(2)
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", DEFAULTS)
 def test_defaults(name):
-    assert AGENTS[name].algorithm(2).values() == DEFAULTS[name]
+    """Options that came later default to what a record without them is taken to mean."""
+    assert AGENTS[name].algorithm(2).values() == DEFAULTS[name] | _IMPLIED.get(name, {})
 
 
 @pytest.mark.parametrize(

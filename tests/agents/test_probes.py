@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bsuite_zoo.agents import actor_critic, boot_dqn, dqn
+from bsuite_zoo.agents import actor_critic, actor_critic_rnn, boot_dqn, dqn, ppo
 from bsuite_zoo.experiments import experiment
 
 Q_SETTINGS = {"discount": 0.5, "epsilon": 0.5, "hidden_sizes": 16, "learning_rate": 3e-3}
@@ -56,3 +56,20 @@ def test_actor_critic_values_and_policy(name, probe):
     best = np.mean([max(expected[state]) for state in starts])
     if name == "action by state":
         assert agent.evaluate(probe(rule, starts), 4).mean() == best
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_ppo_values_and_policy(name, probe):
+    rule, starts, expected = PROBES[name]
+    agent = trained(ppo, probe(rule, starts), discount=0.5, hidden_sizes=16, rollout_length=32, standardise_inputs=False)
+    for state, values in enumerate(expected):
+        assert agent.value(probe.show(state)) == pytest.approx(max(values), abs=0.1)
+        assert agent.policy(probe.show(state)) @ values == pytest.approx(max(values), abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["delayed reward", "action by state"])
+def test_recurrent_actor_critic_at_the_start_states(name, probe):
+    rule, starts, expected = PROBES[name]
+    agent = trained(actor_critic_rnn, probe(rule, starts), discount=0.5, sequence_length=3)
+    for state in starts:
+        assert agent.value(probe.show(state)) == pytest.approx(max(expected[state]), abs=0.1)

@@ -1,0 +1,86 @@
+import itertools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from bsuite.logging import csv_load
+
+from bsuite_zoo.agents import _calls, _diagnostics
+from bsuite_zoo.analysis import logs, plots, report
+from bsuite_zoo.experiments import _compiled_backend, _plan, sweep
+from bsuite_zoo.experiments._run import Run
+
+# Written by a released version, so never regenerate it.
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "diagnostics_v1"
+NORMS = {"loss", "weight_norm", "gradient_norm", "value_mean", "value_min", "value_max"}
+POLICY = NORMS | {"entropy", "logit_mean", "logit_min", "logit_max"}
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+
+def run(folder, agent, **options):
+    sweep.run("catch/0", agent, num_episodes=70, save_path=folder, **options)
+    return (folder / "bsuite_id_-_catch-0.csv").read_bytes()
+
+
+def test_the_statistics_by_hand():
+    values, mask = np.float32([[1, 2], [3, 10], [-99, 99]]), np.array([True, True, False])
+    assert _diagnostics.spread("x", values, mask) == {"x_mean": 4, "x_min": 1, "x_max": 10}
+    norms = _diagnostics.norms({"a": np.float32([3]), "b": np.float32([[4]])}, [np.ones(4)])
+    assert norms == {"weight_norm": 5, "gradient_norm": 2}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("agent", "backend", "columns"),
+    [
+        ("dqn", "compiled", NORMS),
+        ("actor_critic", "dm_env", POLICY),
+        ("ppo", "compiled", POLICY | {"approx_kl", "clip_fraction"}),
+    ],
+)
+def test_they_lie_at_the_log_points_and_change_nothing(agent, backend, columns, tmp_path):
+    on, off = tmp_path / "on", tmp_path / "off"
+    assert run(on, agent, backend=backend, diagnostics=True) == run(off, agent, backend=backend)
+    frame, (log, _) = logs.load(on).diagnostics(), csv_load.load_bsuite(str(on))
+    assert frame[["steps", "episode"]].equals(log[["steps", "episode"]])
+    assert np.isfinite(frame[list(columns)].iloc[-1]).all()
+    assert frame.weight_norm.nunique() > 1
+    assert (frame.value_min <= frame.value_max).all()
+    assert not (off / "diagnostics").exists()
+
+
+def test_when_off_they_are_never_computed(tmp_path, monkeypatch):
+    monkeypatch.delattr(_calls, "diagnose")
+    assert run(tmp_path, "dqn")
+
+
+def test_a_resumed_run_has_the_same(monkeypatch):
+    monkeypatch.setattr(_compiled_backend, "chunk_lengths", lambda: itertools.repeat(50))
+    (job,) = _plan.expand("catch/0", "dqn", num_episodes=40, diagnostics=True)
+    whole, first, second = Run(job), Run(job), Run(job)
+    list(itertools.islice(first, 15))
+    second.resume(first.pause().checkpoint)
+    assert 0 < second.latest["episode"] < 40
+    list(itertools.chain(whole, second))
+    frames = [pd.DataFrame(run.report("finished").diagnostics) for run in (whole, second)]
+    pd.testing.assert_frame_equal(*frames)
+
+
+def test_version_1_is_read_and_plotted(tmp_path):
+    frame = logs.load(FIXTURE).diagnostics()
+    assert frame.episode.tolist() == [*range(1, 11), 12, 14, 17, 20]
+    assert set(frame) >= POLICY
+    panels = {axes.get_title(): axes for axes in plots.diagnostics(FIXTURE, "catch").axes}
+    assert panels["entropy"].lines[0].get_ydata().tolist() == frame.entropy.tolist()
+    report.write(FIXTURE, tmp_path / "page.html", figures=tmp_path)
+    assert (tmp_path / "catch_diagnostics.png").exists()
+
+
+def test_a_damaged_file_is_named(tmp_path):
+    folder = shutil.copytree(FIXTURE, tmp_path / "run")
+    (folder / "diagnostics" / "catch-0.csv").write_text("steps,episode\n1,x\n")
+    with pytest.warns(UserWarning, match=r"catch-0\.csv is damaged"):
+        assert logs.load(folder).diagnostics().empty
