@@ -97,7 +97,9 @@ class AlgorithmAgent(base.Agent):
         if not 0 <= action < self._num_actions or action != int(action):
             raise ValueError(f"action must be from 0 to {self._num_actions - 1}, not {action!r}.")
 
-    def _inspect(self, function: Callable[..., jax.Array], observation: Any, *more: Any) -> np.ndarray:
+    def _inspect(
+        self, function: Callable[..., jax.Array], observation: Any, *more: Any
+    ) -> np.ndarray:
         """Returns `function(algorithm, training_state, observation, *more)`."""
         arrays = _specs.zeros(self._obs_spec)
         _specs.write(arrays, observation)

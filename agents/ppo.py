@@ -45,7 +45,7 @@ class TrainingState(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """Rows of a rollout, with what the policy that collected them made of them. Each is [N, ...]."""
+    """Rows [N, ...] of a rollout, with what the policy that collected them made of them."""
 
     observations: Any
     first: jax.Array
@@ -117,8 +117,8 @@ class _Algorithm(PolicyLearner):
     def advantages(self, values: jax.Array, rollout: _rollout.Rollout) -> jax.Array:
         """Maps values [T + 1] to GAE [T], which is 0 in masked rows.
 
-        A step bootstraps from the next row, which at an episode's end is its final observation. That
-        row is masked, so the trace stops there whether the episode terminated or was truncated.
+        A step bootstraps from the next row, which at an episode's end is its final observation.
+        That row is masked, so the trace stops there, after a termination or a truncation alike.
         """
         lambda_ = self.gae_lambda * rollout.valid[1:]
         discounts = self.discount * rollout.discounts
@@ -164,7 +164,9 @@ class _Algorithm(PolicyLearner):
         )
         entropy = -rlax.entropy_loss(logits, weights)
 
-        values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(training)
+        values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(
+            training
+        )
         errors = (values - returns) ** 2
         if self.clip_value:
             change = jnp.clip(values - old, -self.clip_epsilon, self.clip_epsilon)
@@ -260,6 +262,6 @@ class PPO(PolicyAgent):
 def default_agent(
     obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
 ) -> PPO:
-    """Returns PPO with MLPs and Adam. Any hyperparameter can be set by name."""
+    """Returns PPO with an MLP and Adam. Any hyperparameter can be set by name."""
     algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
     return PPO._around(algorithm, obs_spec, action_spec, seed)

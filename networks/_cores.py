@@ -1,7 +1,9 @@
 """LSTM and GRU cells, split into the part that depends on the input and the recurrence.
 
 Their gates start with time scales spread from 2 steps to `_LONGEST`, so that gradients reach far
-back from the first update on. Tallec and Ollivier, "Can recurrent neural networks warp time?", 2018.
+back from the first update on.
+
+Tallec and Ollivier, "Can recurrent neural networks warp time?", 2018.
 """
 
 from collections.abc import Callable

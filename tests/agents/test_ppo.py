@@ -173,7 +173,9 @@ def test_the_scale_of_rewards_makes_no_difference():
         agent = ppo.default_agent(*SPECS, rollout_length=8, hidden_sizes=8, num_epochs=2)
         for _ in range(20):
             action = agent.select_action(dm_env.restart(STATES[0]))
-            agent.update(dm_env.restart(STATES[0]), action, dm_env.termination(scale * action, STATES[1]))
+            agent.update(
+                dm_env.restart(STATES[0]), action, dm_env.termination(scale * action, STATES[1])
+            )
         return agent.policy(STATES[0], first=True)[1], agent.value(STATES[0], first=True) / scale
 
     assert trained(1.0)[0] > 0.5

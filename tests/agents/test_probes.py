@@ -61,7 +61,14 @@ def test_actor_critic_values_and_policy(name, probe):
 @pytest.mark.parametrize("name", PROBES)
 def test_ppo_values_and_policy(name, probe):
     rule, starts, expected = PROBES[name]
-    agent = trained(ppo, probe(rule, starts), discount=0.5, hidden_sizes=16, rollout_length=32, standardise_inputs=False)
+    agent = trained(
+        ppo,
+        probe(rule, starts),
+        discount=0.5,
+        hidden_sizes=16,
+        rollout_length=32,
+        standardise_inputs=False,
+    )
     for state, values in enumerate(expected):
         assert agent.value(probe.show(state)) == pytest.approx(max(values), abs=0.1)
         assert agent.policy(probe.show(state)) @ values == pytest.approx(max(values), abs=0.1)

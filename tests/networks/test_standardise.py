@@ -26,7 +26,9 @@ def test_inputs_by_hand():
     seen = {"a": np.float32([[1], [5], [99]]), "b": np.float32([[7], [7], [99]])}
     first, mask = np.array([True, False, False]), np.array([True, True, False])
     moments = _standardise.update(Moments.start(3), seen, first, mask)
-    inputs = _standardise.apply(moments, {"a": np.ones((1, 1)) * 7, "b": np.ones((1, 1)) * 8}, first[:1])
+    inputs = _standardise.apply(
+        moments, {"a": np.ones((1, 1)) * 7, "b": np.ones((1, 1)) * 8}, first[:1]
+    )
     assert inputs[0].tolist() == pytest.approx([(7 - 3) / 2, (8 - 7) / 0.3, 1])
 
 
