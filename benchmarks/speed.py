@@ -29,8 +29,10 @@ import jax  # noqa: E402
 import optax  # noqa: E402
 from bsuite import sweep  # noqa: E402
 from bsuite.baselines import experiment as their_experiment  # noqa: E402
+from bsuite.baselines.jax import actor_critic_rnn as their_rnn  # noqa: E402
 from bsuite.baselines.jax import boot_dqn as their_boot_dqn  # noqa: E402
 
+from bsuite_zoo.agents._registry import AGENTS  # noqa: E402
 from bsuite_zoo.environments._suite import Task  # noqa: E402
 from bsuite_zoo.experiments import _plan  # noqa: E402
 from bsuite_zoo.experiments._run import Run  # noqa: E402
@@ -38,19 +40,42 @@ from bsuite_zoo.experiments._run import Run  # noqa: E402
 # The least speed-up over the baseline, by id and backend.
 TARGETS = {
     ("catch/0", "dm_env"): {"dqn": 3, "boot_dqn": 3, "actor_critic": 3},
-    ("catch/0", "compiled"): {"dqn": 15, "boot_dqn": 8, "actor_critic": 120},
+    ("catch/0", "compiled"): {"dqn": 15, "boot_dqn": 8, "actor_critic": 120, "actor_critic_rnn": 5},
     ("deep_sea/20", "compiled"): {"dqn": 10, "boot_dqn": 8, "actor_critic": 15},
 }
+# An agent that bsuite lacks is set beside its DQN, unless this names a closer relative.
+NAMESAKES = ("dqn", "boot_dqn", "actor_critic", "actor_critic_rnn")
+RELATIVES = {name: name for name in NAMESAKES} | {"ppo": "actor_critic"}
 GYMNAX_NAMES = {"catch": "Catch-bsuite", "deep_sea": "DeepSea-bsuite"}
 WARM_UP_STEPS = 150  # Past compilation, and past the steps that only fill the replay.
 
 
 def baseline(name: str, obs_spec: Any, action_spec: Any) -> Any:
-    """Returns bsuite's agent with our hyperparameters, which differ from its own for boot_dqn."""
-    if name != "boot_dqn":
-        module = importlib.import_module(f"bsuite.baselines.jax.{name}")
-        return module.default_agent(obs_spec, action_spec)
+    """Returns bsuite's agent with our hyperparameters, where they differ from its own."""
+    if name == "boot_dqn":
+        return ensemble_baseline(obs_spec, action_spec)
+    if name == "actor_critic_rnn":
+        return recurrent_baseline(obs_spec, action_spec)
+    module = importlib.import_module(f"bsuite.baselines.jax.{name}")
+    return module.default_agent(obs_spec, action_spec)
 
+
+def recurrent_baseline(obs_spec: Any, action_spec: Any) -> Any:
+    ours = AGENTS["actor_critic_rnn"].algorithm(action_spec.num_values).values()
+
+    def network(observations: jax.Array, state: hk.LSTMState) -> Any:
+        torso = hk.nets.MLP(ours["hidden_sizes"], activate_final=True)(hk.Flatten()(observations))
+        recalled, state = hk.LSTM(ours["core_size"])(torso, state)
+        both = jax.numpy.hstack([torso, recalled])
+        return (hk.Linear(action_spec.num_values)(both), hk.Linear(1)(both)[:, 0]), state
+
+    blank = hk.LSTMState(*jax.numpy.zeros((2, 1, ours["core_size"])))
+    rest = [ours[key] for key in ("sequence_length", "discount", "td_lambda", "entropy_cost")]
+    adam, rng = optax.adam(ours["learning_rate"]), hk.PRNGSequence(0)
+    return their_rnn.ActorCriticRNN(obs_spec, action_spec, network, blank, adam, rng, *rest)
+
+
+def ensemble_baseline(obs_spec: Any, action_spec: Any) -> Any:
     def network(observations: jax.Array) -> jax.Array:
         flat, sizes = hk.Flatten()(observations), [50, 50, action_spec.num_values]
         return hk.nets.MLP(sizes)(flat) + 3 * jax.lax.stop_gradient(hk.nets.MLP(sizes)(flat))
@@ -116,8 +141,10 @@ def matmul_loop(size: int = 1024) -> Iterator[int]:
         yield 2 * size**3
 
 
-def operations_per_step(name: str, task: Task) -> float:
+def operations_per_step(name: str, task: Task) -> float | None:
     """Counts the products that a step needs: none for one-hot inputs, padding or masked rows."""
+    if name not in ("dqn", "boot_dqn", "actor_critic"):
+        return None
     (job,) = _plan.expand(task.bsuite_id, name)
     settings, twin = job.settings, task.twin().compact()
     inputs = math.prod(getattr(twin.observation_spec(), "shape", [0]))
@@ -144,7 +171,8 @@ def measure(name: str, task: Task, options: argparse.Namespace) -> list[dict[str
     """Returns each contender's rate in each round."""
     environment = task.real()
     specs = environment.observation_spec(), environment.action_spec()
-    loops = {"bsuite": baseline_loop(baseline(name, *specs), task), "peak": matmul_loop()}
+    theirs = baseline(RELATIVES.get(name, "dqn"), *specs)
+    loops = {"bsuite": baseline_loop(theirs, task), "peak": matmul_loop()}
     for backend in ("compiled", "dm_env"):
         if backend == "compiled" or task.bsuite_id != "deep_sea/20":
             loops[backend] = our_loop(name, backend, task)
@@ -164,12 +192,18 @@ def report(name: str, task: Task, rounds: list[dict[str, float]]) -> list[str]:
         if key not in rounds[0]:
             continue
         speed = statistics.median(rates[key] for rates in rounds)
-        share = statistics.median(rates[key] * operations / rates["peak"] for rates in rounds)
+        per_peak = statistics.median(rates[key] / rates["peak"] for rates in rounds)
+        share = f"{operations * per_peak:.1%}" if operations else ""
         ratios = [rates[key] / rates["bsuite"] for rates in rounds]
         ratio, target = statistics.median(ratios), TARGETS.get((task.bsuite_id, key), {}).get(name)
         spread = f"{ratio:.1f}× ({min(ratios):.1f} to {max(ratios):.1f})" if key != "bsuite" else ""
-        cells = [task.bsuite_id, name, key, f"{speed:,.0f}", spread, f"{target}×" if target else ""]
-        print(f"| {' | '.join(cells)} | {share:.1%} |", flush=True)
+        by = (
+            key
+            if key != "bsuite" or name in NAMESAKES
+            else f"bsuite's {RELATIVES.get(name, 'dqn')}"
+        )
+        cells = [task.bsuite_id, name, by, f"{speed:,.0f}", spread, f"{target}×" if target else ""]
+        print(f"| {' | '.join(cells)} | {share} |", flush=True)
         if target and ratio < target:
             missed.append(f"{name} on {task.bsuite_id} ({key}) is below its target of {target}×.")
     return missed
@@ -178,7 +212,7 @@ def report(name: str, task: Task, rounds: list[dict[str, float]]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bsuite_id", default="catch/0,deep_sea/20")
-    parser.add_argument("--agents", default="dqn,boot_dqn,actor_critic")
+    parser.add_argument("--agents", default=",".join(name for name in AGENTS if name != "random"))
     parser.add_argument("--rejax", help="the Python of an environment that has rejax")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--seconds", type=float, default=0.75, help="per contender and round")

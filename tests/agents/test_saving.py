@@ -12,6 +12,7 @@ from dm_env import specs
 
 from bsuite_zoo import agents
 from bsuite_zoo.agents import dqn
+from bsuite_zoo.agents._registry import AGENTS
 
 # Written by released versions, so never regenerate them. `expected.json` holds what each agent
 # went on to do in `continue_with` after it was saved.
@@ -34,7 +35,7 @@ def saved(tmp_path):
     return shutil.copytree(FIXTURES / "dqn", tmp_path / "dqn")
 
 
-@pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic", "random"])
+@pytest.mark.parametrize("name", AGENTS)
 def test_version_1_loads_and_continues(name):
     expected = json.loads((FIXTURES / "expected.json").read_text())[name]
     result = continue_with(agents.load(FIXTURES / name))
