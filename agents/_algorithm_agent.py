@@ -70,12 +70,12 @@ class AlgorithmAgent(base.Agent):
         root = _driver.root_key(SEED.check("seed", seed))
         returns = np.zeros(COUNT.check("num_episodes", num_episodes))
         held, actor, steps = self._catch_up(), None, itertools.count()
-        mailbox = Mailbox(self._obs_spec)
+        mailbox, choose = Mailbox(self._obs_spec), self._greedy_policy(environment)
         for episode in range(len(returns)):
             timestep = environment.reset()
             while not timestep.last():
                 mailbox.put_timestep(timestep)
-                action, actor = _calls.act_greedily(held, actor, root, next(steps), mailbox.message)
+                action, actor = choose(held, actor, root, next(steps), mailbox.message)
                 timestep = environment.step(int(action))
                 returns[episode] += timestep.reward or 0.0
         return returns
@@ -85,6 +85,19 @@ class AlgorithmAgent(base.Agent):
         from . import _saving  # It imports the agents that build on this class.
 
         _saving.save(self, path)
+
+    def _greedy_policy(self, environment: dm_env.Environment) -> Callable[..., Any]:
+        return _calls.act_greedily
+
+    def _check_fit(self, obs_spec: Any, action_spec: Any, name: str) -> None:
+        both = _specs.for_jax(obs_spec), self._obs_spec
+        needed, built = (jax.tree.map(lambda leaf: leaf.shape, spec) for spec in both)
+        num_actions = _specs.num_actions(action_spec)
+        if built not in (None, needed) or self._num_actions != num_actions:
+            raise ValueError(
+                f"{name} has observations of shape {needed} and {num_actions} actions, but "
+                f"the agent was built for {self._obs_spec} and {self._num_actions}."
+            )
 
     def _diagnose(self) -> dict[str, float]:
         """Returns the losses, which are NaN before the first SGD step, and further statistics."""
@@ -97,13 +110,11 @@ class AlgorithmAgent(base.Agent):
         if not 0 <= action < self._num_actions or action != int(action):
             raise ValueError(f"action must be from 0 to {self._num_actions - 1}, not {action!r}.")
 
-    def _inspect(
-        self, function: Callable[..., jax.Array], observation: Any, *more: Any
-    ) -> np.ndarray:
+    def _inspect(self, function: Callable[..., Any], observation: Any, *more: Any) -> Any:
         """Returns `function(algorithm, training_state, observation, *more)`."""
         arrays = _specs.zeros(self._obs_spec)
         _specs.write(arrays, observation)
-        return np.array(_calls.apply(self._catch_up(), function, arrays, *more))
+        return jax.tree.map(np.array, _calls.apply(self._catch_up(), function, arrays, *more))
 
     def _catch_up(self) -> Bundle:
         """Learns from the pending transition, if any, and returns the state."""
@@ -155,6 +166,6 @@ class AlgorithmAgent(base.Agent):
 def is_pure(agent: Any) -> bool:
     """Says whether all that an agent does and knows is in its algorithm and that one's state."""
     return isinstance(agent, AlgorithmAgent) and all(
-        getattr(type(agent), name) is getattr(AlgorithmAgent, name)
+        getattr(getattr(type(agent), name), "__module__", "").startswith(f"{__package__}.")
         for name in ("select_action", "update")
     )

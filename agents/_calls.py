@@ -97,20 +97,29 @@ def _once_if(wanted: jax.Array, step: _Step, held: Bundle, default: Any) -> tupl
     return held, result
 
 
+def plan(held: Bundle, message: Bundle, simulator: Any) -> tuple[list[jax.Array], jax.Array]:
+    """Returns the new arrays of `held`, and a privileged algorithm's action."""
+    _, timestep = _mailbox.timestep(message)
+    held, action = _on_held(lambda *both: _driver.act(*both, timestep, simulator))(held)
+    return held.arrays, action
+
+
 @jax.jit
 def act_greedily(
-    held: Bundle, actor: Any, root: jax.Array, step: int, message: Bundle
+    held: Bundle, actor: Any, root: jax.Array, step: int, message: Bundle, simulator: Any = None
 ) -> tuple[jax.Array, Any]:
     """Acts with the given actor state, or with the agent's own if that is None."""
     algorithm, carry = _bundle.unpack(held)
     state = carry.state if actor is None else carry.state._replace(actor=actor)
     choose = getattr(algorithm, "act_greedily", algorithm.act)
+    if simulator is not None:
+        choose = functools.partial(algorithm.plan, simulator=simulator, greedy=True)
     _, timestep = _mailbox.timestep(message)
     return choose(state, _driver.key_for(root, Purpose.EVALUATE, step), timestep)[:2]
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def apply(held: Bundle, function: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
+def apply(held: Bundle, function: Callable[..., Any], *arguments: Any) -> Any:
     algorithm, carry = _bundle.unpack(held)
     return function(algorithm, carry.state.training, *arguments)
 
@@ -128,6 +137,11 @@ def diagnose(held: Bundle) -> Metrics:
 @jax.jit
 def copy_training(held: Bundle) -> Any:
     return jax.tree.map(jnp.copy, _bundle.unpack(held)[1].state.training)
+
+
+@jax.jit
+def copy_actor(held: Bundle) -> Any:
+    return jax.tree.map(jnp.copy, _bundle.unpack(held)[1].state.actor)
 
 
 @jax.jit

@@ -8,28 +8,16 @@ import jax
 from ..networks import _mlp, _noisy
 from ..networks._one_hot import OneHot
 from ..networks._pure import Network
-from ..networks._two_hot import Support
-from ._hyperparameters import COUNT, FLAG, POSITIVE, hyperparameter
+from ._binned import Binned
+from ._hyperparameters import FLAG, POSITIVE, hyperparameter
 from ._learner import Learner
 
 
-class NetworkOptions(Learner):
+class NetworkOptions(Binned, Learner):
     dueling: bool = hyperparameter(FLAG, "learn a value and advantages apart", default=False)
     noisy: bool = hyperparameter(FLAG, "learn noise on the weights", default=False)
     initial_noise: float = hyperparameter(POSITIVE, "noisy: its first scale", default=0.5)
     two_hot: bool = hyperparameter(FLAG, "learn values as weights on bins", default=False)
-    num_bins: int = hyperparameter(COUNT, "two_hot: the number of bins", default=31)
-    max_value: float = hyperparameter(POSITIVE, "two_hot: the outermost bin", default=1e5)
-    value_unit: float = hyperparameter(POSITIVE, "two_hot: where squashing sets in", default=1.0)
-
-    def check_together(self) -> None:
-        super().check_together()
-        if self.num_bins < 2:
-            raise ValueError(f"num_bins must be at least 2, not {self.num_bins}.")
-
-    @property
-    def support(self) -> Support:
-        return Support(self.max_value, self.num_bins, self.value_unit)
 
     @property
     def _bins(self) -> tuple[int, ...]:
@@ -63,4 +51,4 @@ class NetworkOptions(Learner):
         return value[:, None] + advantages - advantages.mean(axis=1, keepdims=True)
 
     def to_values(self, outputs: jax.Array) -> jax.Array:
-        return self.support.decode(jax.nn.softmax(outputs)) if self.two_hot else outputs
+        return self.expected(outputs) if self.two_hot else outputs

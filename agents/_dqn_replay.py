@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 from ..replay import bucketed, n_step, prioritised, uniform
 from ..replay.steps import Entry, Step
-from ._hyperparameters import COUNT, FRACTION, choice, hyperparameter
+from ._hyperparameters import COUNT, choice, hyperparameter
 from ._q_learning import QLearner
+from ._replay_learner import Priorities
 from .base import AgentState, Transition
 
 _OUTCOMES = 2, 3  # Whether a transition is terminal, and the sign of its reward.
-_LEAST_ERROR = 1e-6  # So that every transition keeps a chance.
 _REPLAYS = choice("uniform", "prioritised", "bucketed")
 
 
@@ -24,17 +24,10 @@ class _Delayed(NamedTuple):
     recent: uniform.Ring  # The last n steps.
 
 
-class ReplayOptions(QLearner):
+class ReplayOptions(Priorities, QLearner):
     batch_size: int = hyperparameter(COUNT, "transitions per SGD step", default=32)
     n_step: int = hyperparameter(COUNT, "rewards before the bootstrap", default=1)
     replay: str = hyperparameter(_REPLAYS, _REPLAYS.expected, default="uniform")
-    priority_exponent: float = hyperparameter(FRACTION, "prioritised: power of errors", default=0.5)
-    importance_exponent: float = hyperparameter(
-        FRACTION, "prioritised: first power of weights", default=0.4
-    )
-    annealing_steps: int = hyperparameter(
-        COUNT, "prioritised: SGD steps until that power is 1", default=100_000
-    )
 
     def init_buffer(self, obs_spec: Any) -> Any:
         spec, capacity = Step.spec(obs_spec), self.replay_capacity
@@ -75,16 +68,13 @@ class ReplayOptions(QLearner):
         if self.replay != "prioritised":
             module = bucketed if self.replay == "bucketed" else uniform
             return module.sample(replay, key, self.batch_size), 1.0, None
-        remaining = jnp.maximum(1 - sgd_steps / self.annealing_steps, 0).astype(jnp.float32)
-        exponent = 1 - (1 - self.importance_exponent) * remaining
-        drawn = prioritised.sample(replay, key, self.batch_size, exponent)
+        drawn = self.draw(replay, key, self.batch_size, sgd_steps)
         return drawn.items, drawn.weights, drawn.slots
 
     def reprioritise(self, buffer: Any, slots: Any, errors: jax.Array) -> Any:
         if self.replay != "prioritised":
             return buffer
-        priorities = (jnp.abs(errors) + _LEAST_ERROR) ** self.priority_exponent
-        replay = prioritised.update(self._replay_in(buffer), slots, priorities)
+        replay = self.with_errors(self._replay_in(buffer), slots, errors)
         return replay if self.n_step == 1 else buffer._replace(replay=replay)
 
     def _replay_in(self, buffer: Any) -> Any:

@@ -83,9 +83,20 @@ def checked_metrics(method: str, metrics: Any) -> Metrics:
     return metrics
 
 
-def act(algorithm: Algorithm, carry: Carry, timestep: dm_env.TimeStep) -> tuple[Carry, jax.Array]:
+def is_privileged(algorithm: Any) -> bool:
+    """Says whether an algorithm, or its class, plans from the environment's true state."""
+    return getattr(algorithm, "_privileged", False)
+
+
+def act(
+    algorithm: Any, carry: Carry, timestep: dm_env.TimeStep, simulator: Any = None
+) -> tuple[Carry, jax.Array]:
+    """Only a privileged algorithm gets to see the simulator."""
     key = key_for(carry.root, Purpose.ACT, carry.acted)
-    action, actor, extras = algorithm.act(carry.state, key, timestep)
+    if simulator is not None and is_privileged(algorithm):
+        action, actor, extras = algorithm.plan(carry.state, key, timestep, simulator)
+    else:
+        action, actor, extras = algorithm.act(carry.state, key, timestep)
     state = carry.state._replace(actor=actor)
     carry = carry._replace(state=state, extras=extras, acted=carry.acted + 1)
     return carry, jnp.asarray(action, jnp.int32)

@@ -83,7 +83,8 @@ class Hyperparameters:
     def __init_subclass__(cls, **defaults: Any) -> None:
         """Takes new defaults for inherited hyperparameters, as in `class B(A, discount=0.9)`."""
         for name, default in defaults.items():
-            inherited = cls.declared()[name]
+            bases = [base for base in cls.__bases__ if issubclass(base, Hyperparameters)]
+            inherited = next(base.declared()[name] for base in bases if name in base.declared())
             cls.__annotations__[name] = inherited.type
             setattr(cls, name, dataclasses.field(default=default, metadata=inherited.metadata))
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))

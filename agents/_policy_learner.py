@@ -66,6 +66,10 @@ class PolicyLearner(Learner):
         (_, value), _ = self.look(training, observation, self.network.initial_memory, first)
         return value
 
+    def estimate(self, state: AgentState, timestep: dm_env.TimeStep) -> jax.Array:
+        """Returns the critic's value, given the actor's memory."""
+        return self.look(state.training, timestep.observation, state.actor, timestep.first())[0][1]
+
     def act(
         self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
     ) -> tuple[jax.Array, Any, Any]:

@@ -1,36 +1,33 @@
-"""What DQN and bootstrapped DQN share: when to learn, TD errors, target networks."""
+"""What DQN and bootstrapped DQN share: TD errors and target networks."""
+
+from typing import Any
 
 import chex
+import dm_env
 import haiku as hk
 import jax
 import rlax
 
 from ..replay.steps import Step
-from ._hyperparameters import COUNT, FRACTION, SIZE, hyperparameter
-from ._learner import Learner
+from ._hyperparameters import COUNT, hyperparameter
 from ._policies import pick
+from ._replay_learner import ReplayLearner
+from .base import AgentState
 
 
-class QLearner(Learner):
+class QLearner(ReplayLearner):
     """Learns action values from replay, against a periodically copied target network."""
 
-    discount: float = hyperparameter(FRACTION, "discount per step", default=0.99)
-    replay_capacity: int = hyperparameter(COUNT, "transitions kept", default=10_000)
-    min_replay_size: int = hyperparameter(SIZE, "transitions before learning starts", default=100)
-    sgd_period: int = hyperparameter(COUNT, "environment steps per SGD step", default=1)
     target_update_period: int = hyperparameter(COUNT, "SGD steps per target copy", default=4)
 
-    def check_together(self) -> None:
-        super().check_together()
-        if self.min_replay_size > self.replay_capacity:
-            raise ValueError(
-                f"min_replay_size ({self.min_replay_size}) must be at most replay_capacity "
-                f"({self.replay_capacity}), or learning would never start."
-            )
+    def q_values(self, training: Any, observation: Any) -> jax.Array:
+        """Returns values [num_actions], or an ensemble's [members, num_actions]."""
+        raise NotImplementedError
 
-    def is_due(self, steps: jax.Array) -> jax.Array:
-        """Says whether to learn after this many steps of the environment."""
-        return (steps >= self.min_replay_size) & (steps % self.sgd_period == 0)
+    def estimate(self, state: AgentState, timestep: dm_env.TimeStep) -> jax.Array:
+        """Returns the value of the best action."""
+        q_values = self.q_values(state.training, timestep.observation)
+        return q_values.reshape(-1, self.num_actions).mean(axis=0).max()
 
     def td_errors(self, q_tm1: jax.Array, v_t: jax.Array, batch: Step) -> jax.Array:
         """Maps online values [B, num_actions] and next states' values [B] to TD errors [B]."""

@@ -6,14 +6,17 @@ from typing import NamedTuple
 from . import (
     actor_critic,
     actor_critic_rnn,
+    alphazero,
     boot_dqn,
     double_dqn,
     dqn,
     dueling_dqn,
+    muzero,
     noisy_dqn,
     ppo,
     rainbow,
     random,
+    shooting,
 )
 from ._algorithm_agent import AlgorithmAgent
 from ._hyperparameters import Hyperparameters
@@ -44,5 +47,8 @@ AGENTS = {
         actor_critic_rnn, actor_critic_rnn.ActorCriticRNN, "actor-critic with an LSTM or a GRU", 0.7
     ),
     "ppo": Entry(ppo, ppo.PPO, "proximal policy optimisation", 0.3),
+    "shooting": Entry(shooting, shooting.Shooting, "rollouts in the true simulator", 3),
+    "alphazero": Entry(alphazero, alphazero.AlphaZero, "tree search in the true simulator", 4),
+    "muzero": Entry(muzero, muzero.MuZero, "tree search in a learned model", 10),
     "random": Entry(random, random.Random, "uniformly random actions", 0.02),
 }

@@ -58,17 +58,20 @@ def load(
     optimizer: Any = None,
     epsilon_fn: Any = None,
     initial_rnn_state: Any = None,
+    rollout_agent: Any = None,
+    value_fn: Any = None,
     algorithm: base.Algorithm | None = None,
 ) -> Any:
     """Returns the agent that `agent.save(path)` saved; it continues exactly as that one would.
 
-    Code is not saved, so an agent that was built with your own network, optimizer, epsilon_fn,
-    initial_rnn_state or algorithm needs the same ones again.
+    Code is not saved, so an agent that was built with your own network, or with any other of these
+    keywords, needs the same again.
     """
     folder = Path(path).expanduser()
     index = _read_index(folder)
     given = {"network": network, "optimizer": optimizer, "epsilon_fn": epsilon_fn}
     given |= {"initial_rnn_state": initial_rnn_state, "algorithm": algorithm}
+    given |= {"rollout_agent": rollout_agent, "value_fn": value_fn}
     given = {name: x for name, x in given.items() if x is not None}
     if set(given) != set(index["needs"]):
         call = ", ".join(["path", *(f"{name}=..." for name in index["needs"])])

@@ -133,6 +133,7 @@ class Task:
             wrapper = wrappers.RewardNoise if "noise_scale" in reward else wrappers.RewardScale
             environment = wrapper(environment, **reward, seed=self.seed_for("reward"))
         environment.bsuite_num_episodes = self.num_episodes
+        environment._zoo_task = self  # So that a planner can find its twin.
         return environment
 
     def twin(self) -> Twin:

@@ -88,14 +88,7 @@ def _check_fit(agent: Any, twin: Twin, bsuite_id: str) -> AlgorithmAgent:
             f"{type(agent).__name__} acts and learns in Python, so it cannot be compiled. Run it "
             "on the dm_env backend, or write it as a base.Algorithm."
         )
-    specs = twin.observation_spec(), agent._obs_spec
-    needed, built = (jax.tree.map(lambda leaf: leaf.shape, spec) for spec in specs)
-    num_actions = twin.action_spec().num_values
-    if built not in (None, needed) or agent._num_actions != num_actions:
-        raise ValueError(
-            f"{bsuite_id} has observations of shape {needed} and {num_actions} actions, but "
-            f"the agent was built for {agent._obs_spec} and {agent._num_actions}."
-        )
+    agent._check_fit(twin.observation_spec(), twin.action_spec(), bsuite_id)
     return agent
 
 

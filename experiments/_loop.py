@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from ..agents import _bundle, _driver
 from ..agents._driver import Carry, Purpose
+from ..environments._simulator import Simulator
 from ..environments._twin import Twin
 
 MAX_STEPS = 16_384  # In one call.
@@ -115,7 +116,8 @@ def batched_chunk(
 def _step(algorithm: Any, course: Course, loop: _Loop, row: jax.Array) -> _Loop:
     """Acts and observes once, and writes the step into that row of the trace."""
     carry, world, trace, _ = loop
-    carry, action = _driver.act(algorithm, carry, world.timestep)
+    simulator = Simulator(course.twin, world.state)
+    carry, action = _driver.act(algorithm, carry, world.timestep, simulator)
     key = _driver.key_for(course.root, Purpose.STEP, world.steps)
     outcome = course.twin.step(world.state, key, action)
     carry = _driver.observe(algorithm, carry, world.timestep, action, outcome.timestep)

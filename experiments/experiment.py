@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import dm_env
 
 from ..agents import AlgorithmAgent, base
+from ..agents._privileged import PrivilegedAgent
 from . import _log
 
 __all__ = ["run"]
@@ -29,6 +30,8 @@ def _episodes(
     agent: base.Agent, environment: dm_env.Environment, num_episodes: int, totals: _log.Totals
 ) -> Iterator[_log.Row]:
     """Trains the agent, yielding bsuite's statistics after each episode."""
+    if isinstance(agent, PrivilegedAgent):
+        agent.attach(environment)
     info = getattr(environment, "bsuite_info", dict)
     for _ in range(num_episodes):
         timestep, length, episode_return = environment.reset(), 0, 0.0

@@ -45,12 +45,12 @@ def logits_and_value(
 
 
 def flat_logits_and_value(
-    observations: Any, hidden_sizes: Sequence[int], num_actions: int
+    observations: Any, hidden_sizes: Sequence[int], num_actions: int, bins: tuple[int, ...] = ()
 ) -> tuple[jax.Array, jax.Array]:
-    """Returns logits [B, num_actions] and values [B] from one torso. Both start at 0."""
+    """Returns logits [B, num_actions] and values [B, *bins] from one torso. Both start at 0."""
     embedding = jax.nn.relu(Mlp(hidden_sizes, name="torso")(flatten(observations)))
     logits = Linear(num_actions, name="policy", gain=0)(embedding)
-    return logits, Linear(1, name="value", gain=0)(embedding)[:, 0]
+    return logits, Linear(math.prod(bins), name="value", gain=0)(embedding).reshape(-1, *bins)
 
 
 def _shaped(
