@@ -28,7 +28,7 @@ class TreeSearch(Hyperparameters):
     search: str = hyperparameter(choice("gumbel", "puct"), "gumbel or puct", default="gumbel")
     num_simulations: int = hyperparameter(COUNT, "nodes added before each action", default=16)
     value_scale: float = hyperparameter(POSITIVE, "gumbel: weight of values", default=0.1)
-    root_noise: float = hyperparameter(FRACTION, "puct: share of Dirichlet noise", default=0.25)
+    root_noise: float = hyperparameter(FRACTION, "noise in the first prior", default=0.25)
 
     def run_search(
         self, key: jax.Array, root: Node, expand: Expand, greedy: bool
@@ -44,12 +44,17 @@ class TreeSearch(Hyperparameters):
             return output, node.state
 
         state, logits, value = _batched(root)
+        noise = 0.0 if greedy else self.root_noise
+        if self.search == "gumbel":
+            # Its policy multiplies the prior, so an action that the prior has dropped would stay
+            # dropped, however good the search finds it.
+            shares = (1 - noise) * jax.nn.softmax(logits) + noise / self.num_actions
+            logits = jnp.log(shares + jnp.finfo(jnp.float32).tiny)
         start = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=state)
         arguments = (), key, start, recurrent_fn, self.num_simulations
         if self.search == "puct":
-            noise, temperature = (0.0, 0.0) if greedy else (self.root_noise, 1.0)
             found = mctx.muzero_policy(
-                *arguments, dirichlet_fraction=noise, temperature=temperature
+                *arguments, dirichlet_fraction=noise, temperature=0.0 if greedy else 1.0
             )
         else:
             found = mctx.gumbel_muzero_policy(

@@ -85,7 +85,8 @@ class _Algorithm(SearchLearner):
 
     def advance(self, params: Any, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
         """Maps latents [B, L] and actions [B] to the next latents and reward logits."""
-        inputs = latents, jax.nn.one_hot(actions, self.num_actions)
+        # Scaled to the latent's length, or the action would be one faint input among many.
+        inputs = latents, self.latent_size**0.5 * jax.nn.one_hot(actions, self.num_actions)
         latents, reward_logits = self.dynamics.apply(params["dynamics"], inputs)
         return _model.normalised(latents), reward_logits
 

@@ -1,11 +1,13 @@
 """The figure of an experiment's diagnostics."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from . import _style, logs
+from . import _folders, _style, logs
 
 _KEYS = ("agent", "seed", "bsuite_id", "experiment", "steps", "episode")
 _COLUMNS = 4
@@ -15,6 +17,7 @@ def diagnostics(folders: logs._Source, experiment: str) -> Figure:
     """Draws each diagnostic against the episode, as a median over ids and seeds.
 
     Values and logits have their mean as a line, and a band from their least to their greatest.
+    A model's errors have a line for each depth, which is fainter for a deeper one.
     """
     loaded = logs.load(folders)
     frame = loaded.diagnostics()
@@ -28,19 +31,20 @@ def diagnostics(folders: logs._Source, experiment: str) -> Figure:
     figure.suptitle(f"{experiment}: diagnostics", size=11)
     styles = {a: s for a, s in _style.of(loaded._agents).items() if (frame.agent == a).any()}
     medians = {a: frame[frame.agent == a].groupby("episode").median(True) for a in styles}
-    for place, name in enumerate(names, start=1):
+    for place, (name, lines) in enumerate(names.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         stem = name.removesuffix("_mean")
         for agent, style in styles.items():
             own = medians[agent]
-            axes.plot(own[name], **style, markevery=slice(-1, None, -8))
+            for line, alpha in zip(lines, np.linspace(1, 0.25, len(lines)), strict=True):
+                axes.plot(own[line], **style, alpha=alpha, markevery=slice(-1, None, -8))
             if f"{stem}_min" in own and f"{stem}_max" in own:
                 band = own[f"{stem}_min"], own[f"{stem}_max"]
                 axes.fill_between(own.index, *band, color=style["color"], alpha=0.15, lw=0)
         _style.tidy(axes)
         _style.logarithmic(axes, "x")
         axes.xaxis.set_major_locator(ticker.LogLocator(numticks=4))
-        drawn = pd.concat(own[name] for own in medians.values())
+        drawn = pd.concat(own[line] for own in medians.values() for line in lines)
         if drawn.min() > 0 and drawn.max() > 100 * drawn.min() and stem == name:
             _style.logarithmic(axes, "y")
         axes.tick_params(labelsize=8)
@@ -48,11 +52,16 @@ def diagnostics(folders: logs._Source, experiment: str) -> Figure:
         axes.set_xlabel("episode" if place > len(names) - columns else "", size=9)
         _style.literal([axes.set_title(_style.shorten(stem.replace("_", " "), 30), size=9.5)])
     for agent, style in styles.items():
-        _style.name(figure.axes[0], agent, **style)
+        _style.name(figure.axes[0], loaded._title(agent), **style)
     return _style.finish(figure, figure.axes[0])
 
 
-def _panels(frame: pd.DataFrame) -> list[str]:
+def _panels(frame: pd.DataFrame) -> dict[str, list[str]]:
+    """Returns each panel's name, with the columns that it draws as lines."""
     means = [name.removesuffix("_mean") for name in frame if name.endswith("_mean")]
     bands = {f"{stem}_{end}" for stem in means for end in ("min", "max")}
-    return [name for name in frame if name not in (*_KEYS, *bands)]
+    panels: dict[str, list[str]] = {}
+    for name in sorted(frame, key=lambda name: _folders.natural(name) if "_depth_" in name else []):
+        if name not in (*_KEYS, *bands):
+            panels.setdefault(re.sub(r"_depth_[0-9]+$", "_by_depth", name), []).append(name)
+    return panels

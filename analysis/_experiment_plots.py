@@ -150,6 +150,6 @@ def _start(folders: logs._Source, name: str) -> tuple[_style.Figure, Axes, Exper
         if own := [run for run in runs if run.agent == agent]:
             seeds = len({run.seed for run in loaded._runs if run.agent == agent})
             whole = sum(not run.short for run in own) == seeds * len(EXPERIMENTS[name].ids)
-            _style.name(axes, agent if whole else f"{agent} (partial)", **style)
+            _style.name(axes, loaded._title(agent) + " (partial)" * (not whole), **style)
             agents.append((style, own))
     return figure, axes, EXPERIMENTS[name], agents

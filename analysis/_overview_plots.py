@@ -18,7 +18,9 @@ _PUBLISHED = "Published (Hafner et al., DreamerV3)"
 
 def radar(folders: logs._Source, *, published: bool = False) -> Figure:
     """Draws each agent's seven tags. `published` adds a second radar, of the published scores."""
-    tags = scores.by_tag(folders)
+    loaded = logs.load(folders)
+    tags = scores.by_tag(loaded)
+    tags["agent"] = tags.agent.map(loaded._title)
     table = tags.pivot(index="agent", columns="tag", values="score").loc[tags.agent.unique()]
     partial = tags[~tags.finished].groupby("agent").tag.agg(set).to_dict()
     figure = _style.new(5.6 * (1 + published), 4.6)
@@ -67,7 +69,9 @@ def _radar(
 
 def experiments(folders: logs._Source, *, published: bool = False) -> Figure:
     """Draws each experiment's score, with its interval over seeds. Partial ones are hollow."""
-    table = scores.by_experiment(folders)
+    loaded = logs.load(folders)
+    table = scores.by_experiment(loaded)
+    table["agent"] = table.agent.map(loaded._title)
     styles = _style.of(table.agent.unique())
     figure = _style.new(8, 1 + len(EXPERIMENTS) * min(0.2 + 0.035 * len(styles), 0.6))
     axes = figure.add_subplot()

@@ -15,6 +15,15 @@ from ._run import Run
 from .logs import Logs
 
 
+def on_equal_terms(loaded: Logs) -> tuple[Logs, list[str]]:
+    """Leaves out privileged agents, with a sentence that says so, unless there are no others."""
+    if not (privileged := loaded._privileged):
+        return loaded, []
+    if others := [run for run in loaded._runs if run.agent not in privileged]:
+        return Logs(others, loaded.warnings), [f"Left out as privileged: {', '.join(privileged)}."]
+    return loaded, ["All of these agents are privileged: they read the simulator's true state."]
+
+
 def paired(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """Returns the runs that have a like run of another agent, and a sentence on each other kind."""
     by_id = collections.defaultdict(list)

@@ -4,6 +4,9 @@ import math
 from typing import Any
 
 PARTIAL = "* marks a score from missing or short runs. It is not comparable with a full one."
+PRIVILEGED = (
+    "A privileged agent reads the simulator's true state, so it is not ranked against the others."
+)
 INTERVALS = "Brackets give a 95% interval for the mean over seeds."
 
 

@@ -56,13 +56,15 @@ def compare(
     _nuts.check_prob(prob)
     sampler = _nuts.Sampler(seed, chains, draws, warmup)
     loaded = logs.load(folders)
+    loaded, notes = _pairing.on_equal_terms(loaded)
     agents = loaded._agents
     if not 2 <= len(agents) <= _MAX_AGENTS:
         raise _IncomparableError(
             f"A comparison takes from 2 to {_MAX_AGENTS} agents, and these logs have "
-            f"{len(agents)}. To compare two seeds, name the folder of each."
+            f"{len(agents)}. {' '.join(notes) or 'To compare two seeds, name the folder of each.'}"
         )
-    runs, notes = _pairing.paired(loaded._runs)
+    runs, unlike = _pairing.paired(loaded._runs)
+    notes += unlike
     if not runs:
         raise _IncomparableError(
             "No two agents have scored runs of the same id and length, so there is nothing to pair."

@@ -78,6 +78,16 @@ class Logs:
     def _agents(self) -> list[str]:
         return list(dict.fromkeys(run.agent for run in self._runs))
 
+    @functools.cached_property
+    def _privileged(self) -> list[str]:
+        """The agents that read the true state of the environment, in any of their runs."""
+        marked = {run.agent for run in self._runs if run.record.get("privileged")}
+        return [agent for agent in self._agents if agent in marked]
+
+    def _title(self, agent: str) -> str:
+        """Returns the agent's name as tables and legends show it."""
+        return f"{agent} (privileged)" if agent in self._privileged else agent
+
     def _settings(self, agent: str) -> dict[str, Any]:
         """Returns the agent's recorded name and hyperparameters, or nothing if it has no record."""
         records = (run.record for run in self._runs if run.agent == agent and run.record)

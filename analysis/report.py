@@ -65,6 +65,7 @@ def _write(
     table = scores._published()
     html = environment.from_string(source).render(
         agents=loaded._agents,
+        title=loaded._title,
         experiments=EXPERIMENTS,
         by_experiment=scores.by_experiment(loaded),
         by_tag=scores.by_tag(loaded),

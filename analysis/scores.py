@@ -23,8 +23,8 @@ _CREDIT = (
 
 def by_run(folders: logs._Source) -> pd.DataFrame:
     """Returns a row for each agent, seed and id, those without a log included."""
-    rows = []
-    for agent, seed, experiment, runs in _cells(folders):
+    rows, loaded = [], logs.load(folders)
+    for agent, seed, experiment, runs in _cells(loaded):
         found = {run.bsuite_id: run for run in runs}
         for bsuite_id in experiment.ids:
             row = {"score": math.nan, "episodes": 0, "status": "missing", "path": None}
@@ -34,22 +34,24 @@ def by_run(folders: logs._Source) -> pd.DataFrame:
                 row["path"] = str(run.path)
             where = {"agent": agent, "seed": seed, "experiment": experiment.name}
             rows.append({**where, "bsuite_id": bsuite_id, **row})
-    return pd.DataFrame(rows)
+    return _frame(rows, loaded)
 
 
 def by_seed(folders: logs._Source) -> pd.DataFrame:
     """Returns a row for each agent, seed and experiment."""
-    return pd.DataFrame(
+    loaded = logs.load(folders)
+    rows = [
         {"agent": agent, "seed": seed, "experiment": experiment.name}
         | {"score": _score(experiment, runs), **_coverage(experiment, runs, seeds=1)}
-        for agent, seed, experiment, runs in _cells(folders)
-    )
+        for agent, seed, experiment, runs in _cells(loaded)
+    ]
+    return _frame(rows, loaded)
 
 
 def by_experiment(folders: logs._Source) -> pd.DataFrame:
     """Returns a row for each agent and experiment: the mean over seeds, with a 95% interval."""
-    seeds = collections.defaultdict(list)
-    for agent, _, experiment, runs in _cells(folders):
+    seeds, loaded = collections.defaultdict(list), logs.load(folders)
+    for agent, _, experiment, runs in _cells(loaded):
         seeds[agent, experiment.name].append(runs)
     rows = []
     for (agent, name), groups in seeds.items():
@@ -57,13 +59,13 @@ def by_experiment(folders: logs._Source) -> pd.DataFrame:
         values = np.array([_score(experiment, runs) for runs in groups])
         coverage = _coverage(experiment, [run for runs in groups for run in runs], len(groups))
         rows.append({"agent": agent, "experiment": name, **_over_seeds(values), **coverage})
-    return pd.DataFrame(rows)
+    return _frame(rows, loaded)
 
 
 def by_tag(folders: logs._Source) -> pd.DataFrame:
     """Returns a row for each agent and each of the seven tags, `task_mean` and `category_mean`."""
-    rows = []
-    for agent, frame in by_seed(folders).groupby("agent", sort=False):
+    rows, loaded = [], logs.load(folders)
+    for agent, frame in by_seed(loaded).groupby("agent", sort=False):
         table = frame.pivot(index="seed", columns="experiment", values="score")
         means, per_seed = _summaries(table.mean().to_frame().T).iloc[0], _summaries(table)
         for tag, names in _MEMBERS.items():
@@ -74,7 +76,7 @@ def by_tag(folders: logs._Source) -> pd.DataFrame:
             row |= {"experiments_found": scored.shape[1], "experiments_expected": len(names)}
             finished = bool(frame[frame.experiment.isin(names)].finished.all())
             rows.append({"agent": agent, "tag": tag, **row, "finished": finished})
-    return pd.DataFrame(rows)
+    return _frame(rows, loaded)
 
 
 def published() -> pd.DataFrame:
@@ -99,10 +101,15 @@ def _summaries(table: pd.DataFrame) -> pd.DataFrame:
     return tags.assign(task_mean=table.mean(axis=1), category_mean=tags.mean(axis=1))
 
 
-def _cells(folders: logs._Source) -> Iterator[tuple[str, int, Experiment, list[Run]]]:
+def _frame(rows: list[dict[str, Any]], loaded: logs.Logs) -> pd.DataFrame:
+    frame = pd.DataFrame(rows)
+    return frame.assign(privileged=frame.agent.isin(loaded._privileged))
+
+
+def _cells(loaded: logs.Logs) -> Iterator[tuple[str, int, Experiment, list[Run]]]:
     """Yields the runs of each agent, seed and experiment, even where there are none."""
     seeds: dict[tuple[str, int], dict[str, list[Run]]] = {}
-    for run in logs.load(folders)._runs:
+    for run in loaded._runs:
         seeds.setdefault((run.agent, run.seed), {}).setdefault(run.experiment.name, []).append(run)
     for (agent, seed), runs in seeds.items():
         for name, experiment in EXPERIMENTS.items():

@@ -12,6 +12,7 @@ def main(values: flags.FlagValues) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    from ..agents._driver import is_privileged
     from ..agents._registry import AGENTS
     from ..environments import _suite
 
@@ -31,7 +32,8 @@ def main(values: flags.FlagValues) -> None:
             [key, str(field.default).strip("()").replace(" ", ""), field.metadata["meaning"]]
             for key, field in entry.algorithm.declared().items()
         ]
-        show(f"--agent={name}: {entry.summary}", ["--set", "default", "meaning"], rows)
+        mark = " (privileged)" * is_privileged(entry.algorithm)
+        show(f"--agent={name}{mark}: {entry.summary}", ["--set", "default", "meaning"], rows)
 
     rows = [
         [

@@ -44,10 +44,12 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         for name, group in frame(level).groupby(level, sort=False):
             rows.append([str(name), *map(_wording.score, group.itertuples())])
         rows.append(None)
-    _tables.print_table(["", *loaded._agents], rows)
+    _tables.print_table(["", *map(loaded._title, loaded._agents)], rows)
     coverages = _coverage.describe(frame("run"))
     if not all(coverage.full for coverage in coverages):
         print(_wording.PARTIAL)
+    if loaded._privileged:
+        print(_wording.PRIVILEGED)
     if frame("experiment").low.notna().any():
         print(_wording.INTERVALS)
     for coverage in coverages:

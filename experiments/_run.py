@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from ..agents import AlgorithmAgent, _arrays
+from ..agents._privileged import PrivilegedAgent
 from ..analysis import _stored
 from . import _checkpoint, _early_stop, _factories, _log
 from ._compiled_backend import Compiled
@@ -86,6 +87,8 @@ class Run:
         if self.latest and rows[-1:] != [self.latest]:
             rows.append(self.latest)
         notes = self.notes | ({"stopped_early": self.stopped_early} if self.stopped_early else {})
+        if isinstance(self.backend.agent, PrivilegedAgent):
+            notes["privileged"] = True
         if self._diagnostics:
             notes[_stored.DIAGNOSTICS_KEY] = _stored.DIAGNOSTICS_VERSION
         return Report(status, error, [*map(_log.typed, rows)], notes, list(self._diagnostics))

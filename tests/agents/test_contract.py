@@ -14,7 +14,9 @@ from bsuite.baselines import experiment as their_experiment
 from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import base
 from bsuite_zoo.agents._driver import Purpose, key_for, root_key
+from bsuite_zoo.agents._privileged import PrivilegedAgent
 from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.environments._simulator import Simulator
 from bsuite_zoo.environments._suite import Task
 from bsuite_zoo.experiments import _compiled_backend, experiment
 from bsuite_zoo.experiments._compiled_backend import Compiled
@@ -23,6 +25,7 @@ every_agent = pytest.mark.parametrize("name", AGENTS)
 
 # Small enough to be quick, and for the replay to wrap around.
 SMALL = {"num_ensemble": 3, "replay_capacity": 200, "rollout_length": 32, "num_epochs": 2}
+SMALL |= {"num_simulations": 3, "num_rollouts": 6, "unroll_steps": 2}
 
 
 def build(name, seed=0):
@@ -34,6 +37,8 @@ def build(name, seed=0):
 
 def play(agent, environment, steps, timestep=None, between=lambda: None):
     actions = []
+    if isinstance(agent, PrivilegedAgent):
+        agent.attach(environment)
     for _ in range(steps):
         if timestep is None or timestep.last():
             timestep = environment.reset()
@@ -62,11 +67,14 @@ def test_runs_the_same_in_bsuites_loop_and_ours(name):
     first, second = build(name), build(name)
     assert isinstance(first, base.Agent)
     assert first.losses == {}
-    their_experiment.run(first, environments.load("catch/0"), 20)
+    environment = environments.load("catch/0")
+    if isinstance(first, PrivilegedAgent):
+        first.attach(environment)
+    their_experiment.run(first, environment, 20)
     experiment.run(second, environments.load("catch/0"), 20)
     chex.assert_trees_all_equal(first.state, second.state)
     assert first.losses == second.losses
-    assert ("loss" in first.losses) == (name != "random")
+    assert ("loss" in first.losses) == (name not in ("random", "shooting"))
 
 
 @every_agent
@@ -131,6 +139,7 @@ def test_both_backends_compute_the_same(name):
     reset = jax.jit(lambda n: twin.reset(key_for(root, Purpose.RESET, n)))
     step = jax.jit(lambda state, action: twin.step(state, None, action))
     expected = []
+    stepped._follow = lambda: Simulator(twin, state)  # Only a privileged agent asks.
     for episode in range(20):
         state, timestep = reset(episode)
         while not timestep.last():

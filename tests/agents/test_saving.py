@@ -10,9 +10,11 @@ import optax
 import pytest
 from dm_env import specs
 
-from bsuite_zoo import agents
+from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import dqn
+from bsuite_zoo.agents._privileged import PrivilegedAgent
 from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.experiments import experiment
 
 # Written by released versions, so never regenerate them. `expected.json` holds what each agent
 # went on to do in `continue_with` after it was saved.
@@ -21,6 +23,10 @@ S0, S1 = np.eye(2, dtype=np.float32)
 
 
 def continue_with(agent):
+    if isinstance(agent, PrivilegedAgent):
+        environment = environments.load("memory_len/2")
+        experiment.run(agent, environment, 6)
+        return {"actions": agent.evaluate(environment, 6).tolist(), "losses": agent.losses}
     actions, timestep = [], dm_env.transition(0.0, S0)
     for t in range(12):
         actions.append(agent.select_action(timestep))

@@ -308,7 +308,8 @@ def test_list_shows_every_agent_hyperparameter_and_experiment(capsys):
     main(["list"])
     out = capsys.readouterr().out
     for name, entry in AGENTS.items():
-        assert f"--agent={name}:" in out
+        mark = " (privileged)" * (name in ("shooting", "alphazero"))
+        assert f"--agent={name}{mark}:" in out
         assert all(f" {key} " in out for key in entry.algorithm.declared())
     assert all(f" {name}/0-{len(ids) - 1} " in out for name, ids in experiments().items())
 

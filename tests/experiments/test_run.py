@@ -16,6 +16,7 @@ from bsuite_zoo.experiments._run import Run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoint_v1"
 SMALL = {"num_ensemble": 3, "replay_capacity": 200, "hidden_sizes": 8}
+SMALL |= {"num_simulations": 3, "num_rollouts": 6, "unroll_steps": 2}
 
 
 def job_of(bsuite_id, agent, **options):

@@ -1,0 +1,60 @@
+import base64
+import json
+import re
+
+import pytest
+
+from bsuite_zoo.analysis import _pairing, comparison, logs, plots, report, scores
+from bsuite_zoo.cli._main import main
+from bsuite_zoo.experiments import sweep
+
+
+@pytest.fixture
+def folders(write, tmp_path):
+    seer = write(tmp_path / "seer", record={"privileged": True})
+    return [seer, write(tmp_path / "plain", record={})]
+
+
+def test_a_planners_record_says_so(tmp_path, in_process):
+    sweep.run("bandit/0", "shooting,random", save_path=tmp_path, num_episodes=3, progress=False)
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("*/*/*.json")]
+    marks = {record["agent"]: record.get("privileged") for record in records}
+    assert marks == {"shooting": True, "random": None}
+
+
+def test_scores_are_marked(folders, capsys):
+    for function in (scores.by_run, scores.by_seed, scores.by_experiment, scores.by_tag):
+        frame = function(folders)
+        assert frame.privileged.tolist() == (frame.agent == "seer").tolist()
+    main(["score", *map(str, folders)])
+    out = capsys.readouterr().out
+    assert "seer (privileged)" in out
+    assert "plain (privileged)" not in out
+
+
+def test_the_report_marks_the_agent_and_does_not_rank_it(folders, tmp_path):
+    with pytest.warns(UserWarning, match="Left out as privileged: seer"):
+        page = report.write(folders, tmp_path / "report.html").read_text()
+    assert ">seer (privileged)</th>" in page
+    pictures = re.findall(r'base64,([^"]+)"', page)
+    assert len(pictures) == 4
+    assert all(b"seer (privileged)" in base64.b64decode(picture) for picture in pictures)
+
+
+def test_privileged_agents_are_compared_only_among_themselves(folders, write, tmp_path):
+    with pytest.raises(ValueError, match="Left out as privileged: seer"):
+        comparison.compare(folders)
+    both = logs.load([folders[0], write(tmp_path / "oracle", record={"privileged": True})])
+    kept, (note,) = _pairing.on_equal_terms(both)
+    assert kept._agents == ["seer", "oracle"]
+    assert "All of these agents are privileged" in note
+
+
+def test_errors_by_depth_share_a_panel(write, tmp_path):
+    folder = write(tmp_path / "model", ["catch/0"], record={"diagnostics_version": 1})
+    (folder / "diagnostics").mkdir()
+    header = "steps,episode,error_depth_10,error_depth_2,loss"
+    (folder / "diagnostics" / "catch-0.csv").write_text(f"{header}\n9,1,5,3,1\n18,2,4,2,1\n")
+    _, panel = plots.diagnostics(folder, "catch").axes
+    assert panel.get_title() == "error by depth"
+    assert [list(line.get_ydata()) for line in panel.lines] == [[3, 2], [5, 4]]
