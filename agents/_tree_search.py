@@ -27,7 +27,7 @@ Expand = Callable[[Any, jax.Array, jax.Array], tuple[jax.Array, jax.Array, Node]
 class TreeSearch(Hyperparameters):
     search: str = hyperparameter(choice("gumbel", "puct"), "gumbel or puct", default="gumbel")
     num_simulations: int = hyperparameter(COUNT, "nodes added before each action", default=16)
-    value_scale: float = hyperparameter(POSITIVE, "gumbel: weight of values", default=0.1)
+    value_scale: float = hyperparameter(POSITIVE, "gumbel: weight of values", default=0.3)
     root_noise: float = hyperparameter(FRACTION, "noise in the first prior", default=0.25)
 
     def run_search(
