@@ -1,16 +1,39 @@
-"""From the values of all actions to an action, and back."""
+"""From the values of all actions to an action and back, within the actions that are allowed."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+MASK = "action_mask"
+# Far below any value or logit, yet finite, so that a probability of 0 times its log is 0.
+_FORBIDDEN = -1e30
 
-def epsilon_greedy(key: jax.Array, values: jax.Array, epsilon: Any = 0.0) -> jax.Array:
-    """Picks uniformly among the best actions or, with probability `epsilon`, among all."""
-    draws = jax.random.uniform(key, (1 + len(values),))
+
+def allowed(observation: Any) -> jax.Array | None:
+    """Returns the mask [..., num_actions] in a dict observation, or None if there is none.
+
+    A mask that allows nothing, as at the end of an episode, allows everything.
+    """
+    if not (isinstance(observation, Mapping) and MASK in observation):
+        return None
+    mask = observation[MASK] != 0
+    return mask | ~mask.any(axis=-1, keepdims=True)
+
+
+def masked(values: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Sinks the values or logits of forbidden actions, so that no maximum or softmax picks them."""
+    return values if mask is None else jnp.where(mask, values, _FORBIDDEN)
+
+
+def epsilon_greedy(
+    key: jax.Array, values: jax.Array, epsilon: Any = 0.0, mask: jax.Array | None = None
+) -> jax.Array:
+    """Picks uniformly among the best allowed actions or, with probability `epsilon`, among all."""
+    draws, values = jax.random.uniform(key, (1 + len(values),)), masked(values, mask)
     candidates = (values == values.max()) | (draws[0] < epsilon)
-    return jnp.argmax(jnp.where(candidates, draws[1:], -1))
+    return jnp.argmax(masked(jnp.where(candidates, draws[1:], -1), mask))
 
 
 def pick(outputs: jax.Array, actions: jax.Array) -> jax.Array:

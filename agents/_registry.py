@@ -11,6 +11,7 @@ from . import (
     double_dqn,
     dqn,
     dueling_dqn,
+    generalist,
     muzero,
     noisy_dqn,
     ppo,
@@ -47,6 +48,7 @@ AGENTS = {
         actor_critic_rnn, actor_critic_rnn.ActorCriticRNN, "actor-critic with an LSTM or a GRU", 0.7
     ),
     "ppo": Entry(ppo, ppo.PPO, "proximal policy optimisation", 0.3),
+    "generalist": Entry(generalist, generalist.Generalist, "Q(lambda) with memory, and a table that explores", 0.5),
     "shooting": Entry(shooting, shooting.Shooting, "rollouts in the true simulator", 3),
     "alphazero": Entry(alphazero, alphazero.AlphaZero, "tree search in the true simulator", 4),
     "muzero": Entry(muzero, muzero.MuZero, "tree search in a learned model", 10),

@@ -53,6 +53,26 @@ def flat_logits_and_value(
     return logits, Linear(math.prod(bins), name="value", gain=0)(embedding).reshape(-1, *bins)
 
 
+def normalised_value_and_advantages(
+    inputs: tuple[Any, jax.Array], hidden_sizes: Sequence[int], num_actions: int
+) -> tuple[jax.Array, jax.Array]:
+    """Maps observations and traces to [B, 1] and [B, num_actions], which start at 0."""
+    hidden = flatten(inputs[0])
+    for depth, width in enumerate(hidden_sizes):
+        hidden = Linear(width, name=f"linear_{depth}")(hidden)
+        if depth == 0:  # Starts at 0, so that the past matters only where it helps.
+            hidden += Linear(width, name="trace", gain=0)(inputs[1])
+        size = jnp.mean(hidden**2, axis=1, keepdims=True)
+        hidden = jax.nn.relu(hidden * jax.lax.rsqrt(size + 1e-2))
+    outputs = Linear(1 + num_actions, name="heads", gain=0)(hidden)
+    return outputs[:, :1], outputs[:, 1:]
+
+
+def with_heads_times(params: hk.Params, factor: jax.Array) -> hk.Params:
+    """Returns the parameters of that network with outputs that are larger by this factor."""
+    return {**params, "heads": jax.tree.map(lambda leaf: factor * leaf, params["heads"])}
+
+
 def _shaped(
     inputs: jax.Array | OneHot, hidden_sizes: Sequence[int], shape: tuple[int, ...], name: str
 ) -> jax.Array:

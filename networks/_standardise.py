@@ -75,6 +75,11 @@ def apply(moments: Moments, observations: Any, first: jax.Array) -> Any:
     return _StandardisedOneHot(flat.place, *layout, first, moments.mean[None], scale[None])
 
 
+def plain(moments: Moments, values: jax.Array) -> jax.Array:
+    """Standardises values [B, n] as they are."""
+    return (values - moments.mean) / jnp.maximum(jnp.sqrt(moments.variance), _LEAST_DEVIATION)
+
+
 def update(moments: Moments, observations: Any, first: jax.Array, mask: jax.Array) -> Moments:
     flat = flatten(as_float(observations))
     if not isinstance(flat, OneHot):
