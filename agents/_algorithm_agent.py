@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import dm_env
@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from . import _calls, _driver, _specs, _xla, base
+from ._action_space import ActionSpace
 from ._bundle import Bundle
 from ._hyperparameters import COUNT, SEED
 from ._mailbox import Mailbox
@@ -29,10 +30,14 @@ class AlgorithmAgent(base.Agent):
             raise ValueError(f"{algorithm!r} is no Algorithm: it lacks {', '.join(missing)}.")
         self._algorithm = algorithm
         self._obs_spec = _specs.for_jax(obs_spec)
-        self._num_actions = _specs.num_actions(action_spec)
+        space = getattr(algorithm, "action_space", None)
+        self._space = space if isinstance(space, ActionSpace) else None
+        self._num_actions = (
+            self._space.num_outputs if self._space else _specs.num_actions(action_spec)
+        )
         seed = SEED.check("seed", seed)
         self._held = _calls.init(algorithm, seed, self._obs_spec, self._num_actions)
-        self._mailbox = Mailbox(self._obs_spec)
+        self._mailbox = Mailbox(self._obs_spec, self._space and self._space.size)
 
     @classmethod
     def _around(cls, algorithm: base.Algorithm, obs_spec: Any, action_spec: Any, seed: int) -> Self:
@@ -43,14 +48,17 @@ class AlgorithmAgent(base.Agent):
 
     def select_action(self, timestep: dm_env.TimeStep) -> base.Action:
         self._mailbox.put_timestep(timestep)
-        return self._exchange()
+        action = self._exchange()
+        return self._space.from_vector(action) if self._space else action[0]
 
     def update(
         self, timestep: dm_env.TimeStep, action: base.Action, new_timestep: dm_env.TimeStep
     ) -> None:
-        self._check_action(action)
+        if not self._space:
+            self._check_action(action)
+        taken = self._space.to_vector(action) if self._space else action
         self._catch_up()
-        self._mailbox.put_transition(timestep, action, new_timestep)
+        self._mailbox.put_transition(timestep, taken, new_timestep)
 
     @property
     def state(self) -> Any:
@@ -67,17 +75,10 @@ class AlgorithmAgent(base.Agent):
         self, environment: dm_env.Environment, num_episodes: int = 10, seed: int = 0
     ) -> np.ndarray:
         """Returns the return of each of some greedy episodes, and leaves the agent unchanged."""
-        root = _driver.root_key(SEED.check("seed", seed))
-        returns = np.zeros(COUNT.check("num_episodes", num_episodes))
-        held, actor, steps = self._catch_up(), None, itertools.count()
-        mailbox, choose = Mailbox(self._obs_spec), self._greedy_policy(environment)
-        for episode in range(len(returns)):
-            timestep = environment.reset()
-            while not timestep.last():
-                mailbox.put_timestep(timestep)
-                action, actor = choose(held, actor, root, next(steps), mailbox.message)
-                timestep = environment.step(int(action))
-                returns[episode] += timestep.reward or 0.0
+        returns, episode = np.zeros(COUNT.check("num_episodes", num_episodes)), 0
+        for _, timestep in self._play_greedily(environment, len(returns), seed):
+            returns[episode] += timestep.reward or 0.0
+            episode += timestep.last()
         return returns
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -86,6 +87,41 @@ class AlgorithmAgent(base.Agent):
 
         _saving.save(self, path)
 
+    def _play_greedily(
+        self,
+        environment: dm_env.Environment,
+        num_episodes: int,
+        seed: int,
+        before: Callable[[dm_env.TimeStep, Any], None] | None = None,
+    ) -> Iterator[tuple[Any, dm_env.TimeStep]]:
+        """Yields each action with its result. `before` is shown each timestep and actor state."""
+        root = _driver.root_key(SEED.check("seed", seed))
+        held, actor, steps = self._catch_up(), None, itertools.count()
+        mailbox, choose = Mailbox(self._obs_spec), self._greedy_policy(environment)
+        for _ in range(num_episodes):
+            timestep = environment.reset()
+            while not timestep.last():
+                if before:
+                    before(timestep, actor)
+                mailbox.put_timestep(timestep)
+                chosen, actor = choose(held, actor, root, next(steps), mailbox.message)
+                action = self._space.from_vector(chosen) if self._space else int(chosen)
+                timestep = environment.step(action)
+                yield action, timestep
+
+    def _outputs(self, timestep: dm_env.TimeStep, actor: Any = None) -> dict[str, np.ndarray]:
+        """Returns the values or logits at a timestep that is yet to be acted on."""
+        seen = _specs.zeros(self._obs_spec)
+        _specs.write(seen, timestep.observation)
+        step = dm_env.TimeStep(np.int32(timestep.step_type), np.float32(0), np.float32(1), seen)
+        return jax.device_get(_calls.outputs(self._catch_up(), actor, step))
+
+    def _counters(self) -> dict[str, int]:
+        """Returns the columns that the algorithm adds to a log."""
+        if not hasattr(self._algorithm, "_counters"):
+            return {}
+        return {name: int(count) for name, count in _calls.counters(self._catch_up()).items()}
+
     def _greedy_policy(self, environment: dm_env.Environment) -> Callable[..., Any]:
         return _calls.act_greedily
 
@@ -93,10 +129,11 @@ class AlgorithmAgent(base.Agent):
         both = _specs.for_jax(obs_spec), self._obs_spec
         needed, built = (jax.tree.map(lambda leaf: leaf.shape, spec) for spec in both)
         num_actions = _specs.num_actions(action_spec)
-        if built not in (None, needed) or self._num_actions != num_actions:
+        actions = self._space.spec() if self._space else self._num_actions
+        if built not in (None, needed) or self._space or actions != num_actions:
             raise ValueError(
                 f"{name} has observations of shape {needed} and {num_actions} actions, but "
-                f"the agent was built for {self._obs_spec} and {self._num_actions}."
+                f"the agent was built for {self._obs_spec} and {actions}."
             )
 
     def _diagnose(self) -> dict[str, float]:
@@ -122,12 +159,12 @@ class AlgorithmAgent(base.Agent):
             self._exchange()
         return self._held
 
-    def _exchange(self) -> base.Action:
-        """Hands the mailbox's contents to the algorithm, and returns its action."""
+    def _exchange(self) -> list[Any]:
+        """Hands the mailbox's contents to the algorithm, and returns the entries of its action."""
         before = self._held.arrays
         try:
             reply = self._advance(_calls.update_and_act, self._mailbox.message)
-            action, healthy = np.asarray(reply).tolist()
+            *action, healthy = np.asarray(reply).tolist()
         except KeyboardInterrupt:
             self._held.arrays[0].block_until_ready()  # The call may still be reading the mailbox.
             raise

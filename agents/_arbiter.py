@@ -14,7 +14,8 @@ from ..networks._standardise import Moments
 
 _MEMORY = 0.99  # The share of its weight that an episode's return keeps with each later one.
 _NOVELTY_RATE = 0.05
-_LEAST_NOVELTY = 1e-5
+_LEAST_NOVELTY, _FASTER = 1e-5, 5
+_MOSTLY = 1.3  # A normal draw exceeds it one time in ten, which keeps the network's figures fresh.
 
 
 class Arbiter(NamedTuple):
@@ -30,7 +31,9 @@ class Arbiter(NamedTuple):
         zeros = jnp.zeros(2, jnp.float32)
         return cls(zeros, zeros, jnp.ones(2, jnp.float32), Moments.start())
 
-    def record(self, by_table: jax.Array, episode_return: jax.Array, novelty: jax.Array) -> "Arbiter":
+    def record(
+        self, by_table: jax.Array, episode_return: jax.Array, novelty: jax.Array
+    ) -> "Arbiter":
         played = jnp.stack([~by_table, by_table])
         counts = _MEMORY * self.counts + played
         return Arbiter(
@@ -41,10 +44,13 @@ class Arbiter(NamedTuple):
         )
 
     def picks_table(self, key: jax.Array) -> jax.Array:
+        draws = jax.random.normal(key, (2,), jnp.float32)
         deviation = jnp.sqrt(self.returns.variance * (1 / (self.counts + 1e-6)).sum())
-        luckier = self.means[1] + deviation * jax.random.normal(key, (), jnp.float32) >= self.means[0]
-        discovering = self.novelty[1] > 2 * self.novelty[0] + _LEAST_NOVELTY
-        return self._familiar & (discovering | luckier)
+        luckier = (
+            self.means[1] + deviation * draws[0] >= self.means[0]
+        )
+        discovering = self.novelty[1] > _FASTER * self.novelty[0] + _LEAST_NOVELTY
+        return self._familiar & jnp.where(discovering, draws[1] < _MOSTLY, luckier)
 
     def trusts_table(self) -> jax.Array:
         """The choice without exploration."""

@@ -13,16 +13,17 @@ class Borrowed(NamedTuple):
 
     @classmethod
     def of(cls, agent: Any, num_actions: int) -> "Borrowed":
-        """Takes what the agent needs to act, and so not its buffer."""
-        if not is_pure(agent):
-            raise ValueError(f"Expected an agent that is built on a base.Algorithm, not {agent!r}.")
-        if _driver.is_privileged(agent._algorithm):
-            raise ValueError(
-                f"{type(agent).__name__} plans, so it cannot act inside another agent."
-            )
-        if agent._num_actions != num_actions:
-            raise ValueError(
-                f"The {type(agent).__name__} has {agent._num_actions} actions, not {num_actions}."
-            )
-        state = AgentState(agent.state, _calls.copy_actor(agent._catch_up()))
-        return cls(_driver.as_pytree(agent._algorithm), state)
+        algorithm = algorithm_of(agent, num_actions)
+        return cls(algorithm, _calls.copy_state(agent._catch_up()))
+
+
+def algorithm_of(agent: Any, num_actions: int) -> Any:
+    if not is_pure(agent):
+        raise ValueError(f"Expected an agent that is built on a base.Algorithm, not {agent!r}.")
+    name = type(agent).__name__
+    if _driver.is_privileged(agent._algorithm):
+        raise ValueError(f"{name} plans, so it cannot act inside another agent.")
+    if agent._space or agent._num_actions != num_actions:
+        actions = agent._space.spec() if agent._space else f"{agent._num_actions} actions"
+        raise ValueError(f"The {name} has {actions}, not {num_actions}.")
+    return _driver.as_pytree(agent._algorithm)

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import dm_env
 import jax
 import jax.numpy as jnp
 from dm_env import specs
@@ -12,7 +13,7 @@ from dm_env import specs
 from . import _bundle, _driver, _mailbox, _specs
 from ._bundle import Bundle, Layout
 from ._driver import Carry, Purpose
-from .base import Metrics
+from .base import AgentState, Metrics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _init(leaves: list[Any], root: jax.Array, shapes: _Shapes) -> Bundle:
 
 
 def update_and_act(held: Bundle, message: Bundle) -> tuple[list[jax.Array], jax.Array]:
-    """Returns the new arrays of `held`, and [action, whether the losses are finite].
+    """Returns the new arrays of `held`, and [*action, whether the losses are finite].
 
     One program serves every kind of request, so results cannot depend on how calls were paired.
     """
@@ -74,8 +75,8 @@ def update_and_act(held: Bundle, message: Bundle) -> tuple[list[jax.Array], jax.
 
     held, ready = _once_if(updating, _on_held(observe), held, jnp.bool(0))
     held, healthy = jax.lax.cond(ready, _on_held(learn), lambda held: (held, jnp.bool(1)), held)
-    held, action = _once_if(acting, _on_held(act), held, jnp.int32(0))
-    return held.arrays, jnp.array([action, healthy])
+    held, action = _once_if(acting, _on_held(act), held, jnp.zeros_like(transition[1]))
+    return held.arrays, jnp.append(action, healthy)
 
 
 _Step = Callable[[Bundle], tuple[Bundle, jax.Array]]
@@ -118,6 +119,19 @@ def act_greedily(
     return choose(state, _driver.key_for(root, Purpose.EVALUATE, step), timestep)[:2]
 
 
+@jax.jit
+def outputs(held: Bundle, actor: Any, timestep: dm_env.TimeStep) -> Metrics:
+    """Returns the values or logits at a timestep that is yet to be acted on, if there are any."""
+    algorithm, carry = _bundle.unpack(held)
+    state = carry.state if actor is None else carry.state._replace(actor=actor)
+    return algorithm._outputs(state, timestep) if hasattr(algorithm, "_outputs") else {}
+
+
+@jax.jit
+def counters(held: Bundle) -> Metrics:
+    return _driver.counters(*_bundle.unpack(held))
+
+
 @functools.partial(jax.jit, static_argnums=1)
 def apply(held: Bundle, function: Callable[..., Any], *arguments: Any) -> Any:
     algorithm, carry = _bundle.unpack(held)
@@ -142,6 +156,17 @@ def copy_training(held: Bundle) -> Any:
 @jax.jit
 def copy_actor(held: Bundle) -> Any:
     return jax.tree.map(jnp.copy, _bundle.unpack(held)[1].state.actor)
+
+
+@jax.jit
+def copy_state(held: Bundle) -> AgentState:
+    return jax.tree.map(jnp.copy, _bundle.unpack(held)[1].state)
+
+
+@jax.jit
+def with_state(held: Bundle, state: AgentState) -> Bundle:
+    algorithm, carry = _bundle.unpack(held)
+    return _bundle.pack(jax.tree.map(jnp.copy, (algorithm, carry._replace(state=state))))
 
 
 @jax.jit

@@ -14,8 +14,8 @@ def norms(params: Any, gradients: Any) -> Metrics:
 
 
 def spread(name: str, values: jax.Array, mask: jax.Array | None = None) -> Metrics:
-    """Returns the mean, least and greatest of values [N, ...], over the rows in the mask [N]."""
-    where = None if mask is None else jnp.expand_dims(mask, range(1, values.ndim))
+    """Returns the mean, least and greatest of values [N, ...], where the mask [N, ...] is true."""
+    where = None if mask is None else jnp.expand_dims(mask, range(mask.ndim, values.ndim))
     return {
         f"{name}_mean": values.mean(where=where),
         f"{name}_min": values.min(where=where, initial=jnp.inf),

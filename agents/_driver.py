@@ -88,6 +88,16 @@ def is_privileged(algorithm: Any) -> bool:
     return getattr(algorithm, "_privileged", False)
 
 
+def takes_failures(algorithm: Any) -> bool:
+    """Says whether an algorithm's `observe` has a further argument: whether the step failed."""
+    return getattr(algorithm, "_takes_failures", False)
+
+
+def counters(algorithm: Any, carry: Carry) -> Metrics:
+    """Returns the algorithm's own running counts, which become columns of the log."""
+    return algorithm._counters(carry.state) if hasattr(algorithm, "_counters") else {}
+
+
 def act(
     algorithm: Any, carry: Carry, timestep: dm_env.TimeStep, simulator: Any = None
 ) -> tuple[Carry, jax.Array]:
@@ -99,19 +109,20 @@ def act(
         action, actor, extras = algorithm.act(carry.state, key, timestep)
     state = carry.state._replace(actor=actor)
     carry = carry._replace(state=state, extras=extras, acted=carry.acted + 1)
-    return carry, jnp.asarray(action, jnp.int32)
+    return carry, jnp.asarray(action, jnp.float32 if jnp.ndim(action) else jnp.int32)
 
 
 def observe(
-    algorithm: Algorithm,
+    algorithm: Any,
     carry: Carry,
     timestep: dm_env.TimeStep,
     action: jax.Array,
     new_timestep: dm_env.TimeStep,
+    failed: Any,
 ) -> Carry:
     key = key_for(carry.root, Purpose.OBSERVE, carry.observed)
     transition = Transition(timestep, action, new_timestep, carry.extras)
-    state = algorithm.observe(carry.state, key, transition)
+    state = algorithm.observe(carry.state, key, transition, *[failed] * takes_failures(algorithm))
     return carry._replace(state=state, observed=carry.observed + 1)
 
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self, dataclass_transform
 import jax
 import numpy as np
 
+from . import _specs
+
 
 class Kind(NamedTuple):
     """A range of values."""
@@ -88,6 +90,11 @@ class Hyperparameters:
             cls.__annotations__[name] = inherited.type
             setattr(cls, name, dataclasses.field(default=default, metadata=inherited.metadata))
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+    @classmethod
+    def for_actions(cls, action_spec: Any) -> Self:
+        """Returns the defaults, and refuses actions that the algorithm cannot take."""
+        return cls(_specs.num_actions(action_spec))
 
     @classmethod
     def declared(cls) -> dict[str, dataclasses.Field[Any]]:

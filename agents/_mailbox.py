@@ -11,7 +11,8 @@ import numpy as np
 from . import _bundle, _specs
 
 # One row for each of the old timestep, the new one, and the one to act on:
-# [is it there?, step type, reward, discount, action]. `struct` writes it quicker than NumPy.
+# [is it there?, step type, reward, discount, x], where x is the old one's action, if that is a
+# number, and whether the new one is a failure. `struct` writes it quicker than NumPy.
 _ROW = struct.Struct("5f")
 _EMPTY = bytes(3 * _ROW.size)
 
@@ -19,9 +20,10 @@ _EMPTY = bytes(3 * _ROW.size)
 class Mailbox:
     """Arrays that are allocated once and rewritten in place, packed as `jit` takes them."""
 
-    def __init__(self, obs_spec: Any) -> None:
+    def __init__(self, obs_spec: Any, action_size: int | None = None) -> None:
         rows = np.zeros((3, 5), np.float32)
-        message = _bundle.pack((rows, [_specs.zeros(obs_spec) for _ in rows]), np)
+        vector = np.zeros(action_size, np.float32) if action_size else None
+        message = _bundle.pack((rows, [_specs.zeros(obs_spec) for _ in rows], vector), np)
         self.__setstate__({"message": message, "has_transition": False})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -31,13 +33,18 @@ class Mailbox:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.message: _bundle.Bundle = state["message"]
         self.has_transition: bool = state["has_transition"]
-        rows, self._observations = _bundle.unpack(self.message)
+        rows, self._observations, self._vector = _bundle.unpack(self.message)
         self._rows = rows.ravel().view(np.uint8).data
 
-    def put_transition(self, old: dm_env.TimeStep, action: int, new: dm_env.TimeStep) -> None:
+    def put_transition(self, old: dm_env.TimeStep, action: Any, new: dm_env.TimeStep) -> None:
+        if self._vector is not None:
+            self._vector[:], action = action, 0
         self._put(0, old, action)
         self._put(1, new)
         self.has_transition = True
+
+    def mark_failure(self, new: dm_env.TimeStep) -> None:
+        self._put(1, new, 1)
 
     def put_timestep(self, timestep: dm_env.TimeStep) -> None:
         self._put(2, timestep)
@@ -53,11 +60,12 @@ class Mailbox:
         _ROW.pack_into(self._rows, slot * _ROW.size, *row)
 
 
-def transition(message: _bundle.Bundle) -> tuple[jax.Array, tuple[Any, jax.Array, Any]]:
-    """Returns whether the message has a transition, and its (timestep, action, new timestep)."""
+def transition(message: _bundle.Bundle) -> tuple[jax.Array, tuple[Any, ...]]:
+    """Returns whether there is a transition, and its (timestep, action, new timestep, failed)."""
     _, old, action = _read(message, 0)
-    present, new, _ = _read(message, 1)
-    return present, (old, action, new)
+    present, new, failed = _read(message, 1)
+    vector = _bundle.unpack(message)[2]
+    return present, (old, action if vector is None else vector, new, failed > 0)
 
 
 def timestep(message: _bundle.Bundle) -> tuple[jax.Array, dm_env.TimeStep]:
@@ -66,7 +74,7 @@ def timestep(message: _bundle.Bundle) -> tuple[jax.Array, dm_env.TimeStep]:
 
 
 def _read(message: _bundle.Bundle, slot: int) -> tuple[jax.Array, dm_env.TimeStep, jax.Array]:
-    rows, observations = _bundle.unpack(message)
+    rows, observations, _ = _bundle.unpack(message)
     present, step_type, reward, discount, action = rows[slot]
     step = dm_env.TimeStep(jnp.int32(step_type), reward, discount, observations[slot])
     return present > 0, step, jnp.int32(action)

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ..networks._pure import Restricted
+
 MASK = "action_mask"
 # Far below any value or logit, yet finite, so that a probability of 0 times its log is 0.
 _FORBIDDEN = -1e30
@@ -16,15 +18,28 @@ def allowed(observation: Any) -> jax.Array | None:
 
     A mask that allows nothing, as at the end of an episode, allows everything.
     """
+    if isinstance(observation, Restricted):
+        return observation.mask
     if not (isinstance(observation, Mapping) and MASK in observation):
         return None
-    mask = observation[MASK] != 0
+    mask = jnp.atleast_1d(observation[MASK] != 0)
     return mask | ~mask.any(axis=-1, keepdims=True)
 
 
 def masked(values: jax.Array, mask: jax.Array | None) -> jax.Array:
     """Sinks the values or logits of forbidden actions, so that no maximum or softmax picks them."""
-    return values if mask is None else jnp.where(mask, values, _FORBIDDEN)
+    if mask is None:
+        return values
+    if mask.shape[-1] != values.shape[-1] or mask.ndim > values.ndim:
+        raise ValueError(
+            f"{MASK} must have the shape ({values.shape[-1]},): an entry for each action."
+        )
+    return jnp.where(mask, values, _FORBIDDEN)
+
+
+def is_forbidden(values: jax.Array) -> jax.Array:
+    """Finds what `masked` has sunk."""
+    return values <= _FORBIDDEN
 
 
 def epsilon_greedy(

@@ -12,16 +12,15 @@ import jax
 
 from ..environments import _simulator
 from . import _calls, base
-from ._algorithm_agent import AlgorithmAgent
+from ._attached import AttachedAgent
 
 
-class PrivilegedAgent(AlgorithmAgent):
+class PrivilegedAgent(AttachedAgent):
     """Reads the state of the environment that it is attached to."""
 
     _follow: Callable[[], _simulator.Simulator] | None = None
 
     def attach(self, environment: dm_env.Environment) -> None:
-        """Names the environment that the next timesteps come from. Our own loops do this."""
         self._follow = self._follower(environment)
 
     def select_action(self, timestep: dm_env.TimeStep) -> base.Action:

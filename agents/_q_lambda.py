@@ -59,7 +59,9 @@ class QLambda(Learner):
     def init_training(self, key: jax.Array, spec: Inputs) -> TrainingState:
         params = self.network.init(key, (_standardise.spec(spec.observation), spec.trace))
         moments = _standardise.start(spec.observation), Moments.start(*spec.trace.shape)
-        return TrainingState(params, self.optimizer.init(params), *moments, jnp.float32(1), jnp.int32(0))
+        return TrainingState(
+            params, self.optimizer.init(params), *moments, jnp.float32(1), jnp.int32(0)
+        )
 
     def outputs(self, params: hk.Params, training: TrainingState, inputs: Inputs) -> jax.Array:
         """Maps inputs [B, ...] to action values [B, num_actions], in units."""
@@ -75,7 +77,10 @@ class QLambda(Learner):
         """
         lambda_ = self.td_lambda * (rows.acted & ~rows.extras)[1:]
         each = jax.vmap(rlax.lambda_returns, in_axes=1, out_axes=1)
-        return each(rows.reward[:-1], self.discount * rows.discount[:-1], values[1:], lambda_) + self.gap * (q - values)[:-1]
+        return (
+            each(rows.reward[:-1], self.discount * rows.discount[:-1], values[1:], lambda_)
+            + self.gap * (q - values)[:-1]
+        )
 
     def loss(self, params: hk.Params, training: TrainingState, rows: Row) -> tuple[jax.Array, Any]:
         """Also returns the mean square of the returns, and the values of the actions taken."""
@@ -100,10 +105,19 @@ class QLambda(Learner):
         (loss, (unit, _)), gradients = gradient(state.params, state, rows)
         # The outputs are rescaled with the unit, so that changing it changes no value.
         ratio = state.unit / unit
-        gradients, params = _mlp.with_heads_times(gradients, 1 / ratio), _mlp.with_heads_times(state.params, ratio)
+        gradients, params = (
+            _mlp.with_heads_times(gradients, 1 / ratio),
+            _mlp.with_heads_times(state.params, ratio),
+        )
         new, opt_state = self.descend(params, state.opt_state, gradients)
         slow = (1 + self.anneal * state.step) ** -0.5
-        params = jax.tree.map(lambda p, n: p + slow * (n - p - (p.ndim == 2) * self.learning_rate * self.weight_decay * p), params, new)
+        params = jax.tree.map(
+            lambda p, n: (
+                p + slow * (n - p - (p.ndim == 2) * self.learning_rate * self.weight_decay * p)
+            ),
+            params,
+            new,
+        )
         seen, acted = jax.tree.map(lambda x: x[0], (rows.inputs, rows.acted))
         observations = _standardise.update(state.observations, seen.observation, seen.first, acted)
         moments = observations, state.traces.add(seen.trace, acted)

@@ -10,13 +10,15 @@ import rlax
 
 from ..replay.steps import Step
 from ._hyperparameters import COUNT, hyperparameter
-from ._policies import pick
+from ._policies import allowed, epsilon_greedy, masked, pick
 from ._replay_learner import ReplayLearner
-from .base import AgentState
+from .base import AgentState, Metrics
 
 
 class QLearner(ReplayLearner):
     """Learns action values from replay, against a periodically copied target network."""
+
+    _respects_masks = True
 
     target_update_period: int = hyperparameter(COUNT, "SGD steps per target copy", default=4)
 
@@ -24,10 +26,22 @@ class QLearner(ReplayLearner):
         """Returns values [num_actions], or an ensemble's [members, num_actions]."""
         raise NotImplementedError
 
+    def _outputs(self, state: AgentState, timestep: dm_env.TimeStep) -> Metrics:
+        """An ensemble gives its mean."""
+        q_values = self.q_values(state.training, timestep.observation)
+        return {"q_values": q_values.reshape(-1, self.num_actions).mean(axis=0)}
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
+    ) -> tuple[jax.Array, Any]:
+        q_values = self._outputs(state, timestep)["q_values"]
+        return epsilon_greedy(key, q_values, mask=allowed(timestep.observation)), state.actor
+
     def estimate(self, state: AgentState, timestep: dm_env.TimeStep) -> jax.Array:
         """Returns the value of the best action."""
-        q_values = self.q_values(state.training, timestep.observation)
-        return q_values.reshape(-1, self.num_actions).mean(axis=0).max()
+        return masked(
+            self._outputs(state, timestep)["q_values"], allowed(timestep.observation)
+        ).max()
 
     def td_errors(self, q_tm1: jax.Array, v_t: jax.Array, batch: Step) -> jax.Array:
         """Maps online values [B, num_actions] and next states' values [B] to TD errors [B]."""

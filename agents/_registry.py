@@ -12,11 +12,13 @@ from . import (
     dqn,
     dueling_dqn,
     generalist,
+    mixture,
     muzero,
     noisy_dqn,
     ppo,
     rainbow,
     random,
+    safe_dqn,
     shooting,
 )
 from ._algorithm_agent import AlgorithmAgent
@@ -48,9 +50,13 @@ AGENTS = {
         actor_critic_rnn, actor_critic_rnn.ActorCriticRNN, "actor-critic with an LSTM or a GRU", 0.7
     ),
     "ppo": Entry(ppo, ppo.PPO, "proximal policy optimisation", 0.3),
-    "generalist": Entry(generalist, generalist.Generalist, "Q(lambda) with memory, and a table that explores", 0.5),
+    "generalist": Entry(
+        generalist, generalist.Generalist, "Q(lambda) with memory, and a table that explores", 0.5
+    ),
     "shooting": Entry(shooting, shooting.Shooting, "rollouts in the true simulator", 3),
     "alphazero": Entry(alphazero, alphazero.AlphaZero, "tree search in the true simulator", 4),
     "muzero": Entry(muzero, muzero.MuZero, "tree search in a learned model", 10),
+    "mixture": Entry(mixture, mixture.Mixture, "one of several agents, drawn by weight", 1.2),
+    "safe_dqn": Entry(safe_dqn, safe_dqn.SafetyFilter, "DQN that may take no risky action", 2),
     "random": Entry(random, random.Random, "uniformly random actions", 0.02),
 }

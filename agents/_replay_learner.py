@@ -13,6 +13,8 @@ _LEAST_ERROR = 1e-6  # So that every transition keeps a chance.
 
 
 class ReplayLearner(Learner):
+    off_policy = True
+
     discount: float = hyperparameter(FRACTION, "discount per step", default=0.99)
     replay_capacity: int = hyperparameter(COUNT, "transitions kept", default=10_000)
     min_replay_size: int = hyperparameter(SIZE, "transitions before learning starts", default=100)

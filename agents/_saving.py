@@ -37,6 +37,8 @@ def save(agent: AlgorithmAgent, path: str | os.PathLike[str]) -> None:
         "num_actions": agent._num_actions,
         "sha256": hashlib.sha256(archive.getbuffer()).hexdigest(),
     }
+    if agent._space:
+        index["action_spec"] = _specs.to_json(agent._space.spec())
     for name, entry in AGENTS.items():
         if type(algorithm) is entry.algorithm:
             needs = list(algorithm.replaced())
@@ -60,6 +62,9 @@ def load(
     initial_rnn_state: Any = None,
     rollout_agent: Any = None,
     value_fn: Any = None,
+    agents: Any = None,
+    agent: Any = None,
+    failure_fn: Any = None,
     algorithm: base.Algorithm | None = None,
 ) -> Any:
     """Returns the agent that `agent.save(path)` saved; it continues exactly as that one would.
@@ -72,6 +77,7 @@ def load(
     given = {"network": network, "optimizer": optimizer, "epsilon_fn": epsilon_fn}
     given |= {"initial_rnn_state": initial_rnn_state, "algorithm": algorithm}
     given |= {"rollout_agent": rollout_agent, "value_fn": value_fn}
+    given |= {"agents": agents, "agent": agent, "failure_fn": failure_fn}
     given = {name: x for name, x in given.items() if x is not None}
     if set(given) != set(index["needs"]):
         call = ", ".join(["path", *(f"{name}=..." for name in index["needs"])])
@@ -80,26 +86,29 @@ def load(
             "own that it was built with, and no others."
         )
 
+    action_spec = _specs.from_json(index.get("action_spec")) or specs.DiscreteArray(
+        index["num_actions"]
+    )
     agent_class = AlgorithmAgent
     built: Any = algorithm
     if index["agent"] is not None:
         if index["agent"] not in AGENTS:
             raise ValueError(f"{folder} holds the unknown agent {index['agent']!r}. Upgrade?")
         entry = AGENTS[index["agent"]]
-        built = entry.algorithm(index["num_actions"]).using(**given)
+        built = entry.algorithm.for_actions(action_spec).using(**given)
         agent_class, built = entry.agent, built.configure(**index["hyperparameters"])
     obs_spec = _specs.from_json(index["observation_spec"])
-    agent = agent_class._around(built, obs_spec, specs.DiscreteArray(index["num_actions"]), seed=0)
+    loaded = agent_class._around(built, obs_spec, action_spec, seed=0)
 
     arrays = _read_arrays(folder, index)
     try:
-        _arrays.into_agent(agent, arrays)
+        _arrays.into_agent(loaded, arrays)
     except ValueError as error:
         raise ValueError(
             f"The agent in {folder} was built differently: {error}. Pass the network and optimizer "
             "that it was saved with."
         ) from None
-    return agent
+    return loaded
 
 
 def _read_index(folder: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
+import dm_env
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -69,6 +70,12 @@ class SearchLearner(
         training = TrainingState(params, self.optimizer.init(params), jnp.int32(0))
         entry = Entry.spec(obs_spec, jax.ShapeDtypeStruct((self.num_actions,), jnp.float32))
         return AgentState(training, buffer=prioritised.init(entry, self.replay_capacity))
+
+    def _outputs(self, state: AgentState, timestep: dm_env.TimeStep) -> Metrics:
+        """Those of the network, before any search."""
+        batch = jax.tree.map(lambda x: x[None], timestep.observation)
+        logits, value_logits = self.predict(state.training.params, batch)
+        return {"logits": logits[0], "value": self.expected(value_logits[0])}
 
     def act_by_search(
         self, key: jax.Array, root: Node, expand: Expand, greedy: bool

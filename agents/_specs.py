@@ -9,19 +9,30 @@ import numpy as np
 from dm_env import specs
 
 from ..networks._one_hot import OneHot
+from ._action_space import ActionSpace
 
 
-def num_actions(action_spec: Any) -> int:
-    """Returns N for a spec of the actions 0 to N - 1, and refuses any other."""
-    if (
+def is_discrete(action_spec: Any) -> bool:
+    """Says whether the actions are 0 to N - 1."""
+    return bool(
         isinstance(action_spec, specs.BoundedArray)
         and action_spec.shape == ()
         and np.issubdtype(action_spec.dtype, np.integer)
         and action_spec.minimum == 0
-    ):
+    )
+
+
+def num_actions(action_spec: Any) -> int:
+    """Returns N for discrete actions, and refuses any other."""
+    if is_discrete(action_spec):
         return int(action_spec.maximum) + 1
+    try:
+        ActionSpace.of(action_spec)
+        way_out = "Use ppo or actor_critic, which take these."
+    except ValueError:
+        way_out = "ppo and actor_critic also take other actions, if they have finite bounds."
     raise ValueError(
-        f"This agent needs discrete actions (a specs.DiscreteArray), not {action_spec!r}."
+        f"This agent needs discrete actions (a specs.DiscreteArray), not {action_spec!r}. {way_out}"
     )
 
 

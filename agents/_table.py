@@ -85,7 +85,9 @@ class Tabular(Hyperparameters):
         count, mean, squares = table.rewards[cell].T
         tried, count = count > 0, jnp.maximum(count, 1)
         chances = table.weights[cell] / count[:, None]
-        value, variance, frontier = (chances[..., None] * table.outlooks[table.successors[cell]]).sum(1).T
+        value, variance, frontier = (
+            (chances[..., None] * table.outlooks[table.successors[cell]]).sum(1).T
+        )
         prior = (self.prior_spread * (table.span[1] - table.span[0])) ** 2
         return Outlook(
             value=mean + self.table_discount * value,
@@ -113,7 +115,9 @@ class Tabular(Hyperparameters):
             rewards=_put(table.rewards, pair, jnp.stack(moments)),
             successors=_put(table.successors, pair, jnp.where(chosen, there, successors)),
             weights=_put(table.weights, pair, weights + chosen * visit.discount),
-            span=jnp.stack([jnp.minimum(table.span[0], visit.reward), jnp.maximum(table.span[1], visit.reward)]),
+            span=jnp.stack(
+                [jnp.minimum(table.span[0], visit.reward), jnp.maximum(table.span[1], visit.reward)]
+            ),
         )
 
         outlook, tried = self.look_ahead(table, here)

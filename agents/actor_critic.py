@@ -13,12 +13,11 @@ import jax
 import jax.numpy as jnp
 import optax
 import rlax
-from dm_env import specs
 
 from ..networks import _mlp
 from ..networks._pure import Network
 from ..replay import _window
-from . import _learner, _specs
+from . import _learner
 from ._hyperparameters import COUNT, FRACTION, LAYERS, NON_NEGATIVE, POSITIVE, hyperparameter
 from ._policy_learner import PolicyAgent, PolicyLearner, TrainingState
 from .base import AgentState, Metrics, Transition
@@ -41,7 +40,9 @@ class _Algorithm(PolicyLearner):
 
     def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
         memory = self.network.initial_memory
-        window = _window.init(obs_spec, self.sequence_length, memory)
+        window = _window.init(
+            obs_spec, self.sequence_length, memory, self.action_space and self.action_space.size
+        )
         return AgentState(self.init_training(key, obs_spec), memory, window)
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
@@ -56,7 +57,8 @@ class _Algorithm(PolicyLearner):
 
     def outputs(self, params: hk.Params, window: _window.Window) -> tuple[jax.Array, jax.Array]:
         """Returns logits [T + 1, num_actions] and values [T + 1]."""
-        return self.network.unroll(params, window.observations, window.memory)[0]
+        outputs, _ = self.network.unroll(params, window.observations, window.memory)
+        return self.within_mask(outputs, window.observations)
 
     def loss(self, params: hk.Params, window: _window.Window) -> tuple[jax.Array, Metrics]:
         logits, values = self.outputs(params, window)
@@ -66,12 +68,14 @@ class _Algorithm(PolicyLearner):
         discounts = self.discount * window.discounts
         v_tm1, v_t = values[:-1], jax.lax.stop_gradient(values[1:])
         td_errors = rlax.td_lambda(v_tm1, window.rewards, discounts, v_t, lambda_)
-        # RLax averages over all T steps; these weights make that a mean over the valid ones.
+        # These make a mean over all T steps one over the valid ones.
         weights = (t < window.length) * (len(t) / window.length)
 
         critic_loss = jnp.mean(weights * td_errors**2)
-        actor_loss = rlax.policy_gradient_loss(logits[:-1], window.actions, td_errors, weights)
-        entropy = -rlax.entropy_loss(logits[:-1], weights)
+        # RLax's policy losses take only a softmax.
+        policy, advantages = self.head(logits[:-1]), jax.lax.stop_gradient(td_errors)
+        actor_loss = jnp.mean(-policy.log_prob(window.actions) * advantages * weights)
+        entropy = jnp.mean(policy.entropy() * weights)
         loss = actor_loss + critic_loss - self.entropy_cost * entropy
         return loss, {
             "loss": loss,
@@ -105,7 +109,7 @@ class ActorCritic(PolicyAgent):
     def __init__(
         self,
         obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        action_spec: Any,
         network: Callable[[Any], tuple[jax.Array, jax.Array]],
         optimizer: optax.GradientTransformation,
         rng: hk.PRNGSequence,
@@ -114,7 +118,7 @@ class ActorCritic(PolicyAgent):
         td_lambda: float,
         entropy_cost: float = 0.0,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec))
+        algorithm = _Algorithm.for_actions(action_spec)
         algorithm = algorithm.using(network, optimizer).configure(
             sequence_length=sequence_length,
             discount=discount,
@@ -125,8 +129,8 @@ class ActorCritic(PolicyAgent):
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Any, action_spec: Any, seed: int = 0, **hyperparameters: Any
 ) -> ActorCritic:
     """Returns actor-critic with an MLP and Adam. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
+    algorithm = _Algorithm.for_actions(action_spec).configure(**hyperparameters)
     return ActorCritic._around(algorithm, obs_spec, action_spec, seed)

@@ -9,11 +9,10 @@ from typing import Any
 import haiku as hk
 import jax
 import optax
-from dm_env import specs
 
 from ..networks import _recurrent
 from ..networks._pure import Network
-from . import _learner, _specs, actor_critic
+from . import _learner, actor_critic
 from ._hyperparameters import COUNT, choice, hyperparameter
 from ._policy_learner import PolicyAgent, TrainingState
 
@@ -48,7 +47,7 @@ class ActorCriticRNN(PolicyAgent):
     def __init__(
         self,
         obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        action_spec: Any,
         network: Callable[[Any, Any], tuple[tuple[jax.Array, jax.Array], Any]],
         initial_rnn_state: Any,
         optimizer: optax.GradientTransformation,
@@ -60,7 +59,7 @@ class ActorCriticRNN(PolicyAgent):
     ) -> None:
         if initial_rnn_state is None:
             raise ValueError("initial_rnn_state must be the network's state for a batch of one.")
-        algorithm = _Algorithm(_specs.num_actions(action_spec))
+        algorithm = _Algorithm.for_actions(action_spec)
         algorithm = algorithm.using(network, optimizer, initial_rnn_state).configure(
             sequence_length=sequence_length,
             discount=discount,
@@ -71,8 +70,8 @@ class ActorCriticRNN(PolicyAgent):
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Any, action_spec: Any, seed: int = 0, **hyperparameters: Any
 ) -> ActorCriticRNN:
     """Returns actor-critic with an MLP, a core and Adam. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
+    algorithm = _Algorithm.for_actions(action_spec).configure(**hyperparameters)
     return ActorCriticRNN._around(algorithm, obs_spec, action_spec, seed)

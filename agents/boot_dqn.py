@@ -34,7 +34,7 @@ from ._hyperparameters import (
     hyperparameter,
     part,
 )
-from ._policies import epsilon_greedy
+from ._policies import allowed, epsilon_greedy, masked
 from ._q_learning import QLearner
 from .base import AgentState, Metrics, Transition
 
@@ -119,13 +119,8 @@ class _Algorithm(QLearner):
         params, prior = jax.tree.map(lambda leaf: leaf[member], ensemble)
         q_values = self.member_q_values(params, prior, timestep.observation)
         epsilon = self.own_epsilon_fn(steps) if self.own_epsilon_fn else self.epsilon
-        return epsilon_greedy(action_key, q_values, epsilon), _Actor(member, steps), ()
-
-    def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, _Actor]:
-        q_values = self.q_values(state.training, timestep.observation)
-        return epsilon_greedy(key, q_values.mean(axis=0)), state.actor
+        action = epsilon_greedy(action_key, q_values, epsilon, allowed(timestep.observation))
+        return action, _Actor(member, steps), ()
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
         mask_key, noise_key = jax.random.split(key)
@@ -156,7 +151,8 @@ class _Algorithm(QLearner):
         q_tm1 = self.network.apply(params, steps.o_tm1) + self.prior_scale * view.prior_tm1
         q_t = self.network.apply(target_params, steps.o_t) + self.prior_scale * view.prior_t
         steps = steps._replace(r_t=steps.r_t + self.noise_scale * view.noise)
-        return jnp.mean(view.mask * self.td_errors(q_tm1, q_t.max(axis=1), steps) ** 2)
+        v_t = masked(q_t, allowed(steps.o_t)).max(axis=1)
+        return jnp.mean(view.mask * self.td_errors(q_tm1, v_t, steps) ** 2)
 
     def losses_and_gradients(self, state: TrainingState, steps: Step, views: _View) -> Any:
         """Returns each member's. The leaves of `views` are [B, K, ...]."""

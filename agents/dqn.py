@@ -20,7 +20,7 @@ from ._algorithm_agent import AlgorithmAgent
 from ._dqn_network import NetworkOptions
 from ._dqn_replay import ReplayOptions
 from ._hyperparameters import FLAG, FRACTION, LAYERS, POSITIVE, hyperparameter
-from ._policies import epsilon_greedy, pick
+from ._policies import allowed, epsilon_greedy, masked, pick
 from .base import AgentState, Metrics
 
 __all__ = ["DQN", "TrainingState", "default_agent"]
@@ -55,12 +55,8 @@ class _Algorithm(NetworkOptions, ReplayOptions):
     ) -> tuple[jax.Array, Any, Any]:
         key, noise_key = self._split(key, 2)
         q_values = self.q_values(state.training, timestep.observation, noise_key)
-        return epsilon_greedy(key, q_values, 0.0 if self.noisy else self.epsilon), (), ()
-
-    def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, Any]:
-        return epsilon_greedy(key, self.q_values(state.training, timestep.observation)), ()
+        epsilon = 0.0 if self.noisy else self.epsilon
+        return epsilon_greedy(key, q_values, epsilon, allowed(timestep.observation)), (), ()
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         key, noise_key = self._split(key, 2)
@@ -75,11 +71,12 @@ class _Algorithm(NetworkOptions, ReplayOptions):
         """Returns the weighted mean loss, and each transition's error [B]."""
         online_key, target_key, picking_key = self._split(key, 3)
         q_t = self.to_values(self.outputs(target_params, batch.o_t, target_key))
+        mask = allowed(batch.o_t)
         if self.double:
             picker = self.outputs(jax.lax.stop_gradient(params), batch.o_t, picking_key)
-            v_t = pick(q_t, self.to_values(picker).argmax(axis=1))
+            v_t = pick(q_t, masked(self.to_values(picker), mask).argmax(axis=1))
         else:
-            v_t = q_t.max(axis=1)
+            v_t = masked(q_t, mask).max(axis=1)
 
         outputs = self.outputs(params, batch.o_tm1, online_key)
         if not self.two_hot:

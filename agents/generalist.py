@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from dm_env import specs
 
 from ..networks import _summaries
-from ..replay import _columns, _stream, uniform
+from ..replay import _stream, uniform
 from . import _diagnostics, _specs
 from ._algorithm_agent import AlgorithmAgent
 from ._arbiter import Arbiter
@@ -53,14 +53,20 @@ class _Buffer(NamedTuple):
 
 
 class _Algorithm(QLambda, Tabular):
+    _respects_masks = off_policy = True
+
     batch_size: int = hyperparameter(COUNT, "stretches per SGD step", default=16)
     sequence_length: int = hyperparameter(COUNT, "steps of a stretch", default=15)
     replay_capacity: int = hyperparameter(COUNT, "steps kept", default=100_000)
     sgd_rate: float = hyperparameter(POSITIVE, "SGD steps per step, times √steps", default=12.0)
-    exploration: float = hyperparameter(NON_NEGATIVE, "chance of a random run, times √steps", default=2.0)
+    exploration: float = hyperparameter(
+        NON_NEGATIVE, "chance of a random run, times √steps", default=2.0
+    )
     longest_run: int = hyperparameter(COUNT, "most repeats of a random action", default=100)
     memory_size: int = hyperparameter(COUNT, "most entries of the trace", default=64)
-    memory_decay: float = hyperparameter(FRACTION, "share of the trace that a step keeps", default=0.99)
+    memory_decay: float = hyperparameter(
+        FRACTION, "share of the trace that a step keeps", default=0.99
+    )
     table: bool = hyperparameter(FLAG, "let the table play", default=True)
 
     def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
@@ -81,14 +87,19 @@ class _Algorithm(QLambda, Tabular):
     def remember(self, trace: jax.Array, observation: Any) -> jax.Array:
         return self.memory_decay * (trace + _summaries.folded(observation, self.memory_size))
 
+    def evaluate(self, state: AgentState, timestep: dm_env.TimeStep) -> tuple[jax.Array, jax.Array]:
+        """Returns the network's action values in its units, and the trace that they rest on."""
+        trace = jnp.where(timestep.first(), 0, state.actor.trace)
+        inputs = Inputs(timestep.observation, trace, timestep.first())
+        batch = jax.tree.map(lambda x: x[None], inputs)
+        return self.outputs(state.training.params, state.training, batch)[0], trace
+
     def rank(
         self, state: AgentState, timestep: dm_env.TimeStep, by_table: jax.Array, greedy: bool
     ) -> tuple[jax.Array, jax.Array, _Actor]:
         """Returns the ranks of the actions, the trace that they rest on, and the next actor."""
         observation, first = timestep.observation, timestep.first()
-        trace = jnp.where(first, 0, state.actor.trace)
-        inputs = jax.tree.map(lambda x: x[None], Inputs(observation, trace, first))
-        ranks = self.outputs(state.training.params, state.training, inputs)[0]
+        ranks, trace = self.evaluate(state, timestep)
         by_table = jnp.where(first, by_table & self.table, state.actor.by_table)
         if self.table:
             fingerprint, mask = _summaries.fingerprint(observation), allowed(observation)
@@ -145,7 +156,9 @@ class _Algorithm(QLambda, Tabular):
         due = jnp.where(new.last() | (trail.added == _TRAIL), trail.added, 0)
 
         def absorb(index: jax.Array, carry: tuple[Table, jax.Array]) -> tuple[Table, jax.Array]:
-            table, novel = self.absorb(carry[0], jax.tree.map(lambda x: x[due - 1 - index], trail.items))
+            table, novel = self.absorb(
+                carry[0], jax.tree.map(lambda x: x[due - 1 - index], trail.items)
+            )
             return table, carry[1] + novel
 
         table, novel = jax.lax.fori_loop(0, due, absorb, (buffer.table, buffer.episode.novel))
@@ -166,6 +179,10 @@ class _Algorithm(QLambda, Tabular):
         counts = state.buffer.arbiter.counts
         share = counts[1] / jnp.maximum(counts.sum(), 1)
         return state._replace(training=training), metrics | {"table_share": share}
+
+    def _outputs(self, state: AgentState, timestep: dm_env.TimeStep) -> Metrics:
+        """Those of the network."""
+        return {"q_values": state.training.unit * self.evaluate(state, timestep)[0]}
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
         training, rows = state.training, self.sample(state, key)

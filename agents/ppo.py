@@ -13,13 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import rlax
-from dm_env import specs
 
 from ..networks import _mlp, _recurrent, _standardise
 from ..networks._pure import Network
 from ..networks._standardise import Moments
 from ..replay import _columns, _minibatches, _rollout
-from . import _learner, _specs
+from . import _learner
 from ._hyperparameters import (
     COUNT,
     FLAG,
@@ -30,9 +29,9 @@ from ._hyperparameters import (
     choice,
     hyperparameter,
 )
-from ._policies import pick
 from ._policy_learner import PolicyAgent, PolicyLearner
 from .base import AgentState, Metrics, Transition
+from .distribution import Distribution
 
 __all__ = ["PPO", "TrainingState", "default_agent"]
 
@@ -95,7 +94,9 @@ class _Algorithm(PolicyLearner):
             inputs, input_spec = _standardise.start(obs_spec), _standardise.spec(obs_spec)
         training = TrainingState(*self.init_training(key, input_spec), inputs, Moments.start())
         memory = self.network.initial_memory
-        return AgentState(training, memory, _rollout.init(obs_spec, self.rollout_length, memory))
+        action_size = self.action_space and self.action_space.size
+        rollout = _rollout.init(obs_spec, self.rollout_length, memory, action_size)
+        return AgentState(training, memory, rollout)
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
         return state._replace(buffer=_rollout.add(state.buffer, self.rollout_episodes, *transition))
@@ -108,9 +109,12 @@ class _Algorithm(PolicyLearner):
         size = jnp.sqrt(training.returns.mean**2 + training.returns.variance)
         return jnp.where(size > 0, size, 1) if self.scale_values else 1.0
 
+    def inputs(self, training: Any, observations: Any, first: jax.Array) -> Any:
+        if training.inputs is None:
+            return observations
+        return _standardise.apply(training.inputs, observations, first)
+
     def unroll(self, training: Any, observations: Any, memory: Any, first: jax.Array) -> Any:
-        if training.inputs is not None:
-            observations = _standardise.apply(training.inputs, observations, first)
         (logits, values), memories = super().unroll(training, observations, memory, first)
         return (logits, self.unit(training) * values), memories
 
@@ -142,7 +146,7 @@ class _Algorithm(PolicyLearner):
         if self.standardise_advantages:
             advantages -= _mean(advantages, mask)
             advantages /= jnp.sqrt(_mean(advantages**2, mask)) + 1e-8
-        log_probs = pick(jax.nn.log_softmax(logits), rollout.actions)
+        log_probs = self.head(logits).log_prob(rollout.actions)
         steps = mask, rollout.actions, log_probs, values, advantages, returns
         return _Batch(observations, first, memories, *steps)
 
@@ -154,7 +158,7 @@ class _Algorithm(PolicyLearner):
         self, params: hk.Params, training: TrainingState, batch: _Batch
     ) -> tuple[jax.Array, Metrics]:
         logits, values = self.outputs(training._replace(params=params), batch)
-        log_ratios = pick(jax.nn.log_softmax(logits), batch.actions) - batch.log_probs
+        log_ratios = self.head(logits).log_prob(batch.actions) - batch.log_probs
         log_ratios = jnp.where(batch.mask, log_ratios, 0)
         ratios = jnp.exp(log_ratios)
         # RLax averages over all rows; these weights make that a mean over the unmasked ones.
@@ -162,7 +166,7 @@ class _Algorithm(PolicyLearner):
         actor_loss = rlax.clipped_surrogate_pg_loss(
             ratios, weights * batch.advantages, self.clip_epsilon
         )
-        entropy = -rlax.entropy_loss(logits, weights)
+        entropy = jnp.mean(self.head(logits).entropy() * weights)
 
         values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(
             training
@@ -237,7 +241,7 @@ class PPO(PolicyAgent):
     def __init__(
         self,
         obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        action_spec: Any,
         network: Callable[..., Any],
         optimizer: optax.GradientTransformation,
         rng: hk.PRNGSequence,
@@ -245,7 +249,7 @@ class PPO(PolicyAgent):
         initial_rnn_state: Any = None,
         **hyperparameters: Any,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec))
+        algorithm = _Algorithm.for_actions(action_spec)
         algorithm = algorithm.using(network, optimizer, initial_rnn_state)
         algorithm = algorithm.configure(**hyperparameters)
         super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
@@ -254,14 +258,16 @@ class PPO(PolicyAgent):
         """Returns the action probabilities. `first` says that the observation starts an episode."""
         return self._inspect(_Algorithm.policy, observation, first)
 
+    def distribution(self, observation: Any, first: bool = False) -> Distribution:
+        """Returns the policy, whatever the actions are. `first` is as for `policy`."""
+        return Distribution(self._space, self._inspect(_Algorithm.logits, observation, first))
+
     def value(self, observation: Any, first: bool = False) -> float:
         """Returns the critic's value. `first` says that the observation starts an episode."""
         return float(self._inspect(_Algorithm.value, observation, first))
 
 
-def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
-) -> PPO:
+def default_agent(obs_spec: Any, action_spec: Any, seed: int = 0, **hyperparameters: Any) -> PPO:
     """Returns PPO with an MLP and Adam. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
+    algorithm = _Algorithm.for_actions(action_spec).configure(**hyperparameters)
     return PPO._around(algorithm, obs_spec, action_spec, seed)

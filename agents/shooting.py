@@ -88,11 +88,16 @@ class _Algorithm(Hyperparameters):
         action, memory = self.rollout_policy(state.training, state.actor.memory, key, timestep)
         return action, state.actor._replace(memory=memory), ()
 
+    def guide_state(self, training: Any, memory: Any) -> AgentState:
+        """Some agents act on what their buffer holds, so it is at hand, though it never changes."""
+        assert self.guide
+        return AgentState(training, memory, self.guide.state.buffer)
+
     def rollout_policy(
         self, training: Any, memory: Any, key: jax.Array, timestep: dm_env.TimeStep
     ) -> tuple[jax.Array, Any]:
         if self.guide:
-            return self.guide.algorithm.act(AgentState(training, memory), key, timestep)[:2]
+            return self.guide.algorithm.act(self.guide_state(training, memory), key, timestep)[:2]
         return (jax.random.bits(key, (), jnp.uint32) % self.num_actions).astype(jnp.int32), ()
 
     def plan(
@@ -154,7 +159,9 @@ class _Algorithm(Hyperparameters):
 
     def final_value(self, training: Any, end: _Rollout) -> jax.Array:
         if self.guide and self.bootstrap:
-            return self.guide.algorithm.estimate(AgentState(training, end.memory), end.timestep)
+            return self.guide.algorithm.estimate(
+                self.guide_state(training, end.memory), end.timestep
+            )
         value = jnp.float32(self.value_fn(end.timestep.observation) if self.value_fn else 0)
         if value.shape:
             raise ValueError(f"value_fn must return a scalar, not the shape {value.shape}.")
@@ -185,7 +192,7 @@ class _Algorithm(Hyperparameters):
 class Shooting(PrivilegedAgent):
     """Shooting whose rollouts follow a copy of `rollout_agent` as it is now, or random actions.
 
-    `value_fn` is a JAX function from one observation to the value of a rollout that is cut off there.
+    `value_fn` is a JAX function from an observation to the value of a rollout cut off there.
     """
 
     def __init__(

@@ -31,6 +31,9 @@ class AlteredReward(Twin):
     def start(self, draws: Any) -> tuple[Any, jax.Array]:
         return self.plain.start(draws)
 
+    def failed(self, state: Any) -> Any:
+        return self.plain.failed(state)
+
     def draw_step(self, key: jax.Array) -> tuple[Any, jax.Array]:
         plain_key, noise_key = jax.random.split(key)
         return self.plain.draw_step(plain_key), jax.random.normal(noise_key)

@@ -49,10 +49,13 @@ class Cartpole(Twin):
 
     def advance(self, state: State, draws: Any, action: jax.Array) -> Outcome:
         state = _integrate(state, action)
-        balanced = (jnp.cos(state.angle) > 0.8) & (jnp.abs(state.position) < _TRACK_EDGE)
+        balanced = ~self.failed(state)
         last = ~balanced | (state.steps > _STEPS_IN_TEN_SECONDS)
         reward = balanced.astype(jnp.float32)
         return Outcome(state, row(*_sensors(state)), reward, last, (reward, reward))
+
+    def failed(self, state: State) -> jax.Array:
+        return ~((jnp.cos(state.angle) > 0.8) & (jnp.abs(state.position) < _TRACK_EDGE))
 
 
 class CartpoleSwingup(Twin):
@@ -81,8 +84,11 @@ class CartpoleSwingup(Twin):
         central, slow = self._central_and_slow(state)
         upright = central & slow & (jnp.cos(state.angle) > self.height_threshold)
         reward = upright - 0.1 * (action != 1)
-        last = (jnp.abs(state.position) > _TRACK_EDGE) | (state.steps > _STEPS_IN_TEN_SECONDS)
+        last = self.failed(state) | (state.steps > _STEPS_IN_TEN_SECONDS)
         return Outcome(state, self._observe(state), reward, last, (reward, upright, reward))
+
+    def failed(self, state: State) -> jax.Array:
+        return jnp.abs(state.position) > _TRACK_EDGE
 
     def _central_and_slow(self, state: State) -> tuple[jax.Array, jax.Array]:
         return jnp.abs(state.position) < self.x_reward_threshold, jnp.abs(state.spin) < 1.0

@@ -38,9 +38,11 @@ class Catch(Twin):
         paddle_column = jnp.clip(state.paddle_column + action - 1, 0, _WIDTH - 1)
         state = State(state.ball_row + 1, state.ball_column, paddle_column)
         landed = state.ball_row == _HEIGHT - 1
-        missed = landed & (paddle_column != state.ball_column)
-        regret = 2.0 * missed
+        regret = 2.0 * self.failed(state)
         return Outcome(state, _board(state), landed - regret, landed, (regret,))
+
+    def failed(self, state: State) -> jax.Array:
+        return (state.ball_row == _HEIGHT - 1) & (state.paddle_column != state.ball_column)
 
 
 def _board(state: State) -> jax.Array:

@@ -26,6 +26,9 @@ class Simulator(NamedTuple):
     def step(self, state: Any, key: jax.Array, action: jax.Array) -> Outcome:
         return self.twin.step(state, key, action)
 
+    def failed(self) -> bool:
+        return bool(self.twin.failed(self.state))
+
 
 def follower(environment: Any) -> Callable[[], Simulator] | None:
     """Returns a function that gives the environment's simulator, or None if it has no twin."""

@@ -88,6 +88,10 @@ class Twin(abc.ABC):
     def advance(self, state: Any, draws: Any, action: jax.Array) -> Outcome:
         """Takes an action. After a last step the caller must start a new episode."""
 
+    def failed(self, state: Any) -> Any:
+        """Says whether an episode has just ended in a failure, which a time limit is not."""
+        return False
+
     def reset(self, key: jax.Array) -> tuple[Any, dm_env.TimeStep]:
         state, observation = self.start(self.draw_start(key))
         return state, _timestep(int(dm_env.StepType.FIRST), 0.0, 1.0, observation)

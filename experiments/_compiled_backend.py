@@ -36,7 +36,7 @@ class Compiled:
         root = _driver.root_key(task.seed_for("environment"), first_step=int(steps_so_far))
         self.course = _loop.Course(jax.device_put(twin), root, np.int32(num_episodes))
         self.world = _loop.begin(self.course)
-        self._ledger = Ledger(twin.columns)
+        self._ledger = Ledger((*twin.columns, *self.agent._counters()))
 
     def __iter__(self) -> Iterator[list[_log.Row]]:
         for length in chunk_lengths():

@@ -10,7 +10,7 @@ from typing import Any, Self
 Row = dict[str, Any]
 
 COLUMNS = ("steps", "episode", "total_return", "episode_len", "episode_return")
-_COUNTS = {"steps", "episode", "episode_len", "total_bad_episodes", "total_perfect"}
+_COUNTS = {"episode", "episode_len", "total_bad_episodes", "total_perfect"}
 _SCHEDULE = {digits * 10**k for digits in (*range(1, 10), 12, 14, 17, 25) for k in range(10)}
 
 
@@ -52,7 +52,10 @@ def next_logged(episode: int, num_episodes: int) -> int:
 
 def typed(row: Row) -> Row:
     """Gives a column one type. bsuite's totals start as the integer 0 and later turn to floats."""
-    return {name: int(value) if name in _COUNTS else float(value) for name, value in row.items()}
+    return {
+        name: int(x) if name in _COUNTS or name.startswith("steps") else float(x)
+        for name, x in row.items()
+    }
 
 
 def to_csv(rows: Sequence[Row]) -> str:

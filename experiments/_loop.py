@@ -36,7 +36,7 @@ class Course(NamedTuple):
 class _Loop(NamedTuple):
     carry: Carry
     world: World
-    trace: jax.Array  # A row of [action, last, reward, *tally] for each step.
+    trace: jax.Array  # A row of [action, last, reward, *tally, *the agent's counts] for each step.
     ready: jax.Array
 
 
@@ -71,7 +71,9 @@ def chunk(
         carry = jax.lax.cond(loop.ready, learn, lambda same: same, loop.carry)
         return loop._replace(carry=carry, ready=jnp.bool(0))
 
-    loop = jax.lax.while_loop(unfinished, collect_and_learn, _enter(course, carry, start))
+    loop = jax.lax.while_loop(
+        unfinished, collect_and_learn, _enter(algorithm, course, carry, start)
+    )
     return _leave(algorithm, loop)
 
 
@@ -106,7 +108,7 @@ def batched_chunk(
         _, loop = jax.lax.while_loop(
             lambda counted: (counted[0] < length) & _in_any_lane(_in_play(course, counted[1])),
             step,
-            (jnp.int32(0), _enter(course, carry, start)),
+            (jnp.int32(0), _enter(algorithm, course, carry, start)),
         )
         return _leave(algorithm, loop)
 
@@ -120,8 +122,13 @@ def _step(algorithm: Any, course: Course, loop: _Loop, row: jax.Array) -> _Loop:
     carry, action = _driver.act(algorithm, carry, world.timestep, simulator)
     key = _driver.key_for(course.root, Purpose.STEP, world.steps)
     outcome = course.twin.step(world.state, key, action)
-    carry = _driver.observe(algorithm, carry, world.timestep, action, outcome.timestep)
-    entries = jnp.array([action, outcome.last, outcome.reward, *outcome.tally], jnp.float32)
+    failed = course.twin.failed(outcome.state)
+    carry = _driver.observe(algorithm, carry, world.timestep, action, outcome.timestep, failed)
+    before, after = (_driver.counters(algorithm, one) for one in (loop.carry, carry))
+    counts = jax.tree.leaves(jax.tree.map(jnp.subtract, after, before))
+    entries = jnp.array(
+        [action, outcome.last, outcome.reward, *outcome.tally, *counts], jnp.float32
+    )
     trace = jax.lax.dynamic_update_index_in_dim(trace, entries, row, 0)
     world = World(outcome.state, outcome.timestep, world.steps + 1, world.episodes)
     return _Loop(carry, world, trace, jnp.bool(algorithm.ready(carry.state)))
@@ -144,8 +151,9 @@ def _select(condition: jax.Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
 
 
-def _enter(course: Course, carry: Carry, world: World) -> _Loop:
-    trace = jnp.zeros((MAX_STEPS, 3 + len(course.twin.columns)), jnp.float32)
+def _enter(algorithm: Any, course: Course, carry: Carry, world: World) -> _Loop:
+    width = 3 + len(course.twin.columns) + len(_driver.counters(algorithm, carry))
+    trace = jnp.zeros((MAX_STEPS, width), jnp.float32)
     return _Loop(carry, world, trace, jnp.bool(0))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import dm_env
 
 from ..agents import AlgorithmAgent, base
-from ..agents._privileged import PrivilegedAgent
+from ..agents._attached import AttachedAgent
 from . import _log
 
 __all__ = ["run"]
@@ -30,9 +30,10 @@ def _episodes(
     agent: base.Agent, environment: dm_env.Environment, num_episodes: int, totals: _log.Totals
 ) -> Iterator[_log.Row]:
     """Trains the agent, yielding bsuite's statistics after each episode."""
-    if isinstance(agent, PrivilegedAgent):
+    if isinstance(agent, AttachedAgent):
         agent.attach(environment)
     info = getattr(environment, "bsuite_info", dict)
+    counters = agent._counters if isinstance(agent, AlgorithmAgent) else dict
     for _ in range(num_episodes):
         timestep, length, episode_return = environment.reset(), 0, 0.0
         while not timestep.last():
@@ -41,6 +42,6 @@ def _episodes(
             agent.update(timestep, action, new_timestep)
             timestep, length = new_timestep, length + 1
             episode_return += float(timestep.reward or 0.0)
-        yield totals.add(length, episode_return, info())
+        yield totals.add(length, episode_return, {**info(), **counters()})
     if isinstance(agent, AlgorithmAgent):
         agent._catch_up()  # A NaN in the very last update is still this run's to report.

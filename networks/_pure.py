@@ -1,11 +1,18 @@
 """A Haiku function as a pair of pure functions that take observations of any numeric type."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
+
+
+class Restricted(NamedTuple):
+    """An observation with a mask of actions that is imposed on an agent. No network sees it."""
+
+    observation: Any
+    mask: Any
 
 
 class Network:
@@ -45,8 +52,12 @@ class Network:
 
 
 def as_float(observations: Any) -> Any:
-    return jax.tree.map(lambda x: x.astype(jnp.float32), observations)
+    return jax.tree.map(lambda x: x.astype(jnp.float32), _visible(observations))
 
 
 def blank_batch(obs_spec: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), jnp.float32), obs_spec)
+    return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), jnp.float32), _visible(obs_spec))
+
+
+def _visible(observations: Any) -> Any:
+    return observations.observation if isinstance(observations, Restricted) else observations

@@ -17,6 +17,11 @@ def zeros(spec: Any, capacity: int) -> Any:
     return jax.tree.map(column, spec)
 
 
+def actions(capacity: int, size: int | None) -> jax.Array:
+    """Returns a column of whole numbers, or with a `size` one of vectors."""
+    return jnp.zeros((capacity, size), jnp.float32) if size else jnp.zeros(capacity, jnp.int32)
+
+
 def capacity(columns: Any) -> int:
     return len(jax.tree.leaves(columns)[0])
 

@@ -33,9 +33,9 @@ class Rollout(NamedTuple):
         return self.mask & (jnp.arange(len(self.mask)) < self.newest)
 
 
-def init(obs_spec: Any, length: int, memory: Any = ()) -> Rollout:
+def init(obs_spec: Any, length: int, memory: Any = (), action_size: int | None = None) -> Rollout:
     flags, numbers = jnp.zeros(length + 1, bool), jnp.zeros(length, jnp.float32)
-    steps = jnp.zeros(length, jnp.int32), numbers, numbers
+    steps = _columns.actions(length, action_size), numbers, numbers
     observations = _columns.zeros(obs_spec, length + 1)
     zero = jnp.int32(0)
     return Rollout(observations, flags, flags, *steps, memory, zero, zero, jnp.bool(0))

@@ -46,4 +46,6 @@ def sample(ring: uniform.Ring, key: jax.Array, batch_size: int, length: int) -> 
     """
     size = jnp.minimum(ring.added + 1, _columns.capacity(ring.items)).astype(jnp.uint32)
     starts = jax.random.bits(key, (batch_size,), jnp.uint32) % size
-    return _columns.take(ring.items, (starts + jnp.arange(length + 1, dtype=jnp.uint32)[:, None]) % size)
+    return _columns.take(
+        ring.items, (starts + jnp.arange(length + 1, dtype=jnp.uint32)[:, None]) % size
+    )

@@ -24,10 +24,12 @@ class Window(NamedTuple):
     memory: Any = ()  # The actor's recurrent state before the first observation.
 
 
-def init(obs_spec: Any, max_length: int, memory: Any = ()) -> Window:
+def init(
+    obs_spec: Any, max_length: int, memory: Any = (), action_size: int | None = None
+) -> Window:
     return Window(
         observations=_columns.zeros(obs_spec, max_length + 1),
-        actions=jnp.zeros(max_length, jnp.int32),
+        actions=_columns.actions(max_length, action_size),
         rewards=jnp.zeros(max_length, jnp.float32),
         discounts=jnp.zeros(max_length, jnp.float32),
         length=jnp.zeros((), jnp.int32),

@@ -1,0 +1,67 @@
+"""A critic of the chance that an action leads to a failure, and the mask that follows from it.
+
+Srinivasan et al., "Learning to be safe: deep RL with a safety critic", 2020.
+"""
+
+from typing import Any, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+
+from ..networks import _mlp
+from ..networks._pure import Network
+from ..replay.steps import Step
+from ._adam import adam
+from ._hyperparameters import COUNT, FRACTION, LAYERS, POSITIVE, Hyperparameters, hyperparameter
+from ._policies import allowed, masked, pick
+
+_FIRST_LOGIT = -4.0  # Nothing is forbidden before a failure has been seen.
+
+
+class Critic(NamedTuple):
+    params: hk.Params
+    opt_state: optax.OptState
+
+
+class Risk(Hyperparameters):
+    risk_threshold: float = hyperparameter(FRACTION, "the most risk that is allowed", default=0.2)
+    risk_discount: float = hyperparameter(FRACTION, "discount of a later failure", default=0.99)
+    risk_hidden_sizes: tuple[int, ...] = hyperparameter(
+        LAYERS, "the critic's widths", default=(64, 64)
+    )
+    risk_learning_rate: float = hyperparameter(POSITIVE, "the critic's step size", default=1e-3)
+    risk_batch_size: int = hyperparameter(COUNT, "the critic's transitions per step", default=32)
+    risk_capacity: int = hyperparameter(COUNT, "transitions kept for the critic", default=50_000)
+
+    @property
+    def risk_network(self) -> Network:
+        return Network(
+            lambda x: _mlp.q_values(x, self.risk_hidden_sizes, self.num_actions) + _FIRST_LOGIT
+        )
+
+    def init_critic(self, key: jax.Array, obs_spec: Any) -> Critic:
+        params = self.risk_network.init(key, obs_spec)
+        return Critic(params, adam(self.risk_learning_rate).init(params))
+
+    def risks(self, critic: Critic, observation: Any) -> jax.Array:
+        return jax.nn.sigmoid(self.risk_network.apply_one(critic.params, observation))
+
+    def permitted(self, risks: jax.Array, observation: Any) -> jax.Array:
+        """Maps risks [..., num_actions] to a mask: those up to the threshold, or else the safest."""
+        safety = masked(-risks, allowed(observation))
+        return safety >= jnp.minimum(-self.risk_threshold, safety.max(axis=-1, keepdims=True))
+
+    def risk_loss(self, params: hk.Params, batch: Step) -> jax.Array:
+        """In the batch a reward is 1 for a failure. Later actions count as any permitted one."""
+        later = jax.nn.sigmoid(self.risk_network.apply(jax.lax.stop_gradient(params), batch.o_t))
+        ahead = later.mean(axis=1, where=self.permitted(later, batch.o_t))
+        targets = batch.r_t + (1 - batch.r_t) * self.risk_discount * batch.d_t * ahead
+        logits = pick(self.risk_network.apply(params, batch.o_tm1), batch.a_tm1)
+        return optax.sigmoid_binary_cross_entropy(logits, targets).mean()
+
+    def train_critic(self, critic: Critic, batch: Step) -> tuple[Critic, jax.Array]:
+        loss, gradients = jax.value_and_grad(self.risk_loss)(critic.params, batch)
+        updates, opt_state = adam(self.risk_learning_rate).update(gradients, critic.opt_state)
+        return Critic(optax.apply_updates(critic.params, updates), opt_state), loss
