@@ -46,9 +46,7 @@ class Arbiter(NamedTuple):
     def picks_table(self, key: jax.Array) -> jax.Array:
         draws = jax.random.normal(key, (2,), jnp.float32)
         deviation = jnp.sqrt(self.returns.variance * (1 / (self.counts + 1e-6)).sum())
-        luckier = (
-            self.means[1] + deviation * draws[0] >= self.means[0]
-        )
+        luckier = self.means[1] + deviation * draws[0] >= self.means[0]
         discovering = self.novelty[1] > _FASTER * self.novelty[0] + _LEAST_NOVELTY
         return self._familiar & jnp.where(discovering, draws[1] < _MOSTLY, luckier)
 

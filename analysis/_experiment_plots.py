@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from bsuite import sweep
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..environments import _catalogue
 from . import _rules, _style, logs
-from ._experiments import EXPERIMENTS, Experiment
+from ._experiments import EVERY, Experiment
 from ._run import Run
 
 _HORIZONS = (1, 3, 10, 30, 100)  # discounting_chain's best reward comes after one of these.
@@ -45,7 +45,7 @@ def _rates(runs: Sequence[Run]) -> pd.DataFrame:
     spec = runs[0].experiment
     longest = max(run.played.log["episode"][-1] for run in runs)
     # A part of bsuite's logging schedule. Single early episodes would show nothing but noise.
-    marks = np.outer([10, 100, 1000], [1, 1.4, 2, 3, 4, 5, 7]).ravel().round()
+    marks = np.outer([10, 100, 1000, 10_000], [1, 1.4, 2, 3, 4, 5, 7]).ravel().round()
     marks = np.array([0, *marks[marks < longest], longest])
     totals = [
         np.interp(marks, [0, *log["episode"]], [0, *log[spec.rule.column]], right=np.nan)
@@ -75,7 +75,7 @@ def scaling(folders: logs._Source, experiment: str) -> Figure:
 
 
 def _setting(spec: Experiment, bsuite_id: str) -> float:
-    settings = sweep.SETTINGS[bsuite_id]
+    settings = _catalogue.SETTINGS[bsuite_id]
     if spec.name == "discounting_chain":
         return _HORIZONS[settings["mapping_seed"] % len(_HORIZONS)]
     return settings[spec.varies] if spec.varies else spec.ids.index(bsuite_id)
@@ -135,9 +135,9 @@ def _episodes_to_solve(
 
 
 def _start(folders: logs._Source, name: str) -> tuple[_style.Figure, Axes, Experiment, _Agents]:
-    if name not in EXPERIMENTS:
-        raise ValueError(f"Unknown experiment {name!r}: choose from {', '.join(EXPERIMENTS)}.")
-    loaded = logs.load(folders)
+    if name not in EVERY:
+        raise ValueError(f"Unknown experiment {name!r}: choose from {', '.join(EVERY)}.")
+    loaded, spec = logs.load(folders), EVERY[name]
     runs = [run for run in loaded._runs if run.experiment.name == name]
     if not runs:
         raise ValueError(f"These logs have no run of {name}.")
@@ -148,8 +148,14 @@ def _start(folders: logs._Source, name: str) -> tuple[_style.Figure, Axes, Exper
     agents = []
     for agent, style in _style.of(loaded._agents).items():
         if own := [run for run in runs if run.agent == agent]:
-            seeds = len({run.seed for run in loaded._runs if run.agent == agent})
-            whole = sum(not run.short for run in own) == seeds * len(EXPERIMENTS[name].ids)
+            seeds = len(
+                {
+                    run.seed
+                    for run in loaded._runs
+                    if run.agent == agent and run.experiment.extra == spec.extra
+                }
+            )
+            whole = sum(not run.short for run in own) == seeds * len(spec.ids)
             _style.name(axes, loaded._title(agent) + " (partial)" * (not whole), **style)
             agents.append((style, own))
-    return figure, axes, EXPERIMENTS[name], agents
+    return figure, axes, spec, agents

@@ -1,4 +1,4 @@
-"""The 23 experiments: what each one tests, what it varies, and its rule."""
+"""bsuite's 23 experiments and the extra ones: what each one tests, what it varies, and its rule."""
 
 import collections
 import dataclasses
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from bsuite import sweep
 
+from ..environments import _catalogue
 from . import _rules
 
 TAGS = tuple(sweep.TAGS)
@@ -24,7 +25,7 @@ class Experiment:
 
     @functools.cached_property
     def ids(self) -> tuple[str, ...]:
-        return tuple(name for name in sweep.SWEEP if name.partition("/")[0] == self.name)
+        return tuple(name for name in _catalogue.ALL if name.partition("/")[0] == self.name)
 
     @functools.cached_property
     def tags(self) -> tuple[str, ...]:
@@ -32,7 +33,11 @@ class Experiment:
 
     @property
     def budget(self) -> int:
-        return sweep.EPISODES[self.ids[0]]
+        return _catalogue.EPISODES[self.ids[0]]
+
+    @property
+    def extra(self) -> bool:
+        return self.ids[0] in _catalogue.EXTRA
 
     def score(self, runs: Sequence[_rules.Played]) -> float:
         """Returns the official score of one seed's runs."""
@@ -146,8 +151,42 @@ _ALL = (
     ),
 )
 
+_LATE = _rules.AgainstChance("total_regret", "regret")
+_EXTRA = (
+    Experiment(
+        "meta_bandit_independent",
+        _LATE,
+        "Does it learn to find the better of two random arms, anew within each 100 pulls?",
+    ),
+    Experiment(
+        "meta_bandit_dependent",
+        _LATE,
+        "Does it learn that when one of two arms pays with probability p, the other does with 1 - p?",
+        varies="worse_arm",
+    ),
+    Experiment(
+        "meta_bandit_informative",
+        _LATE,
+        "Will it spend one of 5 pulls on a poor arm whose payment names the best of ten others?",
+    ),
+    Experiment(
+        "associative_retrieval",
+        _LATE,
+        "Can it recall which digit followed a letter, as in c9k8j3??k?",
+        varies="length",
+    ),
+    Experiment(
+        "associative_retrieval_hard",
+        _LATE,
+        "Can it still do so when all letters come before all digits, as in ckj983??k?",
+        varies="length",
+    ),
+)
+
 EXPERIMENTS = {experiment.name: experiment for experiment in _ALL}
+EXTRA = {experiment.name: experiment for experiment in _EXTRA}
+EVERY = EXPERIMENTS | EXTRA
 
 
 def of(bsuite_id: str) -> Experiment:
-    return EXPERIMENTS[bsuite_id.partition("/")[0]]
+    return EVERY[bsuite_id.partition("/")[0]]

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bsuite import sweep
-
+from ..environments import _catalogue
 from . import _stored
 
 MAX_FILE_BYTES = 16 * 10**6
@@ -46,6 +45,10 @@ def find(locations: Locations) -> Found:
             hint = "".join(f" {path} {cause}" for path, cause in files[:3])
             example = _stored.file_stem("catch/0")
             raise ValueError(f"{root} holds no bsuite logs, such as {example}.csv.{hint}")
+        for path, logs in list(found.items()):
+            extra = all(bsuite_id in _catalogue.EXTRA for bsuite_id, _ in logs)
+            if extra and path.name == _stored.EXTRA_FOLDER and path != root:
+                found.setdefault(path.parent, []).extend(found.pop(path))
         below = {path: path.relative_to(root).parts for path in found}
         agents = {
             path: "/".join(part for part in parts if not _SEED_FOLDER.fullmatch(part))
@@ -132,7 +135,7 @@ def _walk(
             children.clear()
             continue
         seen.add(real)
-        if _holds_diagnostics(Path(parent), names) and not children:
+        if _belongs_to_logs(Path(parent), names) and not children:
             continue
         tally["files"] += len(names) + len(children)
         if tally["files"] > MAX_FILES:
@@ -145,10 +148,12 @@ def _walk(
             if suffix != ".csv":
                 if bsuite_id and suffix != ".json":
                     left_out.append((path, "is left out, as its name does not end in .csv."))
+            elif path.name.startswith(_stored.GYM_PREFIX):
+                left_out.append((path, "is left out: a Gymnasium environment has no score."))
             elif bsuite_id is None:
                 cause = f"is no log, and is left out: a log's name starts with {_stored.PREFIX}."
                 left_out.append((path, cause))
-            elif bsuite_id not in sweep.SETTINGS:
+            elif bsuite_id not in _catalogue.SETTINGS:
                 left_out.append((path, f"is left out, as {bsuite_id!r} is an unknown bsuite id."))
             else:
                 _check_size(path, tally)
@@ -158,10 +163,11 @@ def _walk(
         yield Path(parent), logs
 
 
-def _holds_diagnostics(folder: Path, names: list[str]) -> bool:
+def _belongs_to_logs(folder: Path, names: list[str]) -> bool:
+    """Says whether a folder holds the diagnostics or the episodes of the runs above it."""
     stems = [f"{_stored.PREFIX}{Path(name).stem}" for name in names if not name.startswith(".")]
-    ours = all(_stored.id_in(stem) in sweep.SETTINGS for stem in stems)
-    return folder.name == _stored.DIAGNOSTICS_FOLDER and ours
+    ours = all(_stored.id_in(stem) in _catalogue.SETTINGS for stem in stems)
+    return folder.name in (_stored.DIAGNOSTICS_FOLDER, _stored.EPISODES_FOLDER) and ours
 
 
 def _check_size(path: Path, tally: collections.Counter[str]) -> None:

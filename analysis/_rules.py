@@ -88,6 +88,24 @@ class WithFinalAccuracy(Linear):
 
 
 @dataclasses.dataclass(frozen=True)
+class AgainstChance(Rule):
+    """For the extra experiments: the share of a random agent's regret that is avoided late on."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return *super().columns, "total_chance_regret"
+
+    def score(self, runs: Sequence[Played]) -> float:
+        _, regret, chance = sum(self.late(run.log) for run in runs)  # type: ignore[misc]
+        return float(np.clip(1 - regret / chance, 0, 1)) if chance > 0 else math.nan
+
+    def late(self, log: Log) -> np.ndarray:
+        """Returns what each column gains after the last row within four fifths of the run."""
+        totals = np.array([[0, *log[name]] for name in self.columns])
+        return totals[:, -1] - totals[:, totals[0] <= 0.8 * totals[0, -1]][:, -1]
+
+
+@dataclasses.dataclass(frozen=True)
 class Threshold(Rule):
     """Scores 1 if the average is strictly past a mark."""
 

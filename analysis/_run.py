@@ -4,8 +4,7 @@ import dataclasses
 import functools
 from pathlib import Path
 
-from bsuite import sweep
-
+from ..environments import _catalogue
 from . import _csv, _experiments, _stored
 from ._rules import Log, Played
 
@@ -32,7 +31,7 @@ class Run:
         budget = self.experiment.budget
         rows = self.log["episode"].searchsorted(budget, side="right")
         log = {name: column[:rows] for name, column in self.log.items()}
-        return Played(log, sweep.SETTINGS[self.bsuite_id], budget)
+        return Played(log, _catalogue.SETTINGS[self.bsuite_id], budget)
 
     @functools.cached_property
     def short(self) -> bool:

@@ -5,9 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..environments._catalogue import GYM
+
 Record = dict[str, Any]
 
-PREFIX = "bsuite_id_-_"
+PREFIX, GYM_PREFIX = "bsuite_id_-_", "gym_-_"
+# bsuite's loader takes every CSV beside a log for one of its own, so others lie a level down.
+EXTRA_FOLDER, EPISODES_FOLDER = "extra", "episodes"
 FORMAT, VERSION = "bsuite-zoo run", 1
 DIAGNOSTICS_FOLDER, DIAGNOSTICS_KEY, DIAGNOSTICS_VERSION = "diagnostics", "diagnostics_version", 1
 _KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
@@ -28,12 +32,17 @@ class DamagedRecordError(ValueError):
 
 
 def file_stem(bsuite_id: str) -> str:
+    if bsuite_id.startswith(GYM):
+        return GYM_PREFIX + re.sub(r"[^\w.-]", "_", bsuite_id.removeprefix(GYM))
     return f"{PREFIX}{bsuite_id.replace('/', '-')}"
 
 
 def diagnostics_path(log_path: Path) -> Path:
-    """bsuite's loader takes every CSV beside a log for another, so this one lies a level down."""
     return log_path.parent / DIAGNOSTICS_FOLDER / log_path.name.lower().removeprefix(PREFIX)
+
+
+def episodes_path(log_path: Path) -> Path:
+    return log_path.parent / EPISODES_FOLDER / diagnostics_path(log_path).with_suffix(".npz").name
 
 
 def id_in(stem: str) -> str | None:

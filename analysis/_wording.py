@@ -4,6 +4,10 @@ import math
 from typing import Any
 
 PARTIAL = "* marks a score from missing or short runs. It is not comparable with a full one."
+EXTRA = (
+    "The extra experiments are no part of bsuite or of its score. Their score is the share of a "
+    "random agent's regret that is avoided in the last fifth of a run."
+)
 PRIVILEGED = (
     "A privileged agent reads the simulator's true state, so it is not ranked against the others."
 )

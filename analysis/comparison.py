@@ -55,7 +55,11 @@ def compare(
     """Estimates each agent's lead over each other one in score per run, overall and by tag."""
     _nuts.check_prob(prob)
     sampler = _nuts.Sampler(seed, chains, draws, warmup)
-    loaded = logs.load(folders)
+    loaded = logs.load(folders)._only(extra=False)
+    if not loaded._runs:
+        raise _IncomparableError(
+            "A comparison takes bsuite's experiments, and these are all extra."
+        )
     loaded, notes = _pairing.on_equal_terms(loaded)
     agents = loaded._agents
     if not 2 <= len(agents) <= _MAX_AGENTS:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from bsuite import sweep
 
+from ..environments import _catalogue
 from . import _diagnostics, _folders, _run, _stored
 from ._run import Run
 
@@ -83,6 +83,10 @@ class Logs:
         """The agents that read the true state of the environment, in any of their runs."""
         marked = {run.agent for run in self._runs if run.record.get("privileged")}
         return [agent for agent in self._agents if agent in marked]
+
+    def _only(self, *, extra: bool) -> "Logs":
+        """Returns the runs of the extra experiments, or those of bsuite's."""
+        return Logs([run for run in self._runs if run.experiment.extra == extra], self.warnings)
 
     def _title(self, agent: str) -> str:
         """Returns the agent's name as tables and legends show it."""
@@ -166,7 +170,7 @@ def _with_seeds(read: list[tuple[_folders.Folder, list[Run]]]) -> list[Run]:
         raise ValueError(f"The folder {twice[0].parent} is named twice.")
 
     agents = {agent: n for n, agent in enumerate(dict.fromkeys(key[0] for key in unique))}
-    ids = {bsuite_id: n for n, bsuite_id in enumerate(sweep.SWEEP)}
+    ids = {bsuite_id: n for n, bsuite_id in enumerate(_catalogue.ALL)}
     return sorted(unique.values(), key=lambda r: (agents[r.agent], r.seed, ids[r.bsuite_id]))
 
 

@@ -15,7 +15,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from . import _conclusions, _coverage, _wording, logs, plots, scores
-from ._experiments import EXPERIMENTS
+from ._experiments import EXPERIMENTS, EXTRA
 
 if TYPE_CHECKING:
     from .comparison import Comparison
@@ -66,7 +66,9 @@ def _write(
     html = environment.from_string(source).render(
         agents=loaded._agents,
         title=loaded._title,
-        experiments=EXPERIMENTS,
+        experiments=EXPERIMENTS if "radar" in pictures else {},
+        extra=EXTRA if loaded._only(extra=True)._runs else {},
+        by_extra=scores.by_extra(loaded),
         by_experiment=scores.by_experiment(loaded),
         by_tag=scores.by_tag(loaded),
         coverages=_coverage.describe(scores.by_run(loaded)),
@@ -110,7 +112,7 @@ def _compare(
     loaded: logs.Logs, how: "bool | Comparison", sampling: Mapping[str, Any]
 ) -> tuple["Comparison | None", str | None]:
     """Returns the comparison, or the reason why several agents have none."""
-    if len(loaded._agents) == 1 or not how:
+    if len(loaded._only(extra=False)._agents) <= 1 or not how:
         return None, None
     from . import comparison  # Imports JAX.
 
@@ -128,8 +130,9 @@ def _compare(
 def _figures(
     loaded: logs.Logs, published: bool, comparison: "Comparison | None"
 ) -> Iterator[tuple[str, Figure]]:
-    yield "radar", plots.radar(loaded, published=published)
-    yield "experiments", plots.experiments(loaded, published=published)
+    if loaded._only(extra=False)._runs:
+        yield "radar", plots.radar(loaded, published=published)
+        yield "experiments", plots.experiments(loaded, published=published)
     if comparison:
         yield "forest", plots.forest(comparison)
     for name in dict.fromkeys(run.experiment.name for run in loaded._runs):

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from . import logs
-from ._experiments import EXPERIMENTS, TAGS, Experiment
+from ._experiments import EVERY, EXPERIMENTS, EXTRA, TAGS, Experiment
 from ._run import Run
 
-__all__ = ["by_experiment", "by_run", "by_seed", "by_tag", "published"]
+__all__ = ["by_experiment", "by_extra", "by_run", "by_seed", "by_tag", "published"]
 
 _CREDIT = (
     'Hafner et al., "Mastering Diverse Domains through World Models" (DreamerV3), '
@@ -50,12 +50,21 @@ def by_seed(folders: logs._Source) -> pd.DataFrame:
 
 def by_experiment(folders: logs._Source) -> pd.DataFrame:
     """Returns a row for each agent and experiment: the mean over seeds, with a 95% interval."""
-    seeds, loaded = collections.defaultdict(list), logs.load(folders)
-    for agent, _, experiment, runs in _cells(loaded):
+    return _by_experiment(logs.load(folders), extra=False)
+
+
+def by_extra(folders: logs._Source) -> pd.DataFrame:
+    """`by_experiment` for the extra experiments, which have no part in any other score."""
+    return _by_experiment(logs.load(folders), extra=True)
+
+
+def _by_experiment(loaded: logs.Logs, extra: bool) -> pd.DataFrame:
+    seeds = collections.defaultdict(list)
+    for agent, _, experiment, runs in _cells(loaded, extra):
         seeds[agent, experiment.name].append(runs)
     rows = []
     for (agent, name), groups in seeds.items():
-        experiment = EXPERIMENTS[name]
+        experiment = EVERY[name]
         values = np.array([_score(experiment, runs) for runs in groups])
         coverage = _coverage(experiment, [run for runs in groups for run in runs], len(groups))
         rows.append({"agent": agent, "experiment": name, **_over_seeds(values), **coverage})
@@ -106,13 +115,19 @@ def _frame(rows: list[dict[str, Any]], loaded: logs.Logs) -> pd.DataFrame:
     return frame.assign(privileged=frame.agent.isin(loaded._privileged))
 
 
-def _cells(loaded: logs.Logs) -> Iterator[tuple[str, int, Experiment, list[Run]]]:
+def _cells(
+    loaded: logs.Logs, extra: bool = False
+) -> Iterator[tuple[str, int, Experiment, list[Run]]]:
     """Yields the runs of each agent, seed and experiment, even where there are none."""
     seeds: dict[tuple[str, int], dict[str, list[Run]]] = {}
+    agents = set(loaded._only(extra=extra)._agents)
     for run in loaded._runs:
-        seeds.setdefault((run.agent, run.seed), {}).setdefault(run.experiment.name, []).append(run)
+        # A seed with only the other kind of experiment must not make this kind look partial.
+        if run.experiment.extra == extra or run.agent not in agents:
+            cell = seeds.setdefault((run.agent, run.seed), {})
+            cell.setdefault(run.experiment.name, []).append(run)
     for (agent, seed), runs in seeds.items():
-        for name, experiment in EXPERIMENTS.items():
+        for name, experiment in (EXTRA if extra else EXPERIMENTS).items():
             yield agent, seed, experiment, runs.get(name, [])
 
 

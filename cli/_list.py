@@ -14,7 +14,7 @@ def main(values: flags.FlagValues) -> None:
 
     from ..agents._driver import is_privileged
     from ..agents._registry import AGENTS
-    from ..environments import _suite
+    from ..environments import _catalogue
 
     console = Console(highlight=False, markup=False)
 
@@ -38,9 +38,10 @@ def main(values: flags.FlagValues) -> None:
     rows = [
         [
             f"{name}/0-{len(ids) - 1}",
-            f"{sweep.EPISODES[ids[0]]:,}",
-            ", ".join(tag for tag, tagged in sweep.TAGS.items() if ids[0] in tagged),
+            f"{_catalogue.EPISODES[ids[0]]:,}",
+            ", ".join(tag for tag, tagged in sweep.TAGS.items() if ids[0] in tagged)
+            or "EXTRA: no part of bsuite",
         ]
-        for name, ids in _suite.experiments().items()
+        for name, ids in _catalogue.experiments().items()
     ]
     show("Experiments", ["--bsuite_id", "episodes", "tags"], rows)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # The flags that are passed on under their own names.
 _WHAT = (
     *("bsuite_id", "agent", "seed", "seeds", "num_episodes", "backend", "stop_when_solved"),
-    *("diagnostics", "save_path", "mnist_dir", "mnist_pixels"),
+    *("diagnostics", "record_episodes", "save_path", "mnist_dir", "mnist_pixels"),
 )
 _HOW = (
     *("workers", "scheduler", "shard", "vmap", "memory_gb"),
@@ -30,9 +30,10 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "bsuite_id",
         "catch/0",
-        "Ids (catch/0), ranges (catch/0-5), experiments, tags, quick or SWEEP, joined by commas.",
+        "Ids (catch/0), ranges (catch/0-5), experiments, tags, quick, SWEEP or EXTRA, joined by commas.",
         **ours,
     )
+    flags.DEFINE_string("env", None, "In place of an id, such as gym:CartPole-v1.", **ours)
     flags.DEFINE_string(
         "agent", "dqn", "Agents from `bsuite-zoo list`, or my_module:my_factory.", **ours
     )
@@ -67,6 +68,7 @@ def define_flags(values: flags.FlagValues) -> None:
         **ours,
     )
     flags.DEFINE_boolean("diagnostics", False, "Also save losses, norms and statistics.", **ours)
+    flags.DEFINE_integer("record_episodes", 0, "Also save this many of the last episodes.", **ours)
     flags.DEFINE_boolean("dry_run", False, "List the work, and do none of it.", **ours)
     flags.DEFINE_boolean(
         "stop_when_solved", False, "End a deep_sea run once its score is decided.", **ours
@@ -88,8 +90,15 @@ def main(values: flags.FlagValues) -> None:
     given: dict[str, Any] = values.flag_values_dict()
     saving = values.logging_mode == "csv"
     with _errors.refusing(ValueError, OSError, MemoryError):
-        if values.diagnostics and not saving:
-            raise ValueError("--diagnostics are written to files. Drop --logging_mode=terminal.")
+        for name in ("diagnostics", "record_episodes"):
+            if given[name] and not saving:
+                raise ValueError(f"--{name} writes files. Drop --logging_mode=terminal.")
+        if values.env is not None:
+            if values["bsuite_id"].present:
+                raise ValueError("--env stands in for --bsuite_id. Drop one of the two.")
+            if not values.env.startswith("gym:"):
+                raise ValueError(f"--env must be such as gym:CartPole-v1, not {values.env!r}.")
+            given["bsuite_id"] = values.env
         options = _execution.Options(
             **{name: given[name] for name in _HOW}, print_log=values.verbose or not saving
         )
@@ -133,3 +142,5 @@ def _run_alone(job: "Job", options: "Options", verbose: bool) -> None:
             if run.stopped_early:
                 print(f"Stopped early, as the score is decided: {run.stopped_early}.")
     print(f"Log: {folder.log_path(job)}" if folder else "Nothing saved (--logging_mode=terminal).")
+    if folder and job.record_episodes and folder.episodes_path(job).exists():
+        print(f"Episodes: {folder.episodes_path(job)}")

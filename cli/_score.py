@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 OPERANDS = _tables.OPERANDS
-_LEVELS = ("experiment", "tag", "seed", "run")
+_LEVELS = ("experiment", "tag", "seed", "run", "extra")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -39,18 +39,23 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         _tables.print_json({**parts, "warnings": loaded.warnings})
         return
 
+    shown = [frame("experiment"), frame("tag")] if loaded._only(extra=False)._runs else []
+    coverages = _coverage.describe(frame("run")) if shown else []
+    if extra := loaded._only(extra=True)._runs:
+        shown.append(frame("extra"))
     rows: list[list[str] | None] = []
-    for level in ("experiment", "tag"):
-        for name, group in frame(level).groupby(level, sort=False):
+    for table in shown:
+        for name, group in table.groupby(table.columns[1], sort=False):
             rows.append([str(name), *map(_wording.score, group.itertuples())])
         rows.append(None)
     _tables.print_table(["", *map(loaded._title, loaded._agents)], rows)
-    coverages = _coverage.describe(frame("run"))
-    if not all(coverage.full for coverage in coverages):
+    if not all(table.finished.all() for table in shown):
         print(_wording.PARTIAL)
     if loaded._privileged:
         print(_wording.PRIVILEGED)
-    if frame("experiment").low.notna().any():
+    if extra:
+        _tables.print_wrapped(_wording.EXTRA)
+    if any(table.low.notna().any() for table in shown):
         print(_wording.INTERVALS)
     for coverage in coverages:
         print(f"{coverage.agent}: {coverage.headline}.")

@@ -1,5 +1,23 @@
-"""bsuite's environments: the real ones, seeded, and their JAX twins (which are private)."""
+"""Seeded dm_envs: bsuite's, the extra experiments' and Gymnasium's. The JAX twins are private."""
 
-from ._suite import load
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["load"]
+if TYPE_CHECKING:
+    from ._gymnasium import from_gymnasium
+    from ._suite import load
+
+__all__ = ["from_gymnasium", "load"]
+
+_MODULES = {"from_gymnasium": "._gymnasium", "load": "._suite"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, as scoring reads `_catalogue` and must not wait for JAX."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -16,6 +16,7 @@ from . import (
     _suite,
     _umbrella_chain,
 )
+from ._stepped import Stepped
 from ._twin import Outcome, Twin
 
 
@@ -35,7 +36,10 @@ def follower(environment: Any) -> Callable[[], Simulator] | None:
     task = getattr(environment, "_zoo_task", None)
     if not isinstance(task, _suite.Task):
         return None
-    twin, read = jax.device_put(task.twin()), _READERS[_suite.family_name(task.bsuite_id)]
+    twin = jax.device_put(task.twin())
+    if isinstance(environment, Stepped):
+        return lambda: Simulator(twin, environment._state)
+    read = _READERS[_suite.family_name(task.bsuite_id)]
     like, _ = jax.eval_shape(twin.reset, jax.random.key(0))
     real = getattr(environment, "raw_env", environment)
 

@@ -13,7 +13,6 @@ from unittest import mock
 import dm_env
 import jax.numpy as jnp
 import numpy as np
-from bsuite import sweep
 from bsuite.environments import (
     bandit,
     cartpole,
@@ -28,8 +27,9 @@ from bsuite.environments import (
 from bsuite.experiments.cartpole_swingup import cartpole_swingup
 from bsuite.utils import datasets, wrappers
 
-from . import _mnist_data
+from . import _catalogue, _meta_bandit, _mnist_data
 from ._altered_reward import AlteredReward
+from ._associative_retrieval import AssociativeRetrieval
 from ._bandit import Bandit
 from ._cartpole import Cartpole, CartpoleSwingup
 from ._catch import Catch
@@ -39,6 +39,7 @@ from ._memory_chain import MemoryChain
 from ._mnist import Mnist
 from ._mnist_data import MnistData
 from ._mountain_car import MountainCar
+from ._stepped import Stepped
 from ._twin import Twin
 from ._umbrella_chain import UmbrellaChain
 
@@ -54,7 +55,7 @@ def _twin_mnist(data: MnistData) -> Twin:
 
 
 class _Family(NamedTuple):
-    real: Callable[..., dm_env.Environment]
+    real: Callable[..., dm_env.Environment] | None  # An extra experiment has only its pure form.
     twin: Callable[..., Twin]
     fixed: tuple[tuple[str, Any], ...] = ()  # Settings that bsuite's loader adds to the sweep's.
 
@@ -76,15 +77,12 @@ _FAMILIES = {
         umbrella_chain.UmbrellaChain, UmbrellaChain, (("chain_length", 20),)
     ),
     "umbrella_length": _Family(umbrella_chain.UmbrellaChain, UmbrellaChain),
+    "meta_bandit_independent": _Family(None, _meta_bandit.Independent),
+    "meta_bandit_dependent": _Family(None, _meta_bandit.Dependent),
+    "meta_bandit_informative": _Family(None, _meta_bandit.Informative),
+    "associative_retrieval": _Family(None, AssociativeRetrieval),
+    "associative_retrieval_hard": _Family(None, AssociativeRetrieval, (("letters_first", True),)),
 }
-
-
-def experiments() -> dict[str, list[str]]:
-    """Returns the ids of each experiment."""
-    ids: dict[str, list[str]] = {}
-    for bsuite_id in sweep.SWEEP:
-        ids.setdefault(bsuite_id.partition("/")[0], []).append(bsuite_id)
-    return ids
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,10 +102,9 @@ class Task:
         mnist_pixels: str = "int8",
     ) -> Self:
         check_id(bsuite_id)
-        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
-            raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+        seed = check_seed(seed)
         data = _mnist_data.load(mnist_dir, mnist_pixels) if uses_mnist(bsuite_id) else None
-        return cls(bsuite_id, int(seed), data)
+        return cls(bsuite_id, seed, data)
 
     @classmethod
     def outline(cls, bsuite_id: str) -> Self:
@@ -116,7 +113,11 @@ class Task:
 
     @property
     def num_episodes(self) -> int:
-        return sweep.EPISODES[self.bsuite_id]
+        return _catalogue.EPISODES[self.bsuite_id]
+
+    @property
+    def is_gym(self) -> bool:
+        return self.bsuite_id.startswith(_catalogue.GYM)
 
     def seed_for(self, purpose: str) -> int:
         """Returns a 31-bit seed that depends on the seed, the id and the purpose alone."""
@@ -126,9 +127,10 @@ class Task:
     def real(self) -> dm_env.Environment:
         """Builds bsuite's own classes. Its loaders are bypassed, as most cannot be seeded."""
         family, settings, reward = self._recipe()
-        if "seed" in inspect.signature(family.real).parameters:
-            settings["seed"] = self.seed_for("environment")
-        environment = family.real(**settings)
+        seed = self.seed_for("environment")
+        if family.real and "seed" in inspect.signature(family.real).parameters:
+            settings["seed"] = seed
+        environment = family.real(**settings) if family.real else Stepped(self.twin(), seed)
         if reward:
             wrapper = wrappers.RewardNoise if "noise_scale" in reward else wrappers.RewardScale
             environment = wrapper(environment, **reward, seed=self.seed_for("reward"))
@@ -144,7 +146,7 @@ class Task:
     def _recipe(self) -> tuple[_Family, dict[str, Any], dict[str, float]]:
         """Returns the family, its settings, and the settings that alter its reward."""
         family = _FAMILIES[family_name(self.bsuite_id)]
-        settings = {**sweep.SETTINGS[self.bsuite_id], **dict(family.fixed)}
+        settings = {**_catalogue.SETTINGS[self.bsuite_id], **dict(family.fixed)}
         settings.pop("seed", None)
         if self.mnist:
             settings["data"] = self.mnist
@@ -159,7 +161,7 @@ def load(
     mnist_dir: str | os.PathLike[str] | None = None,
     mnist_pixels: str = "int8",
 ) -> dm_env.Environment:
-    """Returns the real bsuite environment for an id, seeded, and using our copy of MNIST."""
+    """Returns an id's dm_env, seeded. For bsuite's ids it is real bsuite, with our copy of MNIST."""
     return Task.create(bsuite_id, seed, mnist_dir, mnist_pixels).real()
 
 
@@ -171,14 +173,20 @@ def uses_mnist(bsuite_id: str) -> bool:
     return family_name(bsuite_id) == "mnist"
 
 
+def check_seed(seed: Any) -> int:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
+        raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+    return int(seed)
+
+
 def check_id(bsuite_id: str) -> str:
-    if bsuite_id not in sweep.SETTINGS:
+    if bsuite_id not in _catalogue.SETTINGS:
         raise ValueError(_explain_unknown(bsuite_id))
     return bsuite_id
 
 
 def _explain_unknown(bsuite_id: str) -> str:
-    by_name = experiments()
+    by_name = _catalogue.experiments()
     name, _, index = str(bsuite_id).lower().partition("/")
     ids = by_name[difflib.get_close_matches(name, by_name, n=1, cutoff=0)[0]]
     nearest = ids[min(int(index), len(ids) - 1) if index.isdecimal() else 0]

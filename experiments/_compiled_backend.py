@@ -1,5 +1,6 @@
 """Drives the compiled loop from the host, in chunks short enough to report and to interrupt."""
 
+import functools
 import itertools
 import time
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from ..agents._algorithm_agent import is_pure
 from ..environments._suite import Task
 from ..environments._twin import Twin
 from . import _log, _loop
+from ._recording import Recorder
 
 _SECONDS = 0.25
 
@@ -37,18 +39,40 @@ class Compiled:
         self.course = _loop.Course(jax.device_put(twin), root, np.int32(num_episodes))
         self.world = _loop.begin(self.course)
         self._ledger = Ledger((*twin.columns, *self.agent._counters()))
+        self._task = task
+        self.record(Recorder(), after=num_episodes)
+
+    def record(self, recorder: Recorder, after: int) -> None:
+        """Gives the recorder every episode that comes after this many."""
+        self._recorder, self._recorded_after = recorder, after
+
+    @functools.cached_property
+    def _dense(self) -> _loop.Course:
+        return self.course._replace(twin=jax.device_put(self._task.twin()))
 
     def __iter__(self) -> Iterator[list[_log.Row]]:
         for length in chunk_lengths():
             course, episodes, steps = self.course, int(self.world.episodes), int(self.world.steps)
             if episodes >= course.num_episodes:
                 return
+            recording = episodes >= self._recorded_after
+            stop = course.num_episodes if recording else self._recorded_after
             if self.stops_at_log_points:
-                stop = _log.next_logged(episodes, course.num_episodes)
-                course = course._replace(num_episodes=np.int32(stop))
-            trace, healthy, *leaves = self.agent._advance(_loop.chunk, course, self.world, length)
-            self.world = jax.tree.unflatten(jax.tree.structure(self.world), leaves)
-            rows = self.rows_of(np.asarray(trace)[: int(self.world.steps) - steps])
+                stop = _log.next_logged(episodes, stop)
+            course, start = course._replace(num_episodes=np.int32(stop)), self.world
+            if recording:  # A step at a time, as the loop keeps no observations.
+                length, outputs = 1, _calls.outputs(self.agent._held, None, start.timestep)
+            trace, healthy, *leaves = self.agent._advance(_loop.chunk, course, start, length)
+            self.world = jax.tree.unflatten(jax.tree.structure(start), leaves)
+            trace = np.asarray(trace)[: int(self.world.steps) - steps]
+            rows = self.rows_of(trace)
+            if recording and len(trace):
+                action = int(trace[0, 0])
+                first, new = jax.device_get(_loop.retrace(self._dense, start, action))
+                self._recorder.before(
+                    first._replace(step_type=int(start.timestep.step_type)), outputs
+                )
+                self._recorder.after(action, new)
             if not healthy:
                 self.resumable = False
             yield rows

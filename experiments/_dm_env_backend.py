@@ -1,4 +1,4 @@
-"""Trains an agent on real bsuite, in a way that can stop and go on between episodes."""
+"""Trains an agent on a dm_env, in a way that can stop and go on between episodes."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,6 +9,7 @@ from ..agents._algorithm_agent import is_pure
 from ..environments import _real_state
 from ..environments._suite import Task
 from . import _log, experiment
+from ._recording import Recorder
 
 
 class DmEnv:
@@ -18,11 +19,17 @@ class DmEnv:
         self.agent, self.resumable = agent, is_pure(agent)
         self._environment, self._num_episodes = task.real(), num_episodes
         self._totals = _log.Totals()
+        self.record(Recorder(), after=num_episodes)
+
+    def record(self, recorder: Recorder, after: int) -> None:
+        """Gives the recorder every episode that comes after this many."""
+        self._stages = (after, None), (self._num_episodes, recorder)
 
     def __iter__(self) -> Iterator[list[_log.Row]]:
-        remaining = self._num_episodes - self._totals.episode
-        for row in experiment._episodes(self.agent, self._environment, remaining, self._totals):
-            yield [row]
+        for end, recorder in self._stages:
+            remaining = end - self._totals.episode
+            arguments = self.agent, self._environment, remaining, self._totals, recorder
+            yield from ([row] for row in experiment._episodes(*arguments))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Returns all of the run's state but the agent's and what its latest row shows."""

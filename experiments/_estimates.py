@@ -5,10 +5,10 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-from bsuite import sweep
 
 from ..agents import _driver
 from ..agents._registry import AGENTS
+from ..environments import _catalogue
 from ..environments._suite import Task, family_name
 from ..networks._one_hot import OneHot
 from ._job import Job
@@ -21,10 +21,14 @@ _EPISODE_STEPS = {
     "catch": 9,
     "discounting_chain": 100,
     "memory_size": 3,
+    "meta_bandit_dependent": 100,
+    "meta_bandit_independent": 100,
+    "meta_bandit_informative": 5,
     "mnist": 1,
     "mountain_car": 200,
     "umbrella_distract": 20,
 }
+_GYM_STEPS = 200
 # Costs are in steps of compiled DQN on a small observation.
 _INPUTS_THAT_DOUBLE_THE_COST = 400
 _COST_OF_PYTHON = 4.0
@@ -37,17 +41,21 @@ class Footprint(NamedTuple):
 
 
 def steps(job: Job) -> int:
-    settings = sweep.SETTINGS[job.task.bsuite_id]
+    if job.task.is_gym:
+        return job.num_episodes * _GYM_STEPS
+    settings = _catalogue.SETTINGS[job.task.bsuite_id]
     length = settings.get("size") or settings.get("chain_length")
     if "memory_length" in settings:
         length = settings["memory_length"] + 1
+    if "length" in settings:
+        length = settings["length"] + 3
     return job.num_episodes * (length or _EPISODE_STEPS[family_name(job.task.bsuite_id)])
 
 
 def cost(job: Job) -> float:
     """Returns a rough measure of time, good enough to order jobs and to weigh progress."""
     per_step = AGENTS[job.agent].step_cost if job.agent in AGENTS else 1.0
-    per_step *= 1 + inputs(job) / _INPUTS_THAT_DOUBLE_THE_COST
+    per_step *= 1 + (0 if job.task.is_gym else inputs(job)) / _INPUTS_THAT_DOUBLE_THE_COST
     return _COST_OF_STARTING + steps(job) * (per_step + _COST_OF_PYTHON * (job.backend == "dm_env"))
 
 

@@ -76,12 +76,19 @@ def execute(plan: Sequence[Job], options: Options) -> dict[Job, Result]:
 
 
 def _with_backends(plan: Sequence[Job]) -> list[Job]:
-    """Builds each of a user's agents once, which checks it and shows the backend that it needs."""
+    """Builds each of a user's agents once, which checks it and shows the backend that it needs.
+
+    Any agent is built once for each Gymnasium environment, whose spaces it may not take.
+    """
     backends: dict[str, str] = {}
+    tried = set()
     generators = random.getstate(), np.random.get_state()
     try:
         for job in plan:
-            if job.label not in backends:
+            if job.task.is_gym and (job.label, job.task.bsuite_id) not in tried:
+                tried.add((job.label, job.task.bsuite_id))
+                backends[job.label] = _try_out(job)
+            elif job.label not in backends:
                 backends[job.label] = job.backend if job.agent in AGENTS else _try_out(job)
     finally:  # Building seeds them, and they are the caller's.
         random.setstate(generators[0])

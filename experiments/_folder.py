@@ -1,4 +1,4 @@
-"""The files of one agent and seed: logs, records, diagnostics, checkpoints, and their locks."""
+"""The files of one agent and seed: logs, records, diagnostics, episodes, checkpoints, locks."""
 
 import contextlib
 import csv
@@ -33,12 +33,15 @@ class Folder:
     def log_path(self, job: Job) -> Path:
         return self.path / f"{_stem(job)}.csv"
 
+    def episodes_path(self, job: Job) -> Path:
+        return _stored.episodes_path(self.log_path(job))
+
     def check(self) -> None:
         """Refuses a folder that holds runs with other settings. Changes nothing."""
         names = set(os.listdir(self.path)) if self.path.is_dir() else set()
         for name in sorted(names):
             stem, suffix = os.path.splitext(name)
-            if not stem.startswith(_stored.PREFIX) or stem in self._compared:
+            if not stem.startswith((_stored.PREFIX, _stored.GYM_PREFIX)) or stem in self._compared:
                 continue
             if suffix == ".json":
                 with contextlib.suppress(FileNotFoundError):  # Another command is replacing it.
@@ -77,6 +80,9 @@ class Folder:
             raise ValueError(f"{self.log_path(job)} is damaged. Delete it to redo that run.")
         if job.diagnostics and whole and _stored.DIAGNOSTICS_KEY not in record:
             message = f"{self.path} has finished runs without diagnostics. --overwrite redoes them."
+            warnings.warn(message, stacklevel=1)
+        if job.record_episodes and whole and not self.episodes_path(job).exists():
+            message = f"{self.path} has finished runs without episodes. --overwrite redoes them."
             warnings.warn(message, stacklevel=1)
         return Report(record["status"], rows=[last] if last else [], notes=record)
 
@@ -129,6 +135,9 @@ class Folder:
                 diagnostics = _stored.diagnostics_path(self.log_path(job))
                 diagnostics.parent.mkdir(exist_ok=True)
                 _files.write(diagnostics, _log.to_csv(report.diagnostics).encode())
+            if report.episodes:
+                self.episodes_path(job).parent.mkdir(exist_ok=True)
+                _files.write(self.episodes_path(job), report.episodes)
             if report.checkpoint:
                 self._checkpoint_path(job).parent.mkdir(exist_ok=True)
                 _files.write(self._checkpoint_path(job), report.checkpoint)
@@ -150,7 +159,8 @@ class Folder:
     def _paths(self, job: Job) -> list[Path]:
         """Returns a run's files, with the record that vouches for the others last."""
         log, record = self.log_path(job), self._record_path(job)
-        return [self._checkpoint_path(job), _stored.diagnostics_path(log), log, record]
+        beside = self._checkpoint_path(job), self.episodes_path(job), _stored.diagnostics_path(log)
+        return [*beside, log, record]
 
     def _record_path(self, job: Job) -> Path:
         return self.path / f"{_stem(job)}.json"

@@ -21,6 +21,7 @@ class Job:
     num_episodes: int
     stop_when_solved: bool = False
     diagnostics: bool = False
+    record_episodes: int = 0  # How many of the last.
     factory: Callable[..., Any] | None = None  # A user's agent, if given as a function.
     label: str = ""  # The agent with its place in the grid.
     folder: Path | None = None
@@ -57,6 +58,7 @@ class Report:
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # Further keys of the record.
     diagnostics: list[Row] = dataclasses.field(default_factory=list)
     checkpoint: bytes | None = None
+    episodes: bytes | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)
     seconds: float = 0.0
     cpu_seconds: float = 0.0

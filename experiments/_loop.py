@@ -46,6 +46,14 @@ def begin(course: Course, steps: Any = 0, episodes: Any = 0) -> World:
     return World(state, timestep, jnp.int32(steps), jnp.int32(episodes))
 
 
+@jax.jit
+def retrace(course: Course, world: World, action: Any) -> tuple[dm_env.TimeStep, dm_env.TimeStep]:
+    """Returns the first timestep of this episode, and the one that the action leads to."""
+    key = _driver.key_for(course.root, Purpose.STEP, world.steps)
+    first = begin(course, episodes=world.episodes).timestep
+    return first, course.twin.step(world.state, key, jnp.int32(action)).timestep
+
+
 def chunk(
     held: _bundle.Bundle, course: Course, start: World, length: int
 ) -> tuple[list[jax.Array], list[jax.Array]]:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..agents._hyperparameters import COUNT, SEED, explain_unknown
-from ..environments import _mnist_data, _suite
+from ..agents._hyperparameters import COUNT, SEED, SIZE, explain_unknown
+from ..analysis import _stored
+from ..environments import _catalogue, _gymnasium, _mnist_data, _suite
 from . import _factories, _selection
 from ._job import Job
 
@@ -41,6 +42,7 @@ def expand(
     backend: str = "auto",
     stop_when_solved: bool = False,
     diagnostics: bool = False,
+    record_episodes: int = 0,
     save_path: str | os.PathLike[str] | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
     mnist_pixels: str = "int8",
@@ -54,6 +56,15 @@ def expand(
         num_episodes = COUNT.check("num_episodes", num_episodes)
     if backend not in _BACKENDS:
         raise ValueError(explain_unknown("backend", backend, _BACKENDS))
+    if (record_episodes := SIZE.check("record_episodes", record_episodes)) and stop_when_solved:
+        raise ValueError(
+            "With stop_when_solved nobody knows which episodes are the last. Drop it, or drop "
+            "record_episodes."
+        )
+    if gym := ids[0].startswith(_catalogue.GYM):
+        if backend == "compiled":
+            raise ValueError(f"{ids[0]} runs in Python, so it needs the dm_env backend.")
+        backend = "dm_env"
     points = math.prod(map(len, axes.values()))
     if (count := len(ids) * len(agents) * points * seeds) > MAX_RUNS:
         raise ValueError(
@@ -64,17 +75,23 @@ def expand(
     variants = _distinct(_variants(agents, fixed, axes, backend))
     mnist = _mnist_data.load(mnist_dir, mnist_pixels) if any(map(_suite.uses_mnist, ids)) else None
     flat = len(variants) == seeds == 1
-    default = Path("runs", _file_name(variants[0].agent) if flat else "sweep")
+    title = variants[0].agent if flat else "sweep"
+    if gym:  # Each of these needs settings of its own, and a folder holds only one set.
+        title += "-" + (ids[0].removeprefix(_catalogue.GYM) if len(ids) == 1 else "gym")
+    default = Path("runs", _file_name(title))
     root = Path(save_path or default).expanduser()
 
     jobs = []
     for variant, run_seed in itertools.product(variants, range(seed, seed + seeds)):
         folder = root if flat else root / variant.label / f"seed_{run_seed}"
         for name in ids:
-            task = _suite.Task(name, run_seed, mnist if _suite.uses_mnist(name) else None)
+            kind = _gymnasium.GymTask if gym else _suite.Task
+            task = kind(name, run_seed, mnist if _suite.uses_mnist(name) else None)
+            place = folder / _stored.EXTRA_FOLDER if name in _catalogue.EXTRA else folder
             length = num_episodes or task.num_episodes
-            options = {"stop_when_solved": stop_when_solved, "folder": folder, **variant._asdict()}
-            jobs.append(Job(task, num_episodes=length, diagnostics=diagnostics, **options))
+            options = {"stop_when_solved": stop_when_solved, "folder": place, **variant._asdict()}
+            options |= {"diagnostics": diagnostics, "record_episodes": record_episodes}
+            jobs.append(Job(task, num_episodes=length, **options))
     return jobs
 
 

@@ -64,7 +64,7 @@ def _candidates(jobs: Sequence[Job]) -> list[Job]:
     """Returns the widest id for each agent of the zoo: in deep_sea, and in all the rest."""
     widest: dict[Any, Job] = {}
     for job in jobs:
-        if job.agent in AGENTS:
+        if job.agent in AGENTS and not job.task.is_gym:
             key = job.label, family_name(job.task.bsuite_id).startswith("deep_sea")
             widest[key] = max(widest.get(key, job), job, key=_estimates.inputs)
     return list(widest.values())
@@ -78,9 +78,8 @@ def batches(jobs: Sequence[Job], memory_gb: float | None) -> list[list[Job]]:
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
         # A lane cannot wait at a log point while the others go on.
-        key = (
-            _estimates.footprint(job) if job.is_compiled_zoo_agent and not job.diagnostics else job
-        )
+        alone = job.diagnostics or job.record_episodes or not job.is_compiled_zoo_agent
+        key = job if alone else _estimates.footprint(job)
         groups.setdefault(key, []).append(job)
 
     result = []

@@ -11,9 +11,10 @@ from typing import Any
 import jax
 
 from ..agents import AlgorithmAgent, _arrays
+from ..agents._attached import AttachedAgent
 from ..agents._privileged import PrivilegedAgent
 from ..analysis import _stored
-from . import _checkpoint, _early_stop, _factories, _log
+from . import _archive, _checkpoint, _early_stop, _factories, _log, _recording
 from ._compiled_backend import Compiled
 from ._dm_env_backend import DmEnv
 from ._job import Job, Report
@@ -41,6 +42,11 @@ class Run:
             if self.job.backend == "compiled"
             else DmEnv(agent, task, job.num_episodes)
         )
+        if isinstance(agent, AttachedAgent) and job.task.is_gym:
+            agent.attach(environment)  # So that it refuses now, if it is going to.
+        self._recorder = _recording.Recorder()
+        self._recorded_after = job.num_episodes - job.record_episodes
+        self.backend.record(self._recorder, self._recorded_after)
         if job.diagnostics and not isinstance(agent, AlgorithmAgent):
             raise ValueError(
                 f"{job.agent} has no diagnostics, as it is not built on a base.Algorithm. Drop "
@@ -50,7 +56,10 @@ class Run:
             self.backend.stops_at_log_points = True
         self.latest: _log.Row | None = None
         self.stopped_early: str | None = None
-        self.notes: dict[str, Any] = {"device": jax.default_backend(), "versions": _versions()}
+        self.notes: dict[str, Any] = {
+            "device": jax.default_backend(),
+            "versions": _versions(task.is_gym),
+        }
         self._logged: list[_log.Row] = []
         self._diagnostics: list[_log.Row] = []
 
@@ -78,9 +87,12 @@ class Run:
 
     @property
     def can_pause(self) -> bool:
-        """Whether there is more to do, and a checkpoint could hold the run until then."""
+        """Whether there is more to do, and a checkpoint could hold the run until then.
+
+        None holds recorded episodes, so a run does not pause once it records.
+        """
         episode = self.latest["episode"] if self.latest else 0
-        return self.backend.resumable and episode < self.job.num_episodes and not self.stopped_early
+        return self.backend.resumable and episode < self._recorded_after and not self.stopped_early
 
     def report(self, status: str, error: str | None = None) -> Report:
         rows = list(self._logged)
@@ -91,7 +103,10 @@ class Run:
             notes["privileged"] = True
         if self._diagnostics:
             notes[_stored.DIAGNOSTICS_KEY] = _stored.DIAGNOSTICS_VERSION
-        return Report(status, error, [*map(_log.typed, rows)], notes, list(self._diagnostics))
+        report = Report(status, error, [*map(_log.typed, rows)], notes, list(self._diagnostics))
+        if status == "finished" and self._recorder.episodes:
+            report.episodes = _recording.encode(self._recorder.episodes, self.job.task.bsuite_id)
+        return report
 
     def pause(self) -> Report:
         """Returns a report with a checkpoint. Call it between two yields."""
@@ -107,8 +122,11 @@ class Run:
             return
         try:
             rows, notes, agent, environment, diagnostics = _checkpoint.decode(content)
-        except _checkpoint.DamagedError as error:
+        except _archive.DamagedError as error:
             self._warn(f"is damaged ({error}). That run starts over")
+            return
+        if self.job.record_episodes and rows and rows[-1]["episode"] >= self._recorded_after:
+            self._warn("is past the first episode to record. That run starts over")
             return
         try:
             _arrays.into_agent(self.backend.agent, agent)
@@ -129,6 +147,6 @@ class Run:
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
-    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+def _versions(gym: bool) -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES + ("gymnasium",) * gym}
     return {"python": platform.python_version(), **packages}

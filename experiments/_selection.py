@@ -6,18 +6,19 @@ from collections.abc import Iterable
 
 from bsuite import sweep
 
-from ..environments import _suite
+from ..environments import _catalogue, _suite
 
 
 def named_sets() -> dict[str, list[str]]:
     """bsuite's constant for an experiment, such as DEEP_SEA, is its name in capitals."""
-    experiments = _suite.experiments()
+    experiments = _catalogue.experiments()
     return {
         **experiments,
         **{tag: list(ids) for tag, ids in sweep.TAGS.items()},
         "sweep": list(sweep.SWEEP),
         "testing": list(sweep.TESTING),
-        "quick": [ids[0] for ids in experiments.values()],
+        "quick": [ids[0] for ids in experiments.values() if ids[0] in sweep.SETTINGS],
+        "extra": list(_catalogue.EXTRA),
     }
 
 
@@ -25,12 +26,16 @@ def select(selection: str | Iterable[str]) -> list[str]:
     """Returns each selected id once, in bsuite's order."""
     parts = selection if isinstance(selection, Iterable) else [selection]
     text = selection if isinstance(selection, str) else ",".join(map(str, parts))
-    terms = [term.strip().lower() for term in text.split(",") if term.strip()]
+    terms = [term.strip() for term in text.split(",") if term.strip()]
     if not terms:
         raise ValueError("bsuite_id selects nothing. Try catch/0, catch, quick or SWEEP.")
+    if gym := [term for term in terms if term.startswith(_catalogue.GYM)]:
+        if gym != terms:
+            raise ValueError("Gymnasium's environments and bsuite's ids need separate commands.")
+        return list(dict.fromkeys(gym))
     sets = named_sets()
-    chosen = {bsuite_id for term in terms for bsuite_id in _expand(term, sets)}
-    return [bsuite_id for bsuite_id in sweep.SWEEP if bsuite_id in chosen]
+    chosen = {bsuite_id for term in terms for bsuite_id in _expand(term.lower(), sets)}
+    return [bsuite_id for bsuite_id in _catalogue.ALL if bsuite_id in chosen]
 
 
 def _expand(term: str, sets: dict[str, list[str]]) -> list[str]:

@@ -8,6 +8,7 @@ import dm_env
 from ..agents import AlgorithmAgent, base
 from ..agents._attached import AttachedAgent
 from . import _log
+from ._recording import Recorder
 
 __all__ = ["run"]
 
@@ -27,7 +28,11 @@ def run(
 
 
 def _episodes(
-    agent: base.Agent, environment: dm_env.Environment, num_episodes: int, totals: _log.Totals
+    agent: base.Agent,
+    environment: dm_env.Environment,
+    num_episodes: int,
+    totals: _log.Totals,
+    recorder: Recorder | None = None,
 ) -> Iterator[_log.Row]:
     """Trains the agent, yielding bsuite's statistics after each episode."""
     if isinstance(agent, AttachedAgent):
@@ -37,8 +42,13 @@ def _episodes(
     for _ in range(num_episodes):
         timestep, length, episode_return = environment.reset(), 0, 0.0
         while not timestep.last():
+            if recorder:
+                outputs = agent._outputs(timestep) if isinstance(agent, AlgorithmAgent) else {}
+                recorder.before(timestep, outputs)
             action = agent.select_action(timestep)
             new_timestep = environment.step(action)
+            if recorder:
+                recorder.after(action, new_timestep)
             agent.update(timestep, action, new_timestep)
             timestep, length = new_timestep, length + 1
             episode_return += float(timestep.reward or 0.0)

@@ -1,0 +1,143 @@
+"""Recorded episodes: as steps, as padded batches, in a replay buffer, or as a GIF."""
+
+import dataclasses
+import operator
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import dm_env
+import jax
+import numpy as np
+
+from ..agents import AlgorithmAgent, _files
+from ..agents._hyperparameters import COUNT
+from ..environments._suite import family_name
+from ..replay import prioritised, uniform
+from ..replay.sequences import Sequences
+from ..replay.steps import Entry, Step
+from . import _archive, _pictures, _recording
+from ._recording import Episode
+
+__all__ = ["Episode", "Episodes", "evaluate", "load"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Episodes:
+    """A sequence of `Episode`s, from the oldest on."""
+
+    _episodes: Sequence[Episode]
+    bsuite_id: str | None
+
+    def __repr__(self) -> str:
+        return f"<Episodes: {len(self):,} of {self.bsuite_id or 'an unnamed environment'}>"
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    def __getitem__(self, index: int) -> Episode:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"There is no episode {index} among these {len(self)}.")
+        return self._episodes[index]
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self._episodes)
+
+    def steps(self) -> Iterator[Entry]:
+        """Yields every step in order. Its `extras` are the agent's outputs."""
+        for episode in self:
+            entries = _entries(episode)
+            for t in range(len(episode.rewards)):
+                yield jax.tree.map(operator.itemgetter(t), entries)
+
+    def batch(self, indices: Iterable[int] | None = None, length: int | None = None) -> Sequences:
+        """Returns these episodes, or all, cut or padded to `length`, or to the longest's."""
+        chosen = list(self) if indices is None else [self[index] for index in indices]
+        if not chosen:
+            raise ValueError("indices must name at least one episode.")
+        lengths = np.array([len(episode.rewards) for episode in chosen])
+        size = int(lengths.max()) if length is None else COUNT.check("length", length)
+
+        def padded(trees: Sequence[Any], rows: int) -> Any:
+            def pad(x: np.ndarray) -> np.ndarray:
+                return np.pad(x[:rows], [(0, max(rows - len(x), 0))] + [(0, 0)] * (x.ndim - 1))
+
+            return jax.tree.map(lambda *leaves: np.stack(list(map(pad, leaves))), *trees)
+
+        observations = padded([episode.observations for episode in chosen], size + 1)
+        steps = padded([episode[1:] for episode in chosen], size)
+        about = np.arange(size) < lengths[:, None], np.minimum(lengths, size), lengths <= size
+        return Sequences._make([observations, *steps, *about])
+
+    def fill(self, buffer: Any) -> Any:
+        """Returns a uniform or prioritised buffer of `Step`s or `Entry`s, with every step added."""
+        module: Any = prioritised if isinstance(buffer, prioritised.Buffer) else uniform
+        ring = buffer.ring if module is prioritised else buffer
+        if not (isinstance(ring, uniform.Ring) and isinstance(ring.items, (Step, Entry))):
+            raise ValueError("buffer must be a uniform or prioritised one, of Steps or of Entries.")
+        items = jax.tree.map(lambda *leaves: np.concatenate(leaves), *map(_entries, self))
+        if isinstance(ring.items, Step):
+            items = items.step
+        elif not jax.tree.leaves(ring.items.extras):
+            items = items._replace(extras=ring.items.extras)
+        return jax.lax.scan(lambda kept, item: (module.add(kept, item), None), buffer, items)[0]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file that `load` reads."""
+        _files.write(Path(path).expanduser(), _recording.encode(self._episodes, self.bsuite_id))
+
+    def render(
+        self, path: str | os.PathLike[str], index: int = -1, *, experiment: str | None = None
+    ) -> Path:
+        """Writes one episode as a GIF. Name the `experiment` if these episodes have no id."""
+        out, name = Path(path).expanduser(), experiment or self.bsuite_id
+        if out.suffix.lower() != ".gif":
+            raise ValueError(f"The picture is a GIF, such as episode.gif, not {str(path)!r}.")
+        if name is None:
+            raise ValueError('These episodes have no id. Pass one, as in experiment="catch".')
+        family = family_name(name).removesuffix("_stochastic").removesuffix("_swingup")
+        _files.write(out, _pictures.gif(self[index].observations, family))
+        return out
+
+
+def _entries(episode: Episode) -> Entry:
+    """Returns all the steps, along a leading axis."""
+    old, new = (
+        jax.tree.map(operator.itemgetter(rows), episode.observations)
+        for rows in (slice(-1), slice(1, None))
+    )
+    step = Step(old, episode.actions, episode.rewards, episode.discounts, new)
+    times = np.arange(len(episode.rewards))
+    return Entry(step, times == 0, times == times[-1], episode.outputs)
+
+
+def load(path: str | os.PathLike[str]) -> Episodes:
+    """Reads a file that `--record_episodes` or `Episodes.save` wrote."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(
+            f"{file} is no file. Name one such as runs/dqn/episodes/catch-0.npz."
+        )
+    try:
+        return Episodes(*_recording.decode(file.read_bytes()))
+    except _archive.DamagedError as error:
+        raise ValueError(f"{file} is damaged, or holds no episodes: {error}.") from error
+
+
+def evaluate(
+    agent: AlgorithmAgent, environment: dm_env.Environment, num_episodes: int = 1, seed: int = 0
+) -> Episodes:
+    """Plays as `agent.evaluate` does, and returns the episodes themselves."""
+    if not isinstance(agent, AlgorithmAgent):
+        raise ValueError(f"Expected an agent that is built on a base.Algorithm, not {agent!r}.")
+    recorder = _recording.Recorder()
+
+    def before(timestep: dm_env.TimeStep, actor: Any) -> None:
+        recorder.before(timestep, agent._outputs(timestep, actor))
+
+    count = COUNT.check("num_episodes", num_episodes)
+    for action, timestep in agent._play_greedily(environment, count, seed, before):
+        recorder.after(action, timestep)
+    task = getattr(environment, "_zoo_task", None)
+    return Episodes(recorder.episodes, task and task.bsuite_id)
