@@ -44,8 +44,8 @@ class PrivilegedAgent(AttachedAgent):
         if (follow := _simulator.follower(environment)) is None:
             raise ValueError(
                 f"{type(self).__name__} plans in a twin of its environment, and this "
-                f"{type(environment).__name__} has none. Use one from bsuite_zoo.environments.load, "
-                "or the agent muzero, which learns its own model."
+                f"{type(environment).__name__} has none. Use one from "
+                "bsuite_zoo.environments.load, or the agent muzero, which learns its own model."
             )
         specs = environment.observation_spec(), environment.action_spec()
         self._check_fit(*specs, name="This environment")

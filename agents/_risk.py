@@ -49,7 +49,7 @@ class Risk(Hyperparameters):
         return jax.nn.sigmoid(self.risk_network.apply_one(critic.params, observation))
 
     def permitted(self, risks: jax.Array, observation: Any) -> jax.Array:
-        """Maps risks [..., num_actions] to a mask: those up to the threshold, or else the safest."""
+        """Maps risks [..., num_actions] to a mask: those within the threshold, or the safest."""
         safety = masked(-risks, allowed(observation))
         return safety >= jnp.minimum(-self.risk_threshold, safety.max(axis=-1, keepdims=True))
 

@@ -161,7 +161,7 @@ _EXTRA = (
     Experiment(
         "meta_bandit_dependent",
         _LATE,
-        "Does it learn that when one of two arms pays with probability p, the other does with 1 - p?",
+        "Does it learn that one of two arms pays with probability p and the other with 1 - p?",
         varies="worse_arm",
     ),
     Experiment(

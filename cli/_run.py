@@ -30,7 +30,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "bsuite_id",
         "catch/0",
-        "Ids (catch/0), ranges (catch/0-5), experiments, tags, quick, SWEEP or EXTRA, joined by commas.",
+        "Ids (catch/0), ranges (catch/0-5), experiments, tags, quick, SWEEP or EXTRA, joined by "
+        "commas.",
         **ours,
     )
     flags.DEFINE_string("env", None, "In place of an id, such as gym:CartPole-v1.", **ours)

@@ -13,7 +13,7 @@ class Converter(NamedTuple):
 
 
 def for_observations(space: Any) -> Converter:
-    """Converts from Gymnasium. A discrete observation becomes one-hot, as its number means nothing."""
+    """Converts from Gymnasium. A discrete observation becomes one-hot: its number is a name."""
     from gymnasium import spaces
 
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):

@@ -161,7 +161,7 @@ def load(
     mnist_dir: str | os.PathLike[str] | None = None,
     mnist_pixels: str = "int8",
 ) -> dm_env.Environment:
-    """Returns an id's dm_env, seeded. For bsuite's ids it is real bsuite, with our copy of MNIST."""
+    """Returns an id's dm_env, seeded. For bsuite's ids that is real bsuite, with our MNIST."""
     return Task.create(bsuite_id, seed, mnist_dir, mnist_pixels).real()
 
 

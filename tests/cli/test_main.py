@@ -12,7 +12,7 @@ from bsuite.logging import csv_load
 
 from bsuite_zoo.agents._registry import AGENTS
 from bsuite_zoo.cli._main import main
-from bsuite_zoo.environments._suite import experiments
+from bsuite_zoo.environments._catalogue import experiments
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = [sys.executable, ROOT / "run_bsuite.py"]

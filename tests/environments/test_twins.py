@@ -12,8 +12,11 @@ from bsuite.utils import datasets, wrappers
 
 from bsuite_zoo.agents._driver import Purpose, key_for
 from bsuite_zoo.environments._altered_reward import AlteredReward
-from bsuite_zoo.environments._suite import Task, experiments
+from bsuite_zoo.environments._catalogue import experiments
+from bsuite_zoo.environments._suite import Task
 from bsuite_zoo.experiments._compiled_backend import Ledger
+
+BSUITE = {name: ids for name, ids in experiments().items() if ids[0] in sweep.SETTINGS}
 
 
 class Script:
@@ -163,9 +166,9 @@ def dive_right(pair, observation):
     return int(pair.raw._action_mapping[pair.raw._row, pair.raw._column])
 
 
-@pytest.mark.parametrize("experiment", experiments())
+@pytest.mark.parametrize("experiment", BSUITE)
 def test_every_setting_matches_bsuite_under_random_actions(experiment, mnist_arrays):
-    distinct = {repr(sweep.SETTINGS[id_]): id_ for id_ in experiments()[experiment]}
+    distinct = {repr(sweep.SETTINGS[id_]): id_ for id_ in BSUITE[experiment]}
     for bsuite_id in distinct.values():
         pair = Pair(bsuite_id, mnist_arrays)
         ours, theirs = pair.twin.observation_spec(), pair.real.observation_spec()
@@ -176,8 +179,8 @@ def test_every_setting_matches_bsuite_under_random_actions(experiment, mnist_arr
 
 
 def test_the_suite_is_whole():
-    assert len(experiments()) == 23
-    assert sum(map(len, experiments().values())) == 468
+    assert len(BSUITE) == 23
+    assert sum(map(len, BSUITE.values())) == 468
 
 
 @pytest.mark.parametrize("bsuite_id", ["cartpole/0", "cartpole_noise/19", "cartpole_scale/0"])

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from bsuite_zoo import environments
 from bsuite_zoo.agents import actor_critic, random
 from bsuite_zoo.agents._registry import AGENTS
-from bsuite_zoo.environments._suite import Task, experiments
+from bsuite_zoo.environments._catalogue import experiments
+from bsuite_zoo.environments._suite import Task
 from bsuite_zoo.experiments import _plan, compiled, experiment
 from bsuite_zoo.experiments._compiled_backend import Compiled, Ledger
 from bsuite_zoo.experiments._run import Run

@@ -12,7 +12,8 @@ from bsuite.utils import wrappers
 
 from bsuite_zoo import environments
 from bsuite_zoo.analysis import _stored
-from bsuite_zoo.environments._suite import Task, experiments
+from bsuite_zoo.environments._catalogue import experiments
+from bsuite_zoo.environments._suite import Task
 from bsuite_zoo.experiments import _log, experiment
 from bsuite_zoo.experiments._dm_env_backend import DmEnv
 

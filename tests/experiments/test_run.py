@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bsuite_zoo.agents._registry import AGENTS
-from bsuite_zoo.environments._suite import experiments
-from bsuite_zoo.experiments import _checkpoint, _early_stop, _log, _plan
+from bsuite_zoo.environments._catalogue import experiments
+from bsuite_zoo.experiments import _archive, _checkpoint, _early_stop, _log, _plan
 from bsuite_zoo.experiments._run import Run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoint_v1"
@@ -85,13 +85,13 @@ def test_format_version_1_resumes(path):
 def test_damage_is_noticed_wherever_it_matters(data):
     content = (FIXTURES / "random-catch_noise-dm_env.npz").read_bytes()
     place = data.draw(st.integers(0, len(content) - 1))
-    with pytest.raises(_checkpoint.DamagedError):
+    with pytest.raises(_archive.DamagedError):
         _checkpoint.decode(content[:place])
     try:
         read = _checkpoint.decode(
             content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]
         )
-    except _checkpoint.DamagedError:
+    except _archive.DamagedError:
         return
     assert _checkpoint.encode(read) == _checkpoint.encode(_checkpoint.decode(content))
 
