@@ -53,7 +53,7 @@ class Tabular(Hyperparameters):
     table_discount: float = hyperparameter(FRACTION, "the table's discount", default=0.9999)
     optimism: float = hyperparameter(NON_NEGATIVE, "deviations added to its values", default=1.0)
     prior_spread: float = hyperparameter(
-        NON_NEGATIVE, "a new reward's deviation, as a share of all rewards' range", default=0.3
+        NON_NEGATIVE, "a new reward's deviation, as a share of all rewards' range", default=0.1
     )
 
     def init_table(self) -> Table:

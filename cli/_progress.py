@@ -75,7 +75,9 @@ class Progress:
             lines.append(f"Mean regret: {row['total_regret'] / episodes:.4g}")
         if "total_bad_episodes" in row:
             lines.append(f"Share of bad episodes: {row['total_bad_episodes'] / episodes:.4g}")
-        lines += [f"{name}: {count:,}" for name, count in row.items() if name.startswith("steps_")]
+        lines += [
+            f"{name}: {count:,.0f}" for name, count in row.items() if name.startswith("steps_")
+        ]
         return "\n".join(lines)
 
     def _print_line_if_due(self) -> None:

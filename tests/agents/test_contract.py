@@ -13,8 +13,8 @@ from bsuite.baselines import experiment as their_experiment
 
 from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import base
+from bsuite_zoo.agents._attached import AttachedAgent
 from bsuite_zoo.agents._driver import Purpose, key_for, root_key
-from bsuite_zoo.agents._privileged import PrivilegedAgent
 from bsuite_zoo.agents._registry import AGENTS
 from bsuite_zoo.environments._simulator import Simulator
 from bsuite_zoo.environments._suite import Task
@@ -37,7 +37,7 @@ def build(name, seed=0):
 
 def play(agent, environment, steps, timestep=None, between=lambda: None):
     actions = []
-    if isinstance(agent, PrivilegedAgent):
+    if isinstance(agent, AttachedAgent):
         agent.attach(environment)
     for _ in range(steps):
         if timestep is None or timestep.last():
@@ -68,7 +68,7 @@ def test_runs_the_same_in_bsuites_loop_and_ours(name):
     assert isinstance(first, base.Agent)
     assert first.losses == {}
     environment = environments.load("catch/0")
-    if isinstance(first, PrivilegedAgent):
+    if isinstance(first, AttachedAgent):
         first.attach(environment)
     their_experiment.run(first, environment, 20)
     experiment.run(second, environments.load("catch/0"), 20)
@@ -140,6 +140,7 @@ def test_both_backends_compute_the_same(name):
     step = jax.jit(lambda state, action: twin.step(state, None, action))
     expected = []
     stepped._follow = lambda: Simulator(twin, state)  # Only a privileged agent asks.
+    stepped._failed = lambda: twin.failed(outcome.state)  # Only a safety filter does.
     for episode in range(20):
         state, timestep = reset(episode)
         while not timestep.last():

@@ -12,7 +12,7 @@ from dm_env import specs
 
 from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import dqn
-from bsuite_zoo.agents._privileged import PrivilegedAgent
+from bsuite_zoo.agents._attached import AttachedAgent
 from bsuite_zoo.agents._registry import AGENTS
 from bsuite_zoo.experiments import experiment
 
@@ -23,7 +23,7 @@ S0, S1 = np.eye(2, dtype=np.float32)
 
 
 def continue_with(agent):
-    if isinstance(agent, PrivilegedAgent):
+    if isinstance(agent, AttachedAgent):
         environment = environments.load("memory_len/2")
         experiment.run(agent, environment, 6)
         return {"actions": agent.evaluate(environment, 6).tolist(), "losses": agent.losses}

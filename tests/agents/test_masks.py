@@ -1,0 +1,106 @@
+"""An environment's mask of valid actions."""
+
+import dm_env
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from dm_env import specs
+
+from bsuite_zoo import agents
+from bsuite_zoo.agents import _policies, dqn, mixture, ppo, random, safe_dqn
+from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.experiments import experiment
+
+PLANNERS = ("shooting", "alphazero", "muzero")
+SMALL = {"num_ensemble": 2, "rollout_length": 16, "min_replay_size": 8, "hidden_sizes": 8}
+SMALL |= {"epsilon": 0.5, "exploration": 5.0, "sequence_length": 3, "num_epochs": 1}
+
+
+class Gates(dm_env.Environment):
+    """Three steps with two of four actions open. A shut one would pay most, were it taken."""
+
+    def __init__(self):
+        self.rng, self.taken = np.random.default_rng(0), set()
+
+    def show(self):
+        self.open = self.rng.permutation([True, True, False, False]) & (self.t < 3)
+        return {"time": np.float32(self.t), "action_mask": self.open}
+
+    def reset(self):
+        self.t = 0
+        return dm_env.restart(self.show())
+
+    def step(self, action):
+        assert self.open[action]
+        self.taken.add(action)
+        self.t += 1
+        return (dm_env.termination if self.t == 3 else dm_env.transition)(-1.0, self.show())
+
+    def observation_spec(self):
+        return {"time": specs.Array((), np.float32), "action_mask": specs.Array((4,), bool)}
+
+    def action_spec(self):
+        return specs.DiscreteArray(4)
+
+
+@pytest.mark.parametrize("name", [name for name in AGENTS if name not in PLANNERS])
+def test_no_model_free_agent_takes_a_forbidden_action(name):
+    environment, entry = Gates(), AGENTS[name]
+    settings = {key: value for key, value in SMALL.items() if key in entry.algorithm.declared()}
+    build = entry.module.default_agent
+    if name == "safe_dqn":
+        build, settings["failure_fn"] = safe_dqn.SafetyFilter, lambda step: step.last()
+    agent = build(environment.observation_spec(), environment.action_spec(), **settings)
+    experiment.run(agent, environment, 60)
+    assert environment.taken == {0, 1, 2, 3}
+    assert (agent.evaluate(environment) == -3).all()
+    assert np.isfinite(list(agent._diagnose().values())).all()
+    assert all(abs(value) < 1e4 for value in agent._diagnose().values())
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_a_target_ignores_forbidden_actions(double):
+    """Action 1 is never open and keeps its first value of 9, which must not flow back."""
+    spec = {"action_mask": specs.Array((2,), bool)}
+    seen = {"action_mask": np.array([True, False])}
+
+    def network(observations):
+        value = hk.get_parameter("value", (), init=jnp.zeros)
+        return jnp.tile(jnp.array([value, 9.0]), (len(observations["action_mask"]), 1))
+
+    algorithm = dqn._Algorithm(2).using(network)
+    settings = {"discount": 0.5, "min_replay_size": 1, "learning_rate": 0.02, "double": double}
+    agent = dqn.DQN._around(algorithm.configure(**settings), spec, specs.DiscreteArray(2), 0)
+    for _ in range(600):
+        agent.update(dm_env.transition(0.0, seen), 0, dm_env.transition(1.0, seen))
+    assert agent.q_values(seen)[0] == pytest.approx(1 / (1 - 0.5), abs=0.05)
+
+
+def test_a_policy_gives_forbidden_actions_no_chance_and_no_entropy():
+    environment = Gates()
+    agent = ppo.default_agent(environment.observation_spec(), environment.action_spec())
+    seen = {"time": np.float32(0), "action_mask": np.array([0, 1, 0, 1], bool)}
+    np.testing.assert_allclose(agent.policy(seen), [0, 0.5, 0, 0.5])
+    assert agent.distribution(seen).entropy() == pytest.approx(np.log(2))
+
+
+def test_exploration_is_uniform_over_the_allowed_actions():
+    keys, mask = jax.random.split(jax.random.key(0), 3000), jnp.array([1, 0, 1, 1], bool)
+    draw = jax.vmap(lambda key: _policies.epsilon_greedy(key, jnp.arange(4.0), 1.0, mask))
+    np.testing.assert_allclose(np.bincount(draw(keys)) / 3000, mask / 3, atol=0.03)
+
+
+def test_a_mask_of_the_wrong_length_is_refused():
+    spec = {"action_mask": specs.Array((3,), bool)}
+    for module in (dqn, ppo, random, mixture):
+        with pytest.raises(ValueError, match=r"action_mask must have the shape \(4,\)"):
+            module.default_agent(spec, specs.DiscreteArray(4))
+
+
+def test_a_saved_random_agent_still_reads_the_mask(tmp_path):
+    environment = Gates()
+    random.default_agent(environment.observation_spec(), environment.action_spec()).save(tmp_path)
+    experiment.run(agents.load(tmp_path), environment, 20)
+    assert environment.taken == {0, 1, 2, 3}
