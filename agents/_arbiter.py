@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from ..networks._standardise import Moments
 
-_MEMORY = 0.99  # The share of its weight that an episode's return keeps with each later one.
+_LEAST_MEMORY, _MEMORY_SHARE = 20, 0.1  # Returns fade over this many episodes, plus this share of all.
 _NOVELTY_RATE = 0.05
 _LEAST_NOVELTY, _FASTER = 1e-5, 5
 _MOSTLY = 1.3  # A normal draw exceeds it one time in ten, which keeps the network's figures fresh.
@@ -35,7 +35,8 @@ class Arbiter(NamedTuple):
         self, by_table: jax.Array, episode_return: jax.Array, novelty: jax.Array
     ) -> "Arbiter":
         played = jnp.stack([~by_table, by_table])
-        counts = _MEMORY * self.counts + played
+        memory = _LEAST_MEMORY + _MEMORY_SHARE * self.returns.seen
+        counts = (1 - 1 / memory) * self.counts + played
         return Arbiter(
             counts,
             self.means + played * (episode_return - self.means) / jnp.maximum(counts, 1),
@@ -43,12 +44,12 @@ class Arbiter(NamedTuple):
             self.returns.merge(Moments(jnp.float32(1), episode_return, jnp.float32(0))),
         )
 
-    def picks_table(self, key: jax.Array) -> jax.Array:
+    def picks_table(self, key: jax.Array, has_room: jax.Array) -> jax.Array:
         draws = jax.random.normal(key, (2,), jnp.float32)
         deviation = jnp.sqrt(self.returns.variance * (1 / (self.counts + 1e-6)).sum())
         luckier = self.means[1] + deviation * draws[0] >= self.means[0]
         discovering = self.novelty[1] > _FASTER * self.novelty[0] + _LEAST_NOVELTY
-        return self._familiar & jnp.where(discovering, draws[1] < _MOSTLY, luckier)
+        return self._familiar & jnp.where(discovering & has_room, draws[1] < _MOSTLY, luckier)
 
     def trusts_table(self) -> jax.Array:
         """The choice without exploration."""

@@ -37,7 +37,7 @@ class TrainingState(NamedTuple):
     opt_state: optax.OptState
     observations: Moments
     traces: Moments
-    unit: jax.Array  # The value that an output of 1 stands for.
+    sizes: jax.Array  # [2], the recent root mean squares of the targets and of their errors.
     step: jax.Array
 
 
@@ -45,13 +45,12 @@ class QLambda(Learner):
     hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "MLP widths", default=(64, 64))
     learning_rate: float = hyperparameter(POSITIVE, "Adam's step size", default=1e-3)
     discount: float = hyperparameter(FRACTION, "the network's discount", default=0.99)
-    td_lambda: float = hyperparameter(FRACTION, "trace decay of the returns", default=0.8)
+    td_lambda: float = hyperparameter(FRACTION, "trace decay of the returns", default=0.9)
     scale_values: bool = hyperparameter(FLAG, "learn in units of recent returns", default=True)
-    weight_decay: float = hyperparameter(NON_NEGATIVE, "x", default=0.0)
-    advantage_scale: float = hyperparameter(NON_NEGATIVE, "x", default=0.3)
-    trace_scale: float = hyperparameter(NON_NEGATIVE, "x", default=1.0)
-    gap: float = hyperparameter(NON_NEGATIVE, "x", default=0.0)
-    anneal: float = hyperparameter(NON_NEGATIVE, "x", default=0.0)
+    floor: float = hyperparameter(NON_NEGATIVE, "x", default=0.02)
+    advantage_scale: float = hyperparameter(NON_NEGATIVE, "x", default=3.0)
+    trace_scale: float = hyperparameter(NON_NEGATIVE, "x", default=0.3)
+    gap: float = hyperparameter(NON_NEGATIVE, "x", default=0.7)
 
     def default_network(self) -> Network:
         return self.mlp(_mlp.normalised_value_and_advantages)
@@ -59,68 +58,63 @@ class QLambda(Learner):
     def init_training(self, key: jax.Array, spec: Inputs) -> TrainingState:
         params = self.network.init(key, (_standardise.spec(spec.observation), spec.trace))
         moments = _standardise.start(spec.observation), Moments.start(*spec.trace.shape)
-        return TrainingState(
-            params, self.optimizer.init(params), *moments, jnp.float32(1), jnp.int32(0)
-        )
+        sizes = jnp.ones(2, jnp.float32)
+        return TrainingState(params, self.optimizer.init(params), *moments, sizes, jnp.int32(0))
+
+    def units(self, sizes: jax.Array) -> jax.Array:
+        """Returns what 1 stands for in the value, and in each of the advantages."""
+        returns, errors = sizes
+        advantage = self.advantage_scale * jnp.maximum(errors, self.floor * returns)
+        return jnp.append(returns, jnp.full(self.num_actions, advantage))
 
     def outputs(self, params: hk.Params, training: TrainingState, inputs: Inputs) -> jax.Array:
-        """Maps inputs [B, ...] to action values [B, num_actions], in units."""
+        """Maps inputs [B, ...] to action values [B, num_actions]."""
         observations = _standardise.apply(training.observations, inputs.observation, inputs.first)
         traces = self.trace_scale * _standardise.plain(training.traces, inputs.trace)
-        value, advantages = self.network.apply(params, (observations, traces))
-        return value + self.advantage_scale * (advantages - advantages.mean(axis=1, keepdims=True))
+        outputs = self.units(training.sizes) * self.network.apply(params, (observations, traces))
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - advantages.mean(axis=1, keepdims=True)
 
-    def returns(self, values: jax.Array, rows: Row, q) -> jax.Array:
-        """Maps the best values [T + 1, B] to λ-returns [T, B].
+    def targets(self, best: jax.Array, taken: jax.Array, rows: Row) -> jax.Array:
+        """Maps the values [T + 1, B] of the best actions and of those taken to targets [T, B].
 
         A trace stops before a row without an action, and before an exploratory action.
         """
         lambda_ = self.td_lambda * (rows.acted & ~rows.extras)[1:]
         each = jax.vmap(rlax.lambda_returns, in_axes=1, out_axes=1)
-        return (
-            each(rows.reward[:-1], self.discount * rows.discount[:-1], values[1:], lambda_)
-            + self.gap * (q - values)[:-1]
-        )
+        returns = each(rows.reward[:-1], self.discount * rows.discount[:-1], best[1:], lambda_)
+        return returns + self.gap * (taken - best)[:-1]
 
     def loss(self, params: hk.Params, training: TrainingState, rows: Row) -> tuple[jax.Array, Any]:
-        """Also returns the mean square of the returns, and the values of the actions taken."""
+        """Also returns the next `sizes`, and the values of the actions taken."""
         inputs, actions = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rows[:2])
-        q = training.unit * self.outputs(params, training, inputs)
+        q = self.outputs(params, training, inputs)
         best = masked(q, allowed(inputs.observation)).max(axis=1).reshape(rows.action.shape)
         taken = pick(q, actions).reshape(rows.action.shape)
-        returns = jax.lax.stop_gradient(self.returns(best, rows, taken))
+        targets = jax.lax.stop_gradient(self.targets(best, taken, rows))
         weights = rows.acted[:-1] / jnp.maximum(rows.acted[:-1].sum(dtype=jnp.float32), 1)
-        unit = self.next_unit(training, jnp.sum(weights * returns**2))
-        return jnp.sum(weights * ((returns - taken[:-1]) / unit) ** 2), (unit, taken[:-1])
+        squares = jnp.stack([jnp.sum(weights * x**2) for x in (targets, targets - taken[:-1])])
+        sizes = self.next_sizes(training, jax.lax.stop_gradient(squares))
+        return squares[1] / self.units(sizes)[1] ** 2, (sizes, taken[:-1])
 
-    def next_unit(self, training: TrainingState, mean_square: jax.Array) -> jax.Array:
+    def next_sizes(self, training: TrainingState, squares: jax.Array) -> jax.Array:
         if not self.scale_values:
-            return training.unit
+            return training.sizes
         rate = jnp.maximum(_UNIT_RATE, 1 / (1 + training.step.astype(jnp.float32)))
-        unit = jnp.sqrt((1 - rate) * training.unit**2 + rate * mean_square)
-        return jnp.where(unit > 0, unit, training.unit)
+        sizes = jnp.sqrt((1 - rate) * training.sizes**2 + rate * squares)
+        return jnp.where(sizes > 0, sizes, training.sizes)
 
     def sgd_step(self, state: TrainingState, rows: Row) -> tuple[TrainingState, Metrics]:
         gradient = jax.value_and_grad(self.loss, has_aux=True)
-        (loss, (unit, _)), gradients = gradient(state.params, state, rows)
-        # The outputs are rescaled with the unit, so that changing it changes no value.
-        ratio = state.unit / unit
-        gradients, params = (
-            _mlp.with_heads_times(gradients, 1 / ratio),
-            _mlp.with_heads_times(state.params, ratio),
-        )
-        new, opt_state = self.descend(params, state.opt_state, gradients)
-        slow = (1 + self.anneal * state.step) ** -0.5
-        params = jax.tree.map(
-            lambda p, n: (
-                p + slow * (n - p - (p.ndim == 2) * self.learning_rate * self.weight_decay * p)
-            ),
-            params,
-            new,
-        )
+        (loss, (sizes, _)), gradients = gradient(state.params, state, rows)
+        # The outputs are rescaled with their units, so that changing those changes no value.
+        ratio = self.units(state.sizes) / self.units(sizes)
+        params = _mlp.with_heads_times(state.params, ratio)
+        gradients = _mlp.with_heads_times(gradients, 1 / ratio)
+        params, opt_state = self.descend(params, state.opt_state, gradients)
         seen, acted = jax.tree.map(lambda x: x[0], (rows.inputs, rows.acted))
         observations = _standardise.update(state.observations, seen.observation, seen.first, acted)
         moments = observations, state.traces.add(seen.trace, acted)
-        # Until a reward other than 0 is met, there is nothing to measure a unit by.
+        # Until a reward other than 0 is met, there is nothing to measure a size by.
         step = state.step + ((state.step > 0) | (loss > 0))
-        return TrainingState(params, opt_state, *moments, unit, step), {"loss": loss}
+        return TrainingState(params, opt_state, *moments, sizes, step), {"loss": loss}

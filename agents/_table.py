@@ -46,6 +46,12 @@ class Table(NamedTuple):
     successors: jax.Array  # [cells, num_actions, _SUCCESSORS], as cells.
     weights: jax.Array  # Like `successors`: the summed discounts of the steps to each.
     span: jax.Array  # [2], the least and the greatest of 0 and all rewards.
+    admitted: jax.Array  # Observations so far, evicted ones included.
+
+    @property
+    def has_room(self) -> jax.Array:
+        """Beyond a quarter full it starts to evict, and would discover the same things again."""
+        return self.admitted < len(self.visits) // 4
 
 
 class Tabular(Hyperparameters):
@@ -67,6 +73,7 @@ class Tabular(Hyperparameters):
             successors=jnp.zeros(slots, jnp.int32),
             weights=jnp.zeros(slots, jnp.float32),
             span=jnp.zeros(2, jnp.float32),
+            admitted=jnp.int32(0),
         )
 
     def preferences(
@@ -150,6 +157,7 @@ def _admit(table: Table, fingerprint: jax.Array, wanted: jax.Array) -> tuple[Tab
         outlooks=cleared(table.outlooks, jnp.float32([0, 0, 1])),
         rewards=cleared(table.rewards, 0),
         weights=cleared(table.weights, 0),
+        admitted=table.admitted + (wanted & ~known),
     ), cell
 
 

@@ -88,7 +88,7 @@ class _Algorithm(QLambda, Tabular):
         return self.memory_decay * (trace + _summaries.folded(observation, self.memory_size))
 
     def evaluate(self, state: AgentState, timestep: dm_env.TimeStep) -> tuple[jax.Array, jax.Array]:
-        """Returns the network's action values in its units, and the trace that they rest on."""
+        """Returns the network's action values, and the trace that they rest on."""
         trace = jnp.where(timestep.first(), 0, state.actor.trace)
         inputs = Inputs(timestep.observation, trace, timestep.first())
         batch = jax.tree.map(lambda x: x[None], inputs)
@@ -112,7 +112,7 @@ class _Algorithm(QLambda, Tabular):
         self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
     ) -> tuple[jax.Array, _Actor, Any]:
         arbiter_key, run_key, action_key = jax.random.split(key, 3)
-        by_table = state.buffer.arbiter.picks_table(arbiter_key)
+        by_table = state.buffer.arbiter.picks_table(arbiter_key, state.buffer.table.has_room)
         ranks, trace, actor = self.rank(state, timestep, by_table, greedy=False)
 
         chance, length = jax.random.uniform(run_key, (2,), jnp.float32)
@@ -182,7 +182,7 @@ class _Algorithm(QLambda, Tabular):
 
     def _outputs(self, state: AgentState, timestep: dm_env.TimeStep) -> Metrics:
         """Those of the network."""
-        return {"q_values": state.training.unit * self.evaluate(state, timestep)[0]}
+        return {"q_values": self.evaluate(state, timestep)[0]}
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
         training, rows = state.training, self.sample(state, key)

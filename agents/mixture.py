@@ -19,10 +19,8 @@ from .base import AgentState, Metrics, Transition
 __all__ = ["Mixture", "default_agent"]
 
 
-def _names(value: Any) -> tuple[str, ...]:
-    return tuple(
-        str(name).strip() for name in (value.split(",") if isinstance(value, str) else value)
-    )
+def _names(value: Any) -> str:
+    return ",".join(map(str.strip, value.split(",") if isinstance(value, str) else value))
 
 
 def _weights(value: Any) -> Any:
@@ -52,8 +50,8 @@ class _Buffer(NamedTuple):
 
 
 class _Algorithm(Hyperparameters):
-    members: tuple[str, ...] = hyperparameter(
-        _NAMES, "agents, with their defaults", default=("dqn", "actor_critic")
+    members: str = hyperparameter(
+        _NAMES, "agents, with their defaults", default="dqn,actor_critic"
     )
     weights: Any = hyperparameter(_WEIGHTS, "each one's chance, in proportion", default="equal")
     per: str = hyperparameter(choice("episode", "step"), "episode or step", default="episode")
@@ -75,11 +73,12 @@ class _Algorithm(Hyperparameters):
     def algorithms(self) -> tuple[Any, ...]:
         from ._registry import AGENTS  # It imports this module.
 
-        for name in self.members:
+        names = self.members.split(",")
+        for name in names:
             if name not in AGENTS:
                 raise ValueError(explain_unknown("member", name, AGENTS))
         return self.own_members or tuple(
-            AGENTS[n].algorithm(self.num_actions) for n in self.members
+            AGENTS[n].algorithm(self.num_actions) for n in names
         )
 
     def check_together(self) -> None:

@@ -96,7 +96,7 @@ class AgainstChance(Rule):
         return *super().columns, "total_chance_regret"
 
     def score(self, runs: Sequence[Played]) -> float:
-        _, regret, chance = sum(self.late(run.log) for run in runs)  # type: ignore[misc]
+        _, regret, chance = np.sum([self.late(run.log) for run in runs], axis=0)
         return float(np.clip(1 - regret / chance, 0, 1)) if chance > 0 else math.nan
 
     def late(self, log: Log) -> np.ndarray:

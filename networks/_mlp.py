@@ -55,8 +55,8 @@ def flat_logits_and_value(
 
 def normalised_value_and_advantages(
     inputs: tuple[Any, jax.Array], hidden_sizes: Sequence[int], num_actions: int
-) -> tuple[jax.Array, jax.Array]:
-    """Maps observations and traces to [B, 1] and [B, num_actions], which start at 0."""
+) -> jax.Array:
+    """Maps observations and traces to [B, 1 + num_actions], which start at 0."""
     hidden = flatten(inputs[0])
     for depth, width in enumerate(hidden_sizes):
         hidden = Linear(width, name=f"linear_{depth}")(hidden)
@@ -64,12 +64,11 @@ def normalised_value_and_advantages(
             hidden += Linear(width, name="trace", gain=0)(inputs[1])
         size = jnp.mean(hidden**2, axis=1, keepdims=True)
         hidden = jax.nn.relu(hidden * jax.lax.rsqrt(size + 1e-2))
-    outputs = Linear(1 + num_actions, name="heads", gain=0)(hidden)
-    return outputs[:, :1], outputs[:, 1:]
+    return Linear(1 + num_actions, name="heads", gain=0)(hidden)
 
 
 def with_heads_times(params: hk.Params, factor: jax.Array) -> hk.Params:
-    """Returns the parameters of that network with outputs that are larger by this factor."""
+    """Returns the parameters of that network with outputs that are larger by these factors."""
     return {**params, "heads": jax.tree.map(lambda leaf: factor * leaf, params["heads"])}
 
 

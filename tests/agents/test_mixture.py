@@ -13,7 +13,7 @@ SEEN = np.ones(1, np.float32)
 
 
 class Always(base.Algorithm):
-    """Takes one action. Its state counts its SGD steps, its calls of `act`, and what it is shown."""
+    """Takes one action. Its state counts its SGD steps, its calls of `act` and what it sees."""
 
     def __init__(self, action, off_policy=False):
         self.action, self.off_policy = action, off_policy

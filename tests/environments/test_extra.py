@@ -44,7 +44,7 @@ def alternate(bsuite_id, episodes):
         for t in range(100):
             timestep = environment.step(t % 2)
             rewards[episode, t] = timestep.reward
-            expected = [t % 2 == 0, t % 2, timestep.reward, (t + 1) / 100]
+            expected = [1 - t % 2, t % 2, timestep.reward, (t + 1) / 100]
             assert timestep.observation[0].tolist() == pytest.approx(expected)
             assert timestep.last() == (t == 99)
     assert set(rewards.flat) == {0, 1}
