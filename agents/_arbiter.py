@@ -12,7 +12,10 @@ import jax.numpy as jnp
 
 from ..networks._standardise import Moments
 
-_LEAST_MEMORY, _MEMORY_SHARE = 20, 0.1  # Returns fade over this many episodes, plus this share of all.
+_LEAST_MEMORY, _MEMORY_SHARE = (
+    20,
+    0.1,
+)  # Returns fade over this many episodes, plus this share of all.
 _NOVELTY_RATE = 0.05
 _LEAST_NOVELTY, _FASTER = 1e-5, 5
 _MOSTLY = 1.3  # A normal draw exceeds it one time in ten, which keeps the network's figures fresh.

@@ -18,22 +18,24 @@ from ._hyperparameters import COUNT, FRACTION, LAYERS, POSITIVE, Hyperparameters
 from ._policies import allowed, masked, pick
 
 _FIRST_LOGIT = -4.0  # Nothing is forbidden before a failure has been seen.
+_TARGET_RATE = 0.05
 
 
 class Critic(NamedTuple):
     params: hk.Params
+    target_params: hk.Params
     opt_state: optax.OptState
 
 
 class Risk(Hyperparameters):
-    risk_threshold: float = hyperparameter(FRACTION, "the most risk that is allowed", default=0.2)
+    risk_threshold: float = hyperparameter(FRACTION, "the most risk that is allowed", default=0.5)
     risk_discount: float = hyperparameter(FRACTION, "discount of a later failure", default=0.99)
     risk_hidden_sizes: tuple[int, ...] = hyperparameter(
         LAYERS, "the critic's widths", default=(64, 64)
     )
-    risk_learning_rate: float = hyperparameter(POSITIVE, "the critic's step size", default=1e-3)
+    risk_learning_rate: float = hyperparameter(POSITIVE, "the critic's step size", default=5e-4)
     risk_batch_size: int = hyperparameter(COUNT, "the critic's transitions per step", default=32)
-    risk_capacity: int = hyperparameter(COUNT, "transitions kept for the critic", default=50_000)
+    risk_capacity: int = hyperparameter(COUNT, "transitions kept for the critic", default=100_000)
 
     @property
     def risk_network(self) -> Network:
@@ -43,7 +45,7 @@ class Risk(Hyperparameters):
 
     def init_critic(self, key: jax.Array, obs_spec: Any) -> Critic:
         params = self.risk_network.init(key, obs_spec)
-        return Critic(params, adam(self.risk_learning_rate).init(params))
+        return Critic(params, params, adam(self.risk_learning_rate).init(params))
 
     def risks(self, critic: Critic, observation: Any) -> jax.Array:
         return jax.nn.sigmoid(self.risk_network.apply_one(critic.params, observation))
@@ -53,15 +55,18 @@ class Risk(Hyperparameters):
         safety = masked(-risks, allowed(observation))
         return safety >= jnp.minimum(-self.risk_threshold, safety.max(axis=-1, keepdims=True))
 
-    def risk_loss(self, params: hk.Params, batch: Step) -> jax.Array:
+    def risk_loss(self, params: hk.Params, target_params: hk.Params, batch: Step) -> jax.Array:
         """In the batch a reward is 1 for a failure. Later actions count as any permitted one."""
-        later = jax.nn.sigmoid(self.risk_network.apply(jax.lax.stop_gradient(params), batch.o_t))
+        later = jax.nn.sigmoid(self.risk_network.apply(target_params, batch.o_t))
         ahead = later.mean(axis=1, where=self.permitted(later, batch.o_t))
         targets = batch.r_t + (1 - batch.r_t) * self.risk_discount * batch.d_t * ahead
         logits = pick(self.risk_network.apply(params, batch.o_tm1), batch.a_tm1)
         return optax.sigmoid_binary_cross_entropy(logits, targets).mean()
 
     def train_critic(self, critic: Critic, batch: Step) -> tuple[Critic, jax.Array]:
-        loss, gradients = jax.value_and_grad(self.risk_loss)(critic.params, batch)
+        loss, gradients = jax.value_and_grad(self.risk_loss)(
+            critic.params, critic.target_params, batch
+        )
         updates, opt_state = adam(self.risk_learning_rate).update(gradients, critic.opt_state)
-        return Critic(optax.apply_updates(critic.params, updates), opt_state), loss
+        target_params = optax.incremental_update(critic.params, critic.target_params, _TARGET_RATE)
+        return Critic(optax.apply_updates(critic.params, updates), target_params, opt_state), loss

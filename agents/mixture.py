@@ -50,9 +50,7 @@ class _Buffer(NamedTuple):
 
 
 class _Algorithm(Hyperparameters):
-    members: str = hyperparameter(
-        _NAMES, "agents, with their defaults", default="dqn,actor_critic"
-    )
+    members: str = hyperparameter(_NAMES, "agents, with their defaults", default="dqn,actor_critic")
     weights: Any = hyperparameter(_WEIGHTS, "each one's chance, in proportion", default="equal")
     per: str = hyperparameter(choice("episode", "step"), "episode or step", default="episode")
 
@@ -77,9 +75,7 @@ class _Algorithm(Hyperparameters):
         for name in names:
             if name not in AGENTS:
                 raise ValueError(explain_unknown("member", name, AGENTS))
-        return self.own_members or tuple(
-            AGENTS[n].algorithm(self.num_actions) for n in names
-        )
+        return self.own_members or tuple(AGENTS[n].algorithm(self.num_actions) for n in names)
 
     def check_together(self) -> None:
         count = len(self.algorithms)

@@ -1,7 +1,7 @@
 """The figures of the extra experiments and of the safety filter. Both commands resume.
 
-    python benchmarks/beyond_bsuite.py memory [--save_path=runs/beyond]
-    python benchmarks/beyond_bsuite.py safety
+python benchmarks/beyond_bsuite.py memory [--save_path=runs/beyond]
+python benchmarks/beyond_bsuite.py safety
 """
 
 import argparse
