@@ -92,7 +92,7 @@ class _Algorithm(QLambda, Tabular):
         trace = jnp.where(timestep.first(), 0, state.actor.trace)
         inputs = Inputs(timestep.observation, trace, timestep.first())
         batch = jax.tree.map(lambda x: x[None], inputs)
-        return self.outputs(state.training.params, state.training, batch)[0], trace
+        return self.q_values(state.training.params, state.training, batch)[0], trace
 
     def rank(
         self, state: AgentState, timestep: dm_env.TimeStep, by_table: jax.Array, greedy: bool

@@ -68,7 +68,7 @@ def normalised_value_and_advantages(
 
 
 def with_heads_times(params: hk.Params, factor: jax.Array) -> hk.Params:
-    """Returns the parameters of that network with outputs that are larger by these factors."""
+    """Returns the parameters of that network with outputs that are larger by this factor."""
     return {**params, "heads": jax.tree.map(lambda leaf: factor * leaf, params["heads"])}
 
 
