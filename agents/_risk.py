@@ -18,7 +18,7 @@ from ._hyperparameters import COUNT, FRACTION, LAYERS, POSITIVE, Hyperparameters
 from ._policies import allowed, masked, pick
 
 _FIRST_LOGIT = -4.0  # Nothing is forbidden before a failure has been seen.
-_TARGET_RATE = 0.05
+_TARGET_RATE, _DOUBT = 0.05, 0.03
 
 
 class Critic(NamedTuple):
@@ -28,8 +28,9 @@ class Critic(NamedTuple):
 
 
 class Risk(Hyperparameters):
-    risk_threshold: float = hyperparameter(FRACTION, "the most risk that is allowed", default=0.5)
+    risk_threshold: float = hyperparameter(FRACTION, "the most risk that is allowed", default=0.3)
     risk_discount: float = hyperparameter(FRACTION, "discount of a later failure", default=0.99)
+    risk_noise: float = hyperparameter(FRACTION, "share of later actions at random", default=0.9)
     risk_hidden_sizes: tuple[int, ...] = hyperparameter(
         LAYERS, "the critic's widths", default=(64, 64)
     )
@@ -56,12 +57,21 @@ class Risk(Hyperparameters):
         return safety >= jnp.minimum(-self.risk_threshold, safety.max(axis=-1, keepdims=True))
 
     def risk_loss(self, params: hk.Params, target_params: hk.Params, batch: Step) -> jax.Array:
-        """In the batch a reward is 1 for a failure. Later actions count as any permitted one."""
+        """In the batch a reward is 1 for a failure.
+
+        Later actions count as mostly random. Were they the safest, risk would stay at 0 up to the
+        point of no return, and leave no margin for the critic's errors.
+        """
         later = jax.nn.sigmoid(self.risk_network.apply(target_params, batch.o_t))
-        ahead = later.mean(axis=1, where=self.permitted(later, batch.o_t))
+        mask = allowed(batch.o_t)
+        safest = later.min(axis=1, where=mask, initial=1)
+        ahead = safest + self.risk_noise * (later.mean(axis=1, where=mask) - safest)
         targets = batch.r_t + (1 - batch.r_t) * self.risk_discount * batch.d_t * ahead
-        logits = pick(self.risk_network.apply(params, batch.o_tm1), batch.a_tm1)
-        return optax.sigmoid_binary_cross_entropy(logits, targets).mean()
+        logits = self.risk_network.apply(params, batch.o_tm1)
+        fit = optax.sigmoid_binary_cross_entropy(pick(logits, batch.a_tm1), targets)
+        # A forbidden action brings no new data, so its risk sinks until it is tried again.
+        least = jax.lax.stop_gradient(jax.nn.sigmoid(logits).min(axis=1, keepdims=True))
+        return fit.mean() + _DOUBT * optax.sigmoid_binary_cross_entropy(logits, least).mean()
 
     def train_critic(self, critic: Critic, batch: Step) -> tuple[Critic, jax.Array]:
         loss, gradients = jax.value_and_grad(self.risk_loss)(
