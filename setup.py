@@ -7,5 +7,5 @@ FOLDERS = ("agents", "analysis", "cli", "environments", "experiments", "networks
 setup(
     packages=[f"bsuite_zoo.{folder}" for folder in FOLDERS],
     package_dir={f"bsuite_zoo.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed", "*.csv", "*.jinja"]},
+    package_data={"": ["py.typed", "*.csv", "*.jinja", "reference/*.tar.xz"]},
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..environments import _catalogue
-from . import _stored
+from . import _reference, _stored
 
 MAX_FILE_BYTES = 16 * 10**6
 MAX_TOTAL_BYTES = 2 * 10**9
@@ -26,6 +26,7 @@ class Folder(NamedTuple):
     agent: str
     seed: int | None  # As far as the folder's name tells.
     logs: list[tuple[str, Path]]  # With their ids.
+    packed: Mapping[Path, bytes] | None = None  # The files of reference results.
 
 
 class Found(NamedTuple):
@@ -38,6 +39,11 @@ def find(locations: Locations) -> Found:
     tally: collections.Counter[str] = collections.Counter()
     labelled = []
     for name, root in _named(locations):
+        if _is_reference(str(root)):
+            packed = _reference.files(str(root))
+            logs = [(str(_stored.id_in(p.stem)), p) for p in packed if p.suffix == ".csv"]
+            labelled.append((name or str(root), Folder(name or str(root), None, logs, packed)))
+            continue
         skipped = len(left_out)
         found = {path: logs for path, logs in _walk(root, left_out, tally) if logs}
         if not found:
@@ -94,6 +100,8 @@ def _named(locations: Locations) -> list[tuple[str | None, Path]]:
     for name, path in named:
         if name is not None and not name.strip():
             raise ValueError(f"The name for {path} is empty.")
+        if _is_reference(str(path)):
+            continue
         if not path.exists():
             raise FileNotFoundError(f"The folder {path} does not exist.")
         if not path.is_dir():
@@ -115,9 +123,13 @@ def _split(location: Location) -> tuple[str | None, Path]:
     if isinstance(location, str) and not os.path.exists(os.path.expanduser(location)):
         for sign in re.finditer("=", location):
             name, path = location[: sign.start()], location[sign.end() :]
-            if os.path.exists(os.path.expanduser(path)):
+            if os.path.exists(os.path.expanduser(path)) or _is_reference(path):
                 return name, Path(path)
     return None, Path(location)
+
+
+def _is_reference(location: str) -> bool:
+    return location.startswith(_reference.PREFIX) and not os.path.exists(location)
 
 
 def _walk(

@@ -59,15 +59,10 @@ class Run:
         return self.experiment.rule.score([self.played])
 
 
-def read_log(bsuite_id: str, path: Path, record: _stored.Record) -> tuple[Log, list[str]]:
+def read_log(bsuite_id: str, content: bytes, record: _stored.Record) -> tuple[Log, list[str]]:
     """Returns the log, and doubts about it. These and errors are worded to follow its name."""
     experiment = _experiments.of(bsuite_id)
-    if not path.is_file():
-        raise ValueError("is no file that can be read. It may be a broken link.")
-    try:
-        log, doubts = _csv.parse(path.read_bytes(), experiment.rule.columns)
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}.") from error
+    log, doubts = _csv.parse(content, experiment.rule.columns)
     first, last = log["episode"][[0, -1]]
     if first > experiment.budget:
         raise ValueError(f"has no row within the budget of {experiment.budget:,} episodes.")

@@ -104,6 +104,7 @@ _Source = Logs | _folders.Locations
 def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
     """Reads a folder, several, or a mapping from names to them. Each may be a whole sweep tree.
 
+    A name such as "ref:dqn" stands for the reference results of that agent.
     A damaged log raises a ValueError, or with `skip_bad` gets a warning and counts as missing.
     """
     if isinstance(folders, Logs):
@@ -124,14 +125,25 @@ def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
 
 def _read(folder: _folders.Folder, notes: _Notes, bad: _Notes) -> Iterator[Run]:
     for bsuite_id, path in folder.logs:
-        record = _record(path.with_suffix(".json"), notes)
+        beside, packed = path.with_suffix(".json"), folder.packed
+        record = _stored.parse_record(beside, packed[beside]) if packed else _record(beside, notes)
         try:
-            log, doubts = _run.read_log(bsuite_id, path, record)
+            content = packed[path] if packed else _content(path)
+            log, doubts = _run.read_log(bsuite_id, content, record)
         except ValueError as error:
             bad.append((path, str(error)))
         else:
             notes += [(path, doubt) for doubt in doubts]
             yield Run(folder.agent, 0, bsuite_id, path, log, record)
+
+
+def _content(path: Path) -> bytes:
+    if not path.is_file():
+        raise ValueError("is no file that can be read. It may be a broken link.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}.") from error
 
 
 def _record(path: Path, notes: _Notes) -> _stored.Record:

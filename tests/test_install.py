@@ -24,6 +24,7 @@ def test_the_last_commit_installs_and_runs(source, tmp_path):
         (package,) = tmp_path.glob("*.whl")
     call(pip, "install", "--quiet", "--no-compile", package)
     call(pip.with_name("bsuite-zoo"), "run", "--num_episodes=20")
+    call(pip.with_name("bsuite-zoo"), "score", "runs/dqn", "ref:dqn")
 
     assert (tmp_path / "runs" / "dqn" / "bsuite_id_-_catch-0.csv").is_file()
     installed = {path.parent.name for path in tmp_path.glob("venv/**/bsuite_zoo/*/py.typed")}

@@ -1,0 +1,132 @@
+"""Makes an agent's reference results again, and the tables and the radar that show them all.
+
+    python benchmarks/reference.py dqn [--save_path=runs/reference] [--bsuite_id=bandit,catch]
+    python benchmarks/reference.py    # only the tables and the radar
+
+It resumes. The agent's file is rewritten from the finished runs in its folder under --save_path.
+"""
+
+import argparse
+import json
+import platform
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from bsuite_zoo.analysis import _reference, _stored, logs, plots, scores
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "results.md"
+ORDER = ("random", "actor_critic", "actor_critic_rnn", "ppo", "dqn", "boot_dqn", "generalist")
+# These solve deep_sea, and would spend most of their time on it after its score is decided.
+STOP_WHEN_SOLVED = ("boot_dqn", "generalist")
+BOOT_DQN = "deep_sea,bandit,catch,mnist"  # The whole suite would take it most of a day.
+
+
+def hardware() -> str:
+    import jax
+
+    cpuinfo = Path("/proc/cpuinfo")
+    named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    processor = named[1] if named else platform.processor()
+    return processor if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
+
+
+def train(agent: str, folder: Path, selection: str, workers: int | None) -> None:
+    """Goes one experiment at a time, so that an interruption loses few of the timings."""
+    from bsuite_zoo.experiments import _selection, sweep
+
+    path, ids = folder / "times.json", pd.Series(_selection.select(selection))
+    times = json.loads(path.read_text()) if path.exists() else {}
+    for name, group in ids.groupby(ids.str.partition("/")[0]):
+        for mode in _reference.MODES[: 1 + ("mnist" in name)]:
+            options = {"mnist_pixels": mode, "stop_when_solved": agent in STOP_WHEN_SOLVED}
+            done = sweep.run(group, agent, save_path=folder / mode, workers=workers, **options)
+            for run in done[done.status == "done"].itertuples():
+                times[f"{mode}/{run.bsuite_id}"] = [round(run.cpu_seconds, 1), hardware()]
+            path.write_text(json.dumps(times))
+
+
+def pack(agent: str, folder: Path) -> None:
+    members, runs = {}, {}
+    times = json.loads((folder / "times.json").read_text())
+    for mode in _reference.MODES:
+        for path in sorted((folder / mode).glob(f"{_stored.PREFIX}*.json")):
+            record = json.loads(path.read_bytes())
+            if record["status"] == "finished":
+                members |= {f"{mode}/{p.name}": p.read_bytes() for p in (path, path.with_suffix(".csv"))}
+                seconds, machine = times.get(name := f"{mode}/{record['bsuite_id']}", (None, None))
+                runs[name] = {"cpu_seconds": seconds, "hardware": machine}
+    about = {"format": _reference.FORMAT, "version": _reference.VERSION, "agent": agent, "seed": 0}
+    about |= {"partial": len(runs) < 468 + 60, "runs": runs}
+    members[_reference.ABOUT] = json.dumps(about, indent=1).encode()
+    (ROOT / "analysis/reference" / (agent + _reference.SUFFIX)).write_bytes(_reference.pack(members))
+
+
+def markdown(table: pd.DataFrame) -> str:
+    rows = [["", *table.columns], ["---"] * (1 + table.shape[1]), *table.reset_index().to_numpy()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def cells(loaded: logs.Logs, rows: list[str] | slice) -> pd.DataFrame:
+    """Returns text [experiment or tag, agent]. A partial experiment is marked, and has no mean."""
+    by_experiment, by_tag = scores.by_experiment(loaded), scores.by_tag(loaded)
+    both = pd.concat([by_experiment, by_tag[by_tag.finished].rename(columns={"tag": "experiment"})])
+    both = both.dropna(subset="score")
+    both["text"] = both.score.map("{:.2f}".format) + both.finished.map({True: "", False: "*"})
+    table = both.pivot(index="experiment", columns="agent", values="text")
+    order = [*by_experiment.experiment.unique(), *by_tag.tag.unique()]
+    return table.reindex(index=order, columns=loaded._agents).fillna("").loc[rows]
+
+
+def tables() -> dict[str, str]:
+    agents = [agent for agent in ORDER if agent in _reference.agents()]
+    shipped, unsigned = (logs.load({a: f"ref:{a}:{mode}" for a in agents}) for mode in _reference.MODES)
+    published = scores._published()
+    published = published.join(scores._summaries(published)).T.map("{:.2f}".format)
+
+    def beside_published(table: pd.DataFrame) -> str:
+        for agent in table.columns.intersection(published.columns):
+            table[agent] = (table[agent] + " (" + published[agent] + ")").str.strip()
+        return markdown(table.assign(dreamer_v3="(" + published.dreamer_v3 + ")"))
+
+    facts = {}
+    for agent in agents:
+        runs = pd.DataFrame(_reference.about(agent)["runs"]).T
+        main = runs[runs.index.str.startswith(_reference.MODES[0])]
+        minutes = f"{main.cpu_seconds.sum() / 60:.0f}"
+        if untimed := main.cpu_seconds.isna().sum():
+            minutes += f", with {untimed} runs untimed"
+        facts[agent] = [f"{len(main)} of 468", minutes, ", ".join(main.hardware.dropna().unique())]
+    return {
+        "shipped": beside_published(cells(shipped, slice(None))),
+        "unsigned": beside_published(cells(unsigned, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])),
+        "runs": markdown(pd.DataFrame(facts, ["ids", "CPU minutes", "machine"]).T),
+    }
+
+
+def with_tables(page: str) -> str:
+    for name, table in tables().items():
+        page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\n\2", page, flags=re.DOTALL)
+    return page
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agent", nargs="?", choices=ORDER)
+    parser.add_argument("--save_path", type=Path, default=Path("runs/reference"))
+    parser.add_argument("--bsuite_id", help=f"by default SWEEP, and for boot_dqn {BOOT_DQN}")
+    parser.add_argument("--workers", type=int)
+    given = parser.parse_args()
+    if given.agent:
+        selection = given.bsuite_id or (BOOT_DQN if given.agent == "boot_dqn" else "SWEEP")
+        train(given.agent, given.save_path / given.agent, selection, given.workers)
+        pack(given.agent, given.save_path / given.agent)
+    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    whole = [a for a in ORDER[::-1] if a in _reference.agents() and not _reference.about(a)["partial"]]
+    plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(PAGE.with_name("radar.png"), dpi=110)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+import runpy
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.analysis import _reference, logs, scores
+from bsuite_zoo.cli._main import main
+from bsuite_zoo.experiments import sweep
+
+ROOT = Path(__file__).parents[2]
+every_agent = pytest.mark.parametrize("agent", _reference.agents())
+
+
+@every_agent
+def test_a_file_holds_what_it_says_and_todays_defaults(agent):
+    loaded, about = logs.load(f"ref:{agent}"), _reference.about(agent)
+    assert loaded.warnings == []
+    assert (about["format"], about["version"]) == ("bsuite-zoo reference", 1)
+    assert about["partial"] or scores.by_experiment(loaded).finished.all()
+    assert {f"int8/{run.bsuite_id}" for run in loaded._runs} <= about["runs"].keys()
+    recorded = loaded._settings(f"ref:{agent}")
+    algorithm = AGENTS[recorded.pop("agent")].algorithm(2)
+    assert algorithm.configure(**recorded).values() == algorithm.values()
+
+
+def test_scores_as_the_unpacked_folder_does(tmp_path):
+    for path, content in _reference.files("ref:dqn").items():
+        (tmp_path / path.name).write_bytes(content)
+    ours, unpacked = (scores.by_experiment({"dqn": place}) for place in ("ref:dqn", tmp_path))
+    pd.testing.assert_frame_equal(ours, unpacked)
+
+
+def test_the_pixel_mode_changes_only_mnist_and_mixing_modes_gets_a_warning():
+    with pytest.warns(UserWarning, match="pixel modes differ"):
+        table = scores.by_experiment(["a=ref:dqn", "b=ref:dqn:unsigned"])
+    table = table.pivot(index="experiment", columns="agent", values="score")
+    assert list(table.index[table.a != table.b]) == ["mnist", "mnist_noise", "mnist_scale"]
+    assert table.b.notna().all()
+
+
+def test_a_folder_of_that_name_wins_and_an_unknown_name_is_explained(write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "ref:dqn", ["catch/0"])
+    assert len(logs.load("ref:dqn")._runs) == 1
+    for name in ("ref:dnq", "ref:ppo:signed", "ref:", "mine=ref:../scores"):
+        with pytest.raises(SystemExit, match=r"no reference results.*ref:dqn"):
+            main(["score", name])
+
+
+def test_the_manuals_tables_are_those_of_the_files():
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    assert "| catch_scale |" in page
+    assert runpy.run_path(ROOT / "benchmarks/reference.py")["with_tables"](page) == page
+
+
+@pytest.mark.slow
+@every_agent
+def test_a_few_ids_still_agree(agent, tmp_path):
+    """Another processor may round differently, and then a run differs as another seed would."""
+    ids = ["bandit/0", "bandit/1"] + ["catch/0"] * (agent != "boot_dqn")
+    sweep.run(ids, agent, save_path=tmp_path, progress=False)
+    new, old = (
+        scores.by_run(place).set_index("bsuite_id").score[ids] for place in (tmp_path, f"ref:{agent}")
+    )
+    print(f"{agent}: {new.round(4).tolist()}, against {old.round(4).tolist()}")
+    assert new.tolist() == pytest.approx(old.tolist(), abs=0.05)
