@@ -55,13 +55,17 @@ def pack(agent: str, folder: Path) -> None:
         for path in sorted((folder / mode).glob(f"{_stored.PREFIX}*.json")):
             record = json.loads(path.read_bytes())
             if record["status"] == "finished":
-                members |= {f"{mode}/{p.name}": p.read_bytes() for p in (path, path.with_suffix(".csv"))}
+                members |= {
+                    f"{mode}/{p.name}": p.read_bytes() for p in (path, path.with_suffix(".csv"))
+                }
                 seconds, machine = times.get(name := f"{mode}/{record['bsuite_id']}", (None, None))
                 runs[name] = {"cpu_seconds": seconds, "hardware": machine}
     about = {"format": _reference.FORMAT, "version": _reference.VERSION, "agent": agent, "seed": 0}
     about |= {"partial": len(runs) < 468 + 60, "runs": runs}
     members[_reference.ABOUT] = json.dumps(about, indent=1).encode()
-    (ROOT / "analysis/reference" / (agent + _reference.SUFFIX)).write_bytes(_reference.pack(members))
+    (ROOT / "analysis/reference" / (agent + _reference.SUFFIX)).write_bytes(
+        _reference.pack(members)
+    )
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -82,7 +86,9 @@ def cells(loaded: logs.Logs, rows: list[str] | slice) -> pd.DataFrame:
 
 def tables() -> dict[str, str]:
     agents = [agent for agent in ORDER if agent in _reference.agents()]
-    shipped, unsigned = (logs.load({a: f"ref:{a}:{mode}" for a in agents}) for mode in _reference.MODES)
+    shipped, unsigned = (
+        logs.load({a: f"ref:{a}:{mode}" for a in agents}) for mode in _reference.MODES
+    )
     published = scores._published()
     published = published.join(scores._summaries(published)).T.map("{:.2f}".format)
 
@@ -101,14 +107,18 @@ def tables() -> dict[str, str]:
         facts[agent] = [f"{len(main)} of 468", minutes, ", ".join(main.hardware.dropna().unique())]
     return {
         "shipped": beside_published(cells(shipped, slice(None))),
-        "unsigned": beside_published(cells(unsigned, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])),
+        "unsigned": beside_published(
+            cells(unsigned, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])
+        ),
         "runs": markdown(pd.DataFrame(facts, ["ids", "CPU minutes", "machine"]).T),
     }
 
 
 def with_tables(page: str) -> str:
     for name, table in tables().items():
-        page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\n\2", page, flags=re.DOTALL)
+        page = re.sub(
+            rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\n\2", page, flags=re.DOTALL
+        )
     return page
 
 
@@ -124,8 +134,12 @@ def main() -> None:
         train(given.agent, given.save_path / given.agent, selection, given.workers)
         pack(given.agent, given.save_path / given.agent)
     PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
-    whole = [a for a in ORDER[::-1] if a in _reference.agents() and not _reference.about(a)["partial"]]
-    plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(PAGE.with_name("radar.png"), dpi=110)
+    whole = [
+        a for a in ORDER[::-1] if a in _reference.agents() and not _reference.about(a)["partial"]
+    ]
+    plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(
+        PAGE.with_name("radar.png"), dpi=110
+    )
 
 
 if __name__ == "__main__":
