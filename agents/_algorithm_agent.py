@@ -37,7 +37,7 @@ class AlgorithmAgent(base.Agent):
         )
         seed = SEED.check("seed", seed)
         self._held = _calls.init(algorithm, seed, self._obs_spec, self._num_actions)
-        self._mailbox = Mailbox(self._obs_spec, self._space and self._space.size)
+        self._mailbox = Mailbox(self._obs_spec, self._space.size if self._space else None)
 
     @classmethod
     def _around(cls, algorithm: base.Algorithm, obs_spec: Any, action_spec: Any, seed: int) -> Self:

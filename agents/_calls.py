@@ -101,7 +101,8 @@ def _once_if(wanted: jax.Array, step: _Step, held: Bundle, default: Any) -> tupl
 def plan(held: Bundle, message: Bundle, simulator: Any) -> tuple[list[jax.Array], jax.Array]:
     """Returns the new arrays of `held`, and a privileged algorithm's action."""
     _, timestep = _mailbox.timestep(message)
-    held, action = _on_held(lambda *both: _driver.act(*both, timestep, simulator))(held)
+    act = functools.partial(_driver.act, timestep=timestep, simulator=simulator)
+    held, action = _on_held(act)(held)
     return held.arrays, action
 
 

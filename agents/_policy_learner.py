@@ -41,6 +41,10 @@ class PolicyLearner(Learner):
         space = ActionSpace.of(action_spec)
         return cls(space.num_outputs, action_space=space)
 
+    @property
+    def action_size(self) -> int | None:
+        return self.action_space.size if self.action_space else None
+
     def head(self, logits: jax.Array) -> _heads.Softmax | _heads.Factored:
         return (
             _heads.Factored(self.action_space, logits)

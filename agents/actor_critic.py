@@ -40,9 +40,7 @@ class _Algorithm(PolicyLearner):
 
     def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
         memory = self.network.initial_memory
-        window = _window.init(
-            obs_spec, self.sequence_length, memory, self.action_space and self.action_space.size
-        )
+        window = _window.init(obs_spec, self.sequence_length, memory, self.action_size)
         return AgentState(self.init_training(key, obs_spec), memory, window)
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:

@@ -171,7 +171,7 @@ class _Algorithm(SearchLearner):
 
         # The unrolled steps together weigh as much as the first state.
         shares = np.array([1] + [1 / self.depth] * self.depth, np.float32)
-        loss, losses = 0.0, {}
+        loss, losses = jnp.float32(0), {}
         for name, (cost, values, mask) in terms.items():
             per_sequence = jnp.where(mask, values, 0) @ shares[-values.shape[1] :]
             losses[f"{name}_loss"] = jnp.mean(weights * per_sequence)

@@ -94,8 +94,7 @@ class _Algorithm(PolicyLearner):
             inputs, input_spec = _standardise.start(obs_spec), _standardise.spec(obs_spec)
         training = TrainingState(*self.init_training(key, input_spec), inputs, Moments.start())
         memory = self.network.initial_memory
-        action_size = self.action_space and self.action_space.size
-        rollout = _rollout.init(obs_spec, self.rollout_length, memory, action_size)
+        rollout = _rollout.init(obs_spec, self.rollout_length, memory, self.action_size)
         return AgentState(training, memory, rollout)
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:

@@ -156,7 +156,7 @@ class _Algorithm(Risk, dqn._Algorithm):
         return self.guarded.estimate(_inner(state), self.restricted(state, timestep))
 
     def _outputs(self, state: AgentState, timestep: dm_env.TimeStep) -> Metrics:
-        own = getattr(self.guarded, "_outputs", lambda *_: {})(_inner(state), timestep)
+        own: Metrics = getattr(self.guarded, "_outputs", lambda *_: {})(_inner(state), timestep)
         return own | {"risks": self.risks(state.training.critic, timestep.observation)}
 
     def _counters(self, state: AgentState) -> Metrics:

@@ -120,7 +120,7 @@ class _Algorithm(Hyperparameters):
         returns = self.returns(state.training, rollout_key, simulator, start, actions)
 
         began = actions == jnp.arange(self.num_actions)[:, None]
-        reduce = {"mean": jnp.nanmean, "max": jnp.nanmax}[self.aggregate]
+        reduce: Any = jnp.nanmean if self.aggregate == "mean" else jnp.nanmax
         qualities = reduce(jnp.where(began, returns, jnp.nan), axis=1)
         ranks = jnp.where(began.any(axis=1), qualities, -jnp.inf)
         histogram = began.sum(axis=1, dtype=jnp.int32)

@@ -89,7 +89,7 @@ def decode(content: bytes) -> tuple[list[Episode], str | None]:
 
         leaves, structure = jax.tree.flatten_with_path(layout)
         each = zip(*(split(*leaf) for leaf in leaves), strict=True)
-        return [structure.unflatten(arrays) for arrays in each], index["bsuite_id"]
+        return [jax.tree.unflatten(structure, own) for own in each], index["bsuite_id"]
     except KeyError as error:
         raise _archive.DamagedError(f"it lacks {error}") from error
     except (AttributeError, TypeError, ValueError) as error:

@@ -46,7 +46,7 @@ def perturbed(params: hk.Params, key: jax.Array) -> hk.Params:
 
 
 def _linear_layers(params: hk.Params) -> list[str]:
-    names = [name for name in sorted(params) if np.ndim(params[name].get("w")) == 2]
+    names = [name for name in sorted(params) if np.ndim(params[name].get("w", 0)) == 2]
     if not names:
         raise ValueError("noisy needs a network with linear layers, such as hk.Linear.")
     return names

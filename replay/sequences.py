@@ -56,9 +56,10 @@ def read(ring: uniform.Ring, slots: Any, length: int) -> Sequences:
 
     steps = ring.items.step
     start = _columns.take(steps.o_tm1, slots[:, :1])
+    rows: tuple[Any, Any, Any, Any] = padded((steps.a_tm1, steps.r_t, steps.d_t, ring.items.extras))
     return Sequences(
         jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), start, padded(steps.o_t)),
-        *padded((steps.a_tm1, steps.r_t, steps.d_t, ring.items.extras)),
+        *rows,
         mask=mask,
         length=mask.sum(axis=1),
         ended=padded(ring.items.last).any(axis=1),

@@ -76,7 +76,7 @@ def absorbed(steps, **settings):
 
 
 def test_the_tables_outlook_by_hand():
-    """From 1, action 0 led to 2 three times and to 3 once. 2 pays 4 or 8. 3 has an untried action."""
+    """From 1, action 0 led to 2 three times and to 3 once. 3 has an untried action."""
     steps = [(2, 0, 4, 0), (2, 0, 8, 0), (2, 1, 0, 0), (3, 0, 2, 0)]
     steps += [(1, 0, 1, there) for there in (2, 3, 2, 2)]
     algorithm, table = absorbed(steps, table_discount=0.5, prior_spread=0.25)
