@@ -1,7 +1,9 @@
+import gc
 import gzip
 import os
 import struct
 import tempfile
+from pathlib import Path
 
 import hypothesis
 import jax
@@ -47,6 +49,15 @@ def mnist_dir(tmp_path_factory, mnist_arrays):
 @pytest.fixture(autouse=True)
 def _no_download(monkeypatch, mnist_dir):
     monkeypatch.setenv("BSUITE_ZOO_MNIST_DIR", str(mnist_dir))
+
+
+@pytest.fixture(autouse=True)
+def _limit_programs():
+    """Each compiled kernel maps memory, and Linux allows a process only 65,530 such regions."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
