@@ -5,8 +5,9 @@ import pytest
 from bsuite_zoo import environments
 from bsuite_zoo.environments import _simulator, _suite
 
+CHANCY = {"deep_sea_stochastic", "meta_bandit_independent", "meta_bandit_dependent"}
 # Those whose next step is certain, so that a simulator in the right state must foretell it.
-CERTAIN = sorted({*_suite._FAMILIES, "catch_scale"} - {"deep_sea_stochastic"})
+CERTAIN = sorted({*_suite._FAMILIES, "catch_scale"} - CHANCY)
 
 
 @pytest.mark.parametrize("name", CERTAIN)

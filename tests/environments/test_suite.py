@@ -15,6 +15,7 @@ def settings(environment):
     """Returns the classes and attributes of an environment, less those that hold random draws."""
     drawn = {"_rng", "_mapping_rng", "_init_fn", "_context", "_query", "_need_umbrella"}
     own = {name: value for name, value in vars(environment).items() if name not in drawn}
+    own.pop("_zoo_task", None)
     if "_env" in own:
         own["_env"] = settings(own["_env"])
     return type(environment), own
