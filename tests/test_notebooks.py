@@ -14,5 +14,5 @@ def test_the_tutorial_runs_and_finds_what_it_looks_for(tmp_path):
     shown = [output.data for output in outputs if "data" in output]
     assert sum("image/png" in data for data in shown) == 2
     text = "\n".join(data["text/plain"] for data in shown)
-    assert re.search(r"^dqn scores higher than \S*linear_dqn", text, re.MULTILINE)
+    assert re.search(r"^\S*linear_dqn scores lower than dqn", text, re.MULTILINE)
     assert (tmp_path / "runs/tutorial.html").exists()
