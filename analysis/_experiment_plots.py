@@ -71,6 +71,7 @@ def scaling(folders: logs._Source, experiment: str) -> Figure:
         axes.set_xlim(settings[0] / 1.25, settings[-1] * 1.25)
     elif label == "id":
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        axes.set_xlim(-0.5, settings[-1] + 0.5)
     return _style.finish(figure, axes)
 
 
