@@ -103,7 +103,9 @@ def tables() -> dict[str, str]:
         main = runs[runs.index.str.startswith(_reference.MODES[0])]
         minutes = f"{main.cpu_seconds.sum() / 60:.0f}"
         if untimed := main.cpu_seconds.isna().sum():
-            minutes += f", with {untimed} runs untimed"
+            minutes = (
+                "not recorded" if untimed == len(main) else f"{minutes}, {untimed} runs untimed"
+            )
         facts[agent] = [f"{len(main)} of 468", minutes, ", ".join(main.hardware.dropna().unique())]
     return {
         "shipped": beside_published(cells(shipped, slice(None))),
