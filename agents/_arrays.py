@@ -11,7 +11,7 @@ from ._algorithm_agent import AlgorithmAgent
 
 
 def named(tree: Any) -> dict[str, np.ndarray]:
-    return {_name(at): _to_numpy(leaf) for at, leaf in jax.tree.leaves_with_path(tree)}
+    return {name_of(at): _to_numpy(leaf) for at, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def filled(like: Any, arrays: Mapping[str, np.ndarray]) -> Any:
@@ -21,7 +21,7 @@ def filled(like: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         saved, needed = (_describe(group.get(name)) for group in (arrays, expected))
         if saved != needed:
             raise ValueError(f"its {name} is {saved}, where this one's is {needed}")
-    return jax.tree.map_with_path(lambda at, leaf: _from_numpy(arrays[_name(at)], leaf), like)
+    return jax.tree.map_with_path(lambda at, leaf: _from_numpy(arrays[name_of(at)], leaf), like)
 
 
 def of_agent(agent: AlgorithmAgent) -> dict[str, np.ndarray]:
@@ -37,7 +37,7 @@ def _carry(agent: AlgorithmAgent) -> Any:
     return jax.jit(_bundle.unpack)(agent._catch_up())[1]
 
 
-def _name(path: Any) -> str:
+def name_of(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 

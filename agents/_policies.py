@@ -6,9 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..networks._pure import Restricted
+from ..networks._pure import MASK, Restricted
 
-MASK = "action_mask"
 # Far below any value or logit, yet finite, so that a probability of 0 times its log is 0.
 _FORBIDDEN = -1e30
 

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from dm_env import specs
 
+from ..networks._pure import MASK
 from . import _specs
 from ._algorithm_agent import AlgorithmAgent
 from ._hyperparameters import Hyperparameters
-from ._policies import MASK, allowed, epsilon_greedy
+from ._policies import allowed, epsilon_greedy
 from .base import AgentState, Metrics, Transition
 
 __all__ = ["Random", "default_agent"]

@@ -7,10 +7,10 @@ from typing import Any
 import dm_env
 import numpy as np
 
+from ..networks._pure import MASK
 from . import _catalogue, _spaces
 from ._suite import Task, check_seed
 
-_MASK = "action_mask"
 _EPISODES = 1000
 
 
@@ -46,8 +46,8 @@ class _Adapter(dm_env.Environment):
         self._actions = _spaces.for_actions(environment.action_space)
         self._mask_spec = None
         # Only an episode shows whether there is a mask in `info`, as in Taxi.
-        if _MASK in (info := environment.reset(seed=seed)[1]):
-            self._mask_spec = dm_env.specs.Array(np.shape(info[_MASK]), bool)
+        if MASK in (info := environment.reset(seed=seed)[1]):
+            self._mask_spec = dm_env.specs.Array(np.shape(info[MASK]), bool)
 
     def observation_spec(self) -> Any:
         return self._with_mask(self._observations.spec, self._mask_spec)
@@ -75,12 +75,12 @@ class _Adapter(dm_env.Environment):
 
     def _show(self, observation: Any, info: Mapping[str, Any]) -> Any:
         spec = self._mask_spec
-        mask = spec and np.array(info.get(_MASK, np.ones(spec.shape)), bool)
+        mask = spec and np.array(info.get(MASK, np.ones(spec.shape)), bool)
         return self._with_mask(self._observations.convert(observation), mask)
 
     @staticmethod
     def _with_mask(observation: Any, mask: Any) -> Any:
-        return observation if mask is None else {"observation": observation, _MASK: mask}
+        return observation if mask is None else {"observation": observation, MASK: mask}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from dm_env import specs
 
-from ..agents import _specs
+from ..agents import _arrays, _specs
 from . import _archive
 
 _KIND, _VERSION = "episode file", 1
@@ -69,7 +69,7 @@ def encode(episodes: Sequence[Episode], bsuite_id: str | None) -> bytes:
         "lengths": [len(e.rewards) for e in episodes],
         "specs": _specs.to_json(layout._asdict()),
     }
-    arrays = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(joined)}
+    arrays = {_arrays.name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(joined)}
     return _archive.encode(index, arrays, compress=True)
 
 
@@ -82,9 +82,14 @@ def decode(content: bytes) -> tuple[list[Episode], str | None]:
             raise ValueError("it has an episode without steps")
 
         def split(path: Any, spec: specs.Array) -> list[np.ndarray]:
-            array, ends = arrays[_name(path)], (lengths + (path[0].name == "observations")).cumsum()
+            array, ends = (
+                arrays[_arrays.name_of(path)],
+                (lengths + (path[0].name == "observations")).cumsum(),
+            )
             if array.shape != (ends[-1], *spec.shape):
-                raise ValueError(f"{_name(path)} does not fit the lengths of the episodes")
+                raise ValueError(
+                    f"{_arrays.name_of(path)} does not fit the lengths of the episodes"
+                )
             return np.split(array, ends[:-1])
 
         leaves, structure = jax.tree.flatten_with_path(layout)
@@ -94,7 +99,3 @@ def decode(content: bytes) -> tuple[list[Episode], str | None]:
         raise _archive.DamagedError(f"it lacks {error}") from error
     except (AttributeError, TypeError, ValueError) as error:
         raise _archive.DamagedError(str(error)) from error
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")

@@ -7,6 +7,8 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
+MASK = "action_mask"  # The key of the mask of valid actions, in a dict observation.
+
 
 class Restricted(NamedTuple):
     """An observation with a mask of actions that is imposed on an agent. No network sees it."""
