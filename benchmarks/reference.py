@@ -1,6 +1,6 @@
 """Makes an agent's reference results again, and the tables and the radar that show them all.
 
-    python benchmarks/reference.py dqn [--save_path=runs/reference] [--bsuite_id=bandit,catch]
+    python benchmarks/reference.py dqn [--save_path=runs/reference] [--bsuite_id=catch] [--extend]
     python benchmarks/reference.py    # only the tables and the radar
 
 It resumes. The agent's file is rewritten from the finished runs in its folder under --save_path.
@@ -11,6 +11,7 @@ import json
 import platform
 import re
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -18,54 +19,82 @@ from bsuite_zoo.analysis import _reference, _stored, logs, plots, scores
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
+SHIPPED = ROOT / "analysis" / "reference"
+TIMES = "times.json"
+IDS, MNIST_IDS = 468, 60
 ORDER = ("random", "actor_critic", "actor_critic_rnn", "ppo", "dqn", "boot_dqn", "generalist")
 # These solve deep_sea, and would spend most of their time on it after its score is decided.
 STOP_WHEN_SOLVED = ("boot_dqn", "generalist")
 BOOT_DQN = "deep_sea,bandit,catch,mnist"  # The whole suite would take it most of a day.
 
 
-def hardware() -> str:
-    import jax
-
+def processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
-    processor = named[1] if named else platform.processor()
-    return processor if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
+    return named[1] if named else platform.processor()
 
 
 def train(agent: str, folder: Path, selection: str, workers: int | None) -> None:
-    """Goes one experiment at a time, so that an interruption loses few of the timings."""
+    """Goes one family of experiments at a time, so that an interruption loses few timings."""
+    import jax
+
+    from bsuite_zoo.environments._suite import family_name
     from bsuite_zoo.experiments import _selection, sweep
 
-    path, ids = folder / "times.json", pd.Series(_selection.select(selection))
-    times = json.loads(path.read_text()) if path.exists() else {}
-    for name, group in ids.groupby(ids.str.partition("/")[0]):
-        for mode in _reference.MODES[: 1 + ("mnist" in name)]:
+    on_cpu = bool(workers) or jax.default_backend() == "cpu"
+    machine = processor() if on_cpu else jax.devices()[0].device_kind
+    times, ids = read_times(folder), pd.Series(_selection.select(selection))
+    for name, group in ids.groupby(ids.map(family_name), sort=False):
+        for mode in _reference.MODES[: 1 + (name == "mnist")]:
             options = {"mnist_pixels": mode, "stop_when_solved": agent in STOP_WHEN_SOLVED}
             done = sweep.run(group, agent, save_path=folder / mode, workers=workers, **options)
             for run in done[done.status == "done"].itertuples():
-                times[f"{mode}/{run.bsuite_id}"] = [round(run.cpu_seconds, 1), hardware()]
-            path.write_text(json.dumps(times))
+                spent = {"cpu_seconds": round(run.cpu_seconds, 1), "hardware": machine}
+                if not on_cpu:
+                    spent["accelerator_seconds"] = round(run.seconds, 1)
+                times[f"{mode}/{run.bsuite_id}"] = spent
+            (folder / TIMES).write_text(json.dumps(times))
 
 
-def pack(agent: str, folder: Path) -> None:
-    members, runs = {}, {}
-    times = json.loads((folder / "times.json").read_text())
-    for mode in _reference.MODES:
-        for path in sorted((folder / mode).glob(f"{_stored.PREFIX}*.json")):
-            record = json.loads(path.read_bytes())
-            if record["status"] == "finished":
-                members |= {
-                    f"{mode}/{p.name}": p.read_bytes() for p in (path, path.with_suffix(".csv"))
-                }
-                seconds, machine = times.get(name := f"{mode}/{record['bsuite_id']}", (None, None))
-                runs[name] = {"cpu_seconds": seconds, "hardware": machine}
+def read_times(folder: Path) -> dict[str, dict[str, Any]]:
+    return json.loads((folder / TIMES).read_text()) if (folder / TIMES).exists() else {}
+
+
+def unpack(agent: str, folder: Path) -> None:
+    """Adds the shipped runs to the folder, except those that it has finished itself."""
+    members = _reference.unpack((SHIPPED / (agent + _reference.SUFFIX)).read_bytes())
+    shipped, own = json.loads(members.pop(_reference.ABOUT))["runs"], finished(folder)
+    kept = {path.with_suffix("") for path in own.values()}
+    for name, content in members.items():
+        if (path := folder / name).with_suffix("") not in kept:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    times = read_times(folder) | {name: shipped[name] for name in shipped.keys() - own.keys()}
+    (folder / TIMES).write_text(json.dumps(times))
+
+
+def finished(folder: Path) -> dict[str, Path]:
+    """Returns the record of each finished run, by a name such as int8/catch/0."""
+    paths = sorted(folder.glob(f"*/{_stored.PREFIX}*.json"))
+    records = {path: json.loads(path.read_bytes()) for path in paths}
+    return {
+        f"{path.parent.name}/{record['bsuite_id']}": path
+        for path, record in records.items()
+        if record["status"] == "finished"
+    }
+
+
+def pack(agent: str, folder: Path) -> bytes:
+    records, times = finished(folder), read_times(folder)
+    members = {
+        f"{path.parent.name}/{path.name}": path.read_bytes()
+        for record in records.values()
+        for path in (record, record.with_suffix(".csv"))
+    }
+    runs = {name: times.get(name, {"cpu_seconds": None, "hardware": None}) for name in records}
     about = {"format": _reference.FORMAT, "version": _reference.VERSION, "agent": agent, "seed": 0}
-    about |= {"partial": len(runs) < 468 + 60, "runs": runs}
-    members[_reference.ABOUT] = json.dumps(about, indent=1).encode()
-    (ROOT / "analysis/reference" / (agent + _reference.SUFFIX)).write_bytes(
-        _reference.pack(members)
-    )
+    about |= {"partial": len(runs) < IDS + MNIST_IDS, "runs": runs}
+    return _reference.pack(members | {_reference.ABOUT: json.dumps(about, indent=1).encode()})
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -130,11 +159,15 @@ def main() -> None:
     parser.add_argument("--save_path", type=Path, default=Path("runs/reference"))
     parser.add_argument("--bsuite_id", help=f"by default SWEEP, and for boot_dqn {BOOT_DQN}")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--extend", action="store_true", help="keep the runs already shipped")
     given = parser.parse_args()
     if given.agent:
         selection = given.bsuite_id or (BOOT_DQN if given.agent == "boot_dqn" else "SWEEP")
-        train(given.agent, given.save_path / given.agent, selection, given.workers)
-        pack(given.agent, given.save_path / given.agent)
+        folder = given.save_path / given.agent
+        if given.extend:
+            unpack(given.agent, folder)
+        train(given.agent, folder, selection, given.workers)
+        (SHIPPED / (given.agent + _reference.SUFFIX)).write_bytes(pack(given.agent, folder))
     PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
     whole = [
         a for a in ORDER[::-1] if a in _reference.agents() and not _reference.about(a)["partial"]

@@ -1,7 +1,7 @@
 """Trains several compiled runs of one shape together, under `vmap`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,42 +17,66 @@ from ._run import Run
 
 def train(runs: Sequence[Run], seconds: float) -> list[Report]:
     """Trains until all runs are over, or for about `seconds` after compilation."""
-    backends = [run.backend for run in runs]
-    # Each number of lanes needs a compilation, so the last run is repeated up to a power of two.
-    lanes = backends + backends[-1:] * (2 ** (len(runs) - 1).bit_length() - len(runs))
-    held, course, world = jax.tree.map(
-        lambda *leaves: jnp.stack(leaves), *((b.agent._held, b.course, b.world) for b in lanes)
-    )
-    deadline = None
-    for length in chunk_lengths():
-        before = np.asarray(world.steps)
-        held, world, trace, healthy = _advance(held, course, world, length)
-        for lane, steps in enumerate((np.asarray(world.steps) - before)[: len(runs)]):
-            if not runs[lane].stopped_early:
-                runs[lane].add(backends[lane].rows_of(trace[lane, :steps]))
+    batch, deadline = Batch(runs), None
+    for _ in batch:
         deadline = deadline or time.monotonic() + seconds
-        live = any(run.can_pause and healthy[lane] for lane, run in enumerate(runs))
-        if not live or time.monotonic() > deadline:
+        if time.monotonic() > deadline:
             break
-
-    reports = []
-    for lane, run in enumerate(runs):
-        agent, run.notes["batched"] = run.backend.agent, True
-        agent._held, run.backend.world = _lane((held, world), lane)
-        if not (healthy[lane] or run.stopped_early):
-            reports.append(run.report("failed", str(agent._divergence())))
-        else:
-            reports.append(run.pause() if run.can_pause else run.report("finished"))
-    return reports
+    return batch.reports()
 
 
-def _advance(
-    held: _bundle.Bundle, course: _loop.Course, world: _loop.World, length: int
-) -> tuple[_bundle.Bundle, _loop.World, np.ndarray, np.ndarray]:
-    chunk = _xla.jit_in_place(_loop.batched_chunk)
-    arrays, (trace, healthy, *leaves) = chunk(held, course, world, length)
-    world = jax.tree.unflatten(jax.tree.structure(world), leaves)
-    return _bundle.Bundle(arrays, held.layout), world, np.asarray(trace), np.asarray(healthy)
+class Batch:
+    """Iterating trains the runs a chunk at a time, and adds to their logs."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs, backends = runs, [run.backend for run in runs]
+        lanes = backends + backends[-1:] * (count_lanes(len(runs)) - len(runs))
+        self._held, self._course, self._world = jax.tree.map(
+            lambda *leaves: jnp.stack(leaves), *((b.agent._held, b.course, b.world) for b in lanes)
+        )
+        self._healthy = np.ones(len(lanes), bool)
+
+    def __iter__(self) -> Iterator[None]:
+        for length in chunk_lengths():
+            before = np.asarray(self._world.steps)
+            trace = self._advance(length)
+            steps = np.asarray(self._world.steps) - before
+            for lane, run in enumerate(self._runs):
+                if not run.stopped_early:
+                    run.add(run.backend.rows_of(trace[lane, : steps[lane]]))
+            yield
+            if not any(run.can_pause and self._healthy[i] for i, run in enumerate(self._runs)):
+                return
+
+    def reports(self) -> list[Report]:
+        """Gives each run its state back, and says where it stands."""
+        reports = []
+        for lane, run in enumerate(self._runs):
+            agent, run.notes["batched"] = run.backend.agent, True
+            agent._held, run.backend.world = _lane((self._held, self._world), lane)
+            if not (self._healthy[lane] or run.stopped_early):
+                reports.append(run.report("failed", str(agent._divergence())))
+            else:
+                reports.append(run.pause() if run.can_pause else run.report("finished"))
+        return reports
+
+    def _advance(self, length: int) -> np.ndarray:
+        chunk = _xla.jit_in_place(_loop.batched_chunk)
+        arrays, (trace, healthy, *leaves) = chunk(self._held, self._course, self._world, length)
+        self._held = _bundle.Bundle(arrays, self._held.layout)
+        self._world = jax.tree.unflatten(jax.tree.structure(self._world), leaves)
+        self._healthy = np.asarray(healthy)
+        return np.asarray(trace)
+
+
+def count_lanes(runs: int) -> int:
+    """Rounds up to 1, 2, 4, 8, 16, 20, 24, 28, 32, 40, and so on. The last run fills spare lanes.
+
+    Each count needs a compilation. A spare lane costs little until the lanes fill the device.
+    """
+    power = 2 ** (runs - 1).bit_length()
+    step = power if power <= 16 else power // 8
+    return -(-runs // step) * step
 
 
 @jax.jit

@@ -90,7 +90,7 @@ def batches(jobs: Sequence[Job], memory_gb: float | None) -> list[list[Job]]:
                 f"{group[0]} needs about {size / _GB:.2g} GB, and the budget for a batch is "
                 f"{budget / _GB:.2g} GB. Raise --memory_gb, or make the agent smaller."
             )
-        # A batch is padded to a power of two, and the padding must fit too.
+        # A batch is padded, at most to a power of two, and the padding must fit too.
         lanes = 2 ** (min(int(budget // size), _MAX_LANES).bit_length() - 1)
         members = iter(group)
         while batch := list(itertools.islice(members, lanes)):

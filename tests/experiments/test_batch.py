@@ -74,3 +74,11 @@ def test_batches_keep_to_one_program_and_to_the_budget():
     # Two float32 observations of 50 entries, an action, a reward and a discount, 10,000 times.
     assert _estimates.footprint(jobs[1]).size == pytest.approx(10_000 * 4 * 103, rel=0.05)
     assert sorted(map(len, _resources.batches(jobs, memory_gb=0.1))) == [2, 2, 2, 2, 4, 4]
+
+
+def test_a_batch_has_few_spare_lanes_and_few_sizes():
+    lanes = {runs: _batch.count_lanes(runs) for runs in range(1, 1025)}
+    assert [lanes[runs] for runs in (1, 3, 9, 17, 20, 23, 40, 60)] == [1, 4, 16, 20, 20, 24, 40, 64]
+    assert all(runs <= count <= max(16, 1.25 * runs) for runs, count in lanes.items())
+    assert all(count <= 2 ** (runs - 1).bit_length() for runs, count in lanes.items())
+    assert len({lanes[runs] for runs in range(1, 65)}) == 13
