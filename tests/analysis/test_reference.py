@@ -1,3 +1,4 @@
+import json
 import runpy
 from pathlib import Path
 
@@ -53,6 +54,35 @@ def test_the_manuals_tables_are_those_of_the_files():
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     assert "| catch_scale |" in page
     assert runpy.run_path(ROOT / "benchmarks/reference.py")["with_tables"](page) == page
+
+
+@every_agent
+@pytest.mark.parametrize("mode", _reference.MODES)
+def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent, mode):
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    section = page.partition("## Where we fall short")[2].partition("\n## ")[0]
+    rows = [line.split("|")[1:3] for line in section.splitlines() if line.startswith("| ")]
+    names = (f"`{agent}`", "Any") if mode == "int8" else (f"`{agent}`",)  # "Any" is of the pixels.
+    explained = " ".join(experiments for who, experiments in rows if who.strip() in names)
+    ours = scores.by_experiment(f"ref:{agent}:{mode}").query("finished").set_index("experiment")
+    gaps = (scores._published().reindex([agent]).loc[agent] - ours.score).dropna()
+    assert [name for name in gaps.index[gaps > 0.10] if f"`{name}`" not in explained] == []
+
+
+def test_extending_a_file_keeps_its_runs_and_prefers_the_folders(tmp_path, in_process):
+    script = runpy.run_path(ROOT / "benchmarks/reference.py")
+    shipped = _reference.unpack(_reference.FOLDER.joinpath("random.tar.xz").read_bytes())
+    script["train"]("random", tmp_path, "bandit/0", workers=1)
+    own = script["read_times"](tmp_path)
+    (log,) = tmp_path.glob("int8/*.csv")
+    log.write_bytes(marked := log.read_bytes() + b"\n")
+    script["unpack"]("random", tmp_path)
+    packed = _reference.unpack(script["pack"]("random", tmp_path))
+    assert packed.keys() == shipped.keys()
+    assert packed[f"int8/{log.name}"] == marked
+    assert all(packed[name] == shipped[name] for name in shipped if "catch" in name)
+    about = json.loads(packed[_reference.ABOUT])
+    assert (about["runs"], about["partial"]) == (_reference.about("random")["runs"] | own, False)
 
 
 @pytest.mark.slow
