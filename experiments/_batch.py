@@ -72,7 +72,7 @@ class Batch:
 def count_lanes(runs: int) -> int:
     """Rounds up to 1, 2, 4, 8, 16, 20, 24, 28, 32, 40, and so on. The last run fills spare lanes.
 
-    Each count needs a compilation. A spare lane costs little until the lanes fill the device.
+    Each count needs a compilation, and a batch shrinks as its runs end, so counts are kept few.
     """
     power = 2 ** (runs - 1).bit_length()
     step = power if power <= 16 else power // 8
