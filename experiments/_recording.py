@@ -82,14 +82,10 @@ def decode(content: bytes) -> tuple[list[Episode], str | None]:
             raise ValueError("it has an episode without steps")
 
         def split(path: Any, spec: specs.Array) -> list[np.ndarray]:
-            array, ends = (
-                arrays[_arrays.name_of(path)],
-                (lengths + (path[0].name == "observations")).cumsum(),
-            )
+            name = _arrays.name_of(path)
+            array, ends = arrays[name], (lengths + (path[0].name == "observations")).cumsum()
             if array.shape != (ends[-1], *spec.shape):
-                raise ValueError(
-                    f"{_arrays.name_of(path)} does not fit the lengths of the episodes"
-                )
+                raise ValueError(f"{name} does not fit the lengths of the episodes")
             return np.split(array, ends[:-1])
 
         leaves, structure = jax.tree.flatten_with_path(layout)
