@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # `make run` repeats one demonstration, so it has a folder of its own to overwrite.
 ARGS ?= --save_path=runs/demo --overwrite
 
-.PHONY: install run test test-slow lint benchmark
+.PHONY: install run test test-wide test-slow lint benchmark
 
 install: $(VENV)/.installed
 
@@ -18,10 +19,13 @@ run: install
 	$(BIN)/python run_bsuite.py $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(PYTEST)
+
+test-wide: install
+	$(PYTEST) -m 'wide and not slow'
 
 test-slow: install
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m slow -rP
+	$(PYTEST) -m slow -rP
 
 # mypy names a module by its path, so it is shown the checkout under the package's name.
 lint: install

@@ -2,7 +2,7 @@
 
 import sys
 
-from bsuite_zoo.cli._main import main
+from bsuite_zoo.cli.main import main
 
 if __name__ == "__main__":
     main(["run", *sys.argv[1:]])

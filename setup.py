@@ -1,11 +1,14 @@
 """Installs each source folder as `bsuite_zoo.<folder>`; see pyproject.toml for the rest."""
 
-from setuptools import setup
+from pathlib import Path
 
-FOLDERS = ("agents", "analysis", "cli", "environments", "experiments", "networks", "replay")
+from setuptools import find_packages, setup
+
+FOLDERS = sorted(marker.parent.name for marker in Path(__file__).parent.glob("*/py.typed"))
+PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 
 setup(
-    packages=[f"bsuite_zoo.{folder}" for folder in FOLDERS],
+    packages=[f"bsuite_zoo.{package}" for package in PACKAGES],
     package_dir={f"bsuite_zoo.{folder}": folder for folder in FOLDERS},
     package_data={"": ["py.typed", "*.csv", "*.jinja", "reference/*.tar.xz"]},
 )

@@ -1,6 +1,17 @@
-"""The agents. Each module has a class with bsuite's arguments, and a `default_agent`."""
+"""The agents. Each module has an `Algorithm`, a class with bsuite's arguments, `default_agent`."""
 
-from ._algorithm_agent import AlgorithmAgent
-from ._saving import load
+from types import ModuleType
 
-__all__ = ["AlgorithmAgent", "load"]
+from .runtime import registry
+from .runtime.agent import AlgorithmAgent, algorithm_of
+from .runtime.loading import load
+from .runtime.registry import find
+
+__all__ = ["AlgorithmAgent", "algorithm_of", "find", "load"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports an agent when it is first used, since each of them imports this package."""
+    if name not in registry.AGENTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return registry.find(name)

@@ -4,131 +4,202 @@ Mnih et al., "Asynchronous methods for deep reinforcement learning", 2016.
 Schulman et al., "High-dimensional continuous control using generalized advantage estimation", 2016.
 """
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import rlax
+from dm_env import TimeStep
 
-from ..networks import _mlp
-from ..networks._pure import Network
-from ..replay import _window
-from . import _learner
-from ._hyperparameters import COUNT, FRACTION, LAYERS, NON_NEGATIVE, POSITIVE, hyperparameter
-from ._policy_learner import PolicyAgent, PolicyLearner, TrainingState
-from .base import AgentState, Metrics, Transition
+from .. import networks
+from ..replay import windows
+from . import AlgorithmAgent
+from .base import AgentState, Aux, Decision, Memory, Metrics, Observation, Spec, Transition
+from .distribution import Distribution
+from .parts import diagnostics, heads, optimizers
+from .parts import hyperparameters as hp
 
-__all__ = ["ActorCritic", "TrainingState", "default_agent"]
-
-_WORTH_HALVING = 16
+__all__ = ["ActorCritic", "Algorithm", "TrainingState", "default_agent"]
 
 
-class _Algorithm(PolicyLearner):
-    hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "torso widths", default=(64, 64))
-    learning_rate: float = hyperparameter(POSITIVE, "Adam's step size", default=3e-3)
-    sequence_length: int = hyperparameter(COUNT, "most steps per SGD step", default=32)
-    discount: float = hyperparameter(FRACTION, "discount per step", default=0.99)
-    td_lambda: float = hyperparameter(FRACTION, "trace decay of the TD errors", default=0.9)
-    entropy_cost: float = hyperparameter(NON_NEGATIVE, "weight of the entropy bonus", default=0.0)
+class TrainingState(NamedTuple):
+    params: hk.Params
+    opt_state: optax.OptState
 
-    def default_network(self) -> Network:
-        return self.mlp(_mlp.logits_and_value)
 
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+class Algorithm(hp.Configurable):
+    """Its actor state is the network's memory, which is () unless the network is recurrent."""
+
+    hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "torso widths")
+    learning_rate: float = hp.positive(3e-3, "Adam's step size")
+    sequence_length: int = hp.count(32, "most steps per SGD step")
+    discount: float = hp.fraction(0.99, "discount per step")
+    td_lambda: float = hp.fraction(0.9, "trace decay of the TD errors")
+    entropy_cost: float = hp.non_negative(0.0, "weight of the entropy bonus")
+
+    own_network = hp.own_network("hidden_sizes")
+    own_optimizer = hp.own_optimizer("learning_rate")
+    respects_masks = compact_observations = True
+    discrete_only = False
+    step_cost = 0.1
+
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
+        params = self.network.init(key, obs_spec, output_shapes=((1, self.num_actions), (1,)))
         memory = self.network.initial_memory
-        window = _window.init(obs_spec, self.sequence_length, memory, self.action_size)
-        return AgentState(self.init_training(key, obs_spec), memory, window)
+        window = windows.init(obs_spec, self.sequence_length, memory, self.head.action_size)
+        return AgentState(TrainingState(params, self.optimizer.init(params)), memory, window)
+
+    def unroll(self, params: hk.Params, observations: Observation, memory: Memory) -> Any:
+        """Maps observations [T, ...] to logits [T, num_actions], values [T] and later memories."""
+        (logits, values), memories = self.network.unroll(params, observations, memory)
+        return self.head.masked(logits, observations), values, memories
+
+    def step(self, state: AgentState, observation: Observation, first: Any) -> Any:
+        """Returns the logits and the value of one observation, and the memory after and before."""
+        memory = networks.reset_memory(first, self.network.initial_memory, state.actor)
+        outputs = self.unroll(state.training.params, networks.add_batch_axis(observation), memory)
+        return *networks.remove_batch_axis(outputs), memory
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        logits, _, after, before = self.step(state, timestep.observation, timestep.first())
+        return self.head.policy(logits).sample(key), after, before
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        return state._replace(buffer=_window.add(state.buffer, *transition))
+        return state._replace(buffer=windows.add(state.buffer, *transition))
 
     def ready(self, state: AgentState) -> jax.Array:
+        """It learns when the window is full, or its episode is over."""
         return state.buffer.closed
 
-    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        training, metrics = self.sgd_step(state.training, state.buffer)
-        return state._replace(training=training), metrics
-
-    def outputs(self, params: hk.Params, window: _window.Window) -> tuple[jax.Array, jax.Array]:
-        """Returns logits [T + 1, num_actions] and values [T + 1]."""
-        outputs, _ = self.network.unroll(params, window.observations, window.memory)
-        return self.within_mask(outputs, window.observations)
-
-    def loss(self, params: hk.Params, window: _window.Window) -> tuple[jax.Array, Metrics]:
-        logits, values = self.outputs(params, window)
-        t = jnp.arange(len(window.actions))
+    def loss(
+        self, params: hk.Params, state: TrainingState, batch: windows.Window, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """Takes a window of T steps, of which the first `batch.length` are valid."""
+        logits, values, _ = self.unroll(params, batch.observations, batch.memory)  # [T + 1, ...]
+        t = jnp.arange(len(batch.actions))
         # From the last valid step on λ is 0, so that step bootstraps and ignores the padding.
-        lambda_ = jnp.where(t < window.length - 1, self.td_lambda, 0.0)
-        discounts = self.discount * window.discounts
+        lambda_ = jnp.where(t < batch.length - 1, self.td_lambda, 0.0)
+        discounts = self.discount * batch.discounts
         v_tm1, v_t = values[:-1], jax.lax.stop_gradient(values[1:])
-        td_errors = rlax.td_lambda(v_tm1, window.rewards, discounts, v_t, lambda_)
+        td_errors = rlax.td_lambda(v_tm1, batch.rewards, discounts, v_t, lambda_)
         # These make a mean over all T steps one over the valid ones.
-        weights = (t < window.length) * (len(t) / window.length)
+        weights = (t < batch.length) * (len(t) / batch.length)
 
         critic_loss = jnp.mean(weights * td_errors**2)
         # RLax's policy losses take only a softmax.
-        policy, advantages = self.head(logits[:-1]), jax.lax.stop_gradient(td_errors)
-        actor_loss = jnp.mean(-policy.log_prob(window.actions) * advantages * weights)
+        policy, advantages = self.head.policy(logits[:-1]), jax.lax.stop_gradient(td_errors)
+        actor_loss = jnp.mean(-policy.log_prob(batch.actions) * advantages * weights)
         entropy = jnp.mean(policy.entropy() * weights)
         loss = actor_loss + critic_loss - self.entropy_cost * entropy
-        return loss, {
-            "loss": loss,
-            "actor_loss": actor_loss,
-            "critic_loss": critic_loss,
-            "entropy": entropy,
-        }
-
-    def cuts(self) -> list[int]:
-        """Returns the lengths to which a short window is cut, to spare work on its padding."""
-        rows = self.sequence_length + 1
-        return [rows // 2 - 1] if rows >= _WORTH_HALVING else []
+        return loss, {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
 
     def sgd_step(
-        self, state: TrainingState, window: _window.Window
-    ) -> tuple[TrainingState, Metrics]:
-        gradient = functools.partial(jax.grad(self.loss, has_aux=True), state.params)
-        gradients, metrics = _window.with_less_padding(gradient, window, self.cuts())
-        return TrainingState(*self.descend(state.params, state.opt_state, gradients)), metrics
+        self, state: TrainingState, batch: windows.Window, key: jax.Array
+    ) -> tuple[TrainingState, Aux]:
+        def differentiate(window: windows.Window) -> tuple[Metrics, hk.Params]:
+            gradient = jax.value_and_grad(self.loss, has_aux=True)
+            (loss, aux), gradients = gradient(state.params, state, window, key)
+            return {"loss": loss, **diagnostics.scalars(aux)}, gradients
+
+        metrics, gradients = windows.with_less_padding(differentiate, batch, self.short_lengths)
+        updates, opt_state = self.optimizer.update(gradients, state.opt_state, state.params)
+        return TrainingState(optax.apply_updates(state.params, updates), opt_state), metrics
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        training, metrics = self.sgd_step(state.training, state.buffer, key)
+        return state._replace(training=training), metrics
+
+    # The parts, as the hyperparameters make them.
+
+    @property
+    def network(self) -> networks.Network:
+        if self.own_network:
+            return networks.Network(self.own_network)
+        return networks.Network(networks.logits_and_value, self.hidden_sizes, self.num_actions)
+
+    @property
+    def head(self) -> heads.Head:
+        return heads.Head(self.action_space)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return self.own_optimizer or optimizers.adam(self.learning_rate)
+
+    @property
+    def short_lengths(self) -> list[int]:
+        """The lengths to which a short window is cut, to spare work on its padding."""
+        rows = self.sequence_length + 1
+        return [rows // 2 - 1] if rows >= 16 else []
+
+    # Evaluation and inspection. Training uses none of these.
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, Memory]:
+        logits, _, after, _ = self.step(state, timestep.observation, timestep.first())
+        return self.head.policy(logits).mode(key), after
+
+    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
+        logits, value, *_ = self.step(state, timestep.observation, timestep.first())
+        return {"logits": logits, "value": value}
+
+    def state_value(self, state: AgentState, timestep: TimeStep) -> jax.Array:
+        return self.step(state, timestep.observation, timestep.first())[1]
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
         params, window = state.training.params, state.buffer
-        gradients, _ = jax.grad(self.loss, has_aux=True)(params, window)
-        mask = jnp.arange(self.sequence_length + 1) < window.length
-        return self.describe(params, gradients, self.outputs(params, window), mask)
+        gradients, _ = jax.grad(self.loss, has_aux=True)(params, state.training, window, key)
+        logits, values, _ = self.unroll(params, window.observations, window.memory)
+        valid = jnp.arange(len(values)) < window.length
+        return diagnostics.norms(params, gradients) | diagnostics.policy(logits, values, valid)
 
 
-class ActorCritic(PolicyAgent):
-    """Actor-critic with your own network, from observations to logits [B, A] and values [B]."""
+class ActorCritic(AlgorithmAgent, algorithm=Algorithm):
+    """Takes bsuite's arguments, and any other hyperparameter by name. None keeps a default.
+
+    `network` maps observations [B, ...] to logits [B, num_actions] and values [B].
+    """
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: Any,
-        network: Callable[[Any], tuple[jax.Array, jax.Array]],
-        optimizer: optax.GradientTransformation,
-        rng: hk.PRNGSequence,
-        sequence_length: int,
-        discount: float,
-        td_lambda: float,
-        entropy_cost: float = 0.0,
+        obs_spec: Spec,
+        action_spec: Spec,
+        network: Callable[..., Any] | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+        rng: hk.PRNGSequence | None = None,
+        sequence_length: int | None = None,
+        discount: float | None = None,
+        td_lambda: float | None = None,
+        entropy_cost: float | None = None,
+        *,
+        seed: int = 0,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm.for_actions(action_spec)
-        algorithm = algorithm.using(network, optimizer).configure(
-            sequence_length=sequence_length,
-            discount=discount,
-            td_lambda=td_lambda,
-            entropy_cost=entropy_cost,
-        )
-        super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
+        settings |= hp.given(network=network, optimizer=optimizer, sequence_length=sequence_length)
+        settings |= hp.given(discount=discount, td_lambda=td_lambda, entropy_cost=entropy_cost)
+        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed, rng=rng)
+
+    def distribution(self, observation: Observation) -> Distribution:
+        """Returns the policy at one observation. With memory, that is as at an episode's start."""
+        logits, *_ = self.inspect("step", True, observation=observation)
+        return Distribution(self.algorithm.action_space, logits)
+
+    def policy(self, observation: Observation) -> np.ndarray:
+        """Returns the action probabilities [num_actions] of one observation."""
+        return self.distribution(observation).probabilities()
+
+    def value(self, observation: Observation) -> float:
+        """Returns the critic's value of one observation."""
+        return float(self.inspect("step", True, observation=observation)[1])
 
 
 def default_agent(
-    obs_spec: Any, action_spec: Any, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> ActorCritic:
     """Returns actor-critic with an MLP and Adam. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm.for_actions(action_spec).configure(**hyperparameters)
-    return ActorCritic._around(algorithm, obs_spec, action_spec, seed)
+    return ActorCritic(obs_spec, action_spec, seed=seed, **hyperparameters)

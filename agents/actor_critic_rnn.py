@@ -7,71 +7,79 @@ from collections.abc import Callable
 from typing import Any
 
 import haiku as hk
-import jax
 import optax
 
-from ..networks import _recurrent
-from ..networks._pure import Network
-from . import _learner, actor_critic
-from ._hyperparameters import COUNT, choice, hyperparameter
-from ._policy_learner import PolicyAgent, TrainingState
+from .. import networks
+from . import actor_critic
+from .actor_critic import TrainingState
+from .base import Memory, Spec
+from .parts import hyperparameters as hp
 
-__all__ = ["ActorCriticRNN", "TrainingState", "default_agent"]
+__all__ = ["ActorCriticRNN", "Algorithm", "TrainingState", "default_agent"]
 
 
-class _Algorithm(
-    actor_critic._Algorithm,
-    hidden_sizes=(64,),
-    learning_rate=3e-3,
-    sequence_length=128,
-    entropy_cost=0.01,
-):
-    core: str = hyperparameter(choice("lstm", "gru"), "lstm or gru", default="lstm")
-    core_size: int = hyperparameter(COUNT, "units of the core", default=64)
+class Algorithm(actor_critic.Algorithm):
+    """The plain actor-critic's loss and update, on a network with memory."""
 
-    def default_network(self) -> Network:
+    hidden_sizes: tuple[int, ...] = hp.layers((64,), "torso widths")
+    core: str = hp.choice("lstm", "gru")
+    core_size: int = hp.count(64, "units of the core")
+    sequence_length = 128
+    entropy_cost = 0.01
+
+    own_network = hp.own_network("hidden_sizes", "core", "core_size")
+    own_initial_rnn_state = hp.own_memory()
+    step_cost = 0.7
+
+    @property
+    def network(self) -> networks.Network:
+        if self.own_network:
+            return networks.Stepwise(self.own_network, self.own_initial_rnn_state)
         sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
-        return _recurrent.logits_and_value(*sizes)
+        return networks.recurrent_logits_and_value(*sizes)
 
-    def cuts(self) -> list[int]:
-        # Most episodes are far shorter than the window, and each padded step costs a real one.
+    @property
+    def short_lengths(self) -> list[int]:
+        """Most episodes are far shorter than the window, and each padded step costs a real one."""
         return [3, 11, 31, 63]
 
+    def check_together(self) -> None:
+        if (self.own_network is None) != (self.own_initial_rnn_state is None):
+            raise ValueError("initial_rnn_state must be your network's state for a batch of one.")
 
-class ActorCriticRNN(PolicyAgent):
-    """Actor-critic with your own recurrent network, which takes one step at a time.
 
-    It maps (observations [1, ...], state) to ((logits [1, A], values [1]), state).
+class ActorCriticRNN(actor_critic.ActorCritic, algorithm=Algorithm):
+    """Takes bsuite's arguments, and any other hyperparameter by name. None keeps a default.
+
+    `network` maps (observations [1, ...], state) to ((logits [1, A], values [1]), state). With one,
+    `entropy_cost` is 0 unless it is given, as in bsuite.
     """
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: Any,
-        network: Callable[[Any, Any], tuple[tuple[jax.Array, jax.Array], Any]],
-        initial_rnn_state: Any,
-        optimizer: optax.GradientTransformation,
-        rng: hk.PRNGSequence,
-        sequence_length: int,
-        discount: float,
-        td_lambda: float,
-        entropy_cost: float = 0.0,
+        obs_spec: Spec,
+        action_spec: Spec,
+        network: Callable[..., Any] | None = None,
+        initial_rnn_state: Memory = None,
+        optimizer: optax.GradientTransformation | None = None,
+        rng: hk.PRNGSequence | None = None,
+        sequence_length: int | None = None,
+        discount: float | None = None,
+        td_lambda: float | None = None,
+        entropy_cost: float | None = None,
+        *,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        if initial_rnn_state is None:
-            raise ValueError("initial_rnn_state must be the network's state for a batch of one.")
-        algorithm = _Algorithm.for_actions(action_spec)
-        algorithm = algorithm.using(network, optimizer, initial_rnn_state).configure(
-            sequence_length=sequence_length,
-            discount=discount,
-            td_lambda=td_lambda,
-            entropy_cost=entropy_cost,
-        )
-        super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
+        if network is not None and entropy_cost is None:
+            entropy_cost = 0.0
+        settings |= {"initial_rnn_state": initial_rnn_state, "algorithm": algorithm}
+        shared = network, optimizer, rng, sequence_length, discount, td_lambda, entropy_cost
+        super().__init__(obs_spec, action_spec, *shared, **settings)
 
 
 def default_agent(
-    obs_spec: Any, action_spec: Any, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> ActorCriticRNN:
     """Returns actor-critic with an MLP, a core and Adam. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm.for_actions(action_spec).configure(**hyperparameters)
-    return ActorCriticRNN._around(algorithm, obs_spec, action_spec, seed)
+    return ActorCriticRNN(obs_spec, action_spec, seed=seed, **hyperparameters)

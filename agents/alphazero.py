@@ -4,113 +4,229 @@ Silver et al., "A general reinforcement learning algorithm that masters chess, s
 self-play", 2018.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import dm_env
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from dm_env import specs
+from dm_env import TimeStep
 
-from ..environments._simulator import Simulator
-from ..networks import _mlp
-from ..networks._pure import Network
-from . import _specs
-from ._privileged import PrivilegedAgent
-from ._search_learner import Batch, Fit, SearchLearner, TrainingState
-from ._tree_search import Node
-from .base import AgentState
+from .. import networks
+from ..networks.two_hot import Support
+from ..replay import prioritised
+from ..replay.steps import Entry
+from . import AlgorithmAgent
+from .base import AgentState, Aux, Decision, Metrics, Observation, Simulator, Spec, Transition
+from .parts import diagnostics, keys, optimizers, replays, unrolls
+from .parts import hyperparameters as hp
+from .parts.search import Node, TreeSearch
 
-__all__ = ["AlphaZero", "TrainingState", "default_agent"]
+__all__ = ["Algorithm", "AlphaZero", "TrainingState", "default_agent"]
 
 
-class _Algorithm(SearchLearner, hidden_sizes=(64, 64), epsilon=0.0):
-    _privileged = True
+class TrainingState(NamedTuple):
+    params: hk.Params
+    opt_state: optax.OptState
+    step: jax.Array
 
-    def default_network(self) -> Network:
-        return self.mlp(_mlp.flat_logits_and_value, (self.num_bins,))
 
-    def init_network(self, key: jax.Array, obs_spec: Any) -> hk.Params:
-        return self.init_params(key, obs_spec, ((1, self.num_actions), (1, self.num_bins)))
+class Algorithm(hp.Configurable):
+    search: str = hp.choice("gumbel", "puct")
+    num_simulations: int = hp.count(16, "nodes added before each action")
+    value_scale: float = hp.positive(0.3, "gumbel: weight of values")
+    root_noise: float = hp.fraction(0.25, "noise in the first prior")
+    epsilon: float = hp.fraction(0.0, "chance of a random action")
+    hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
+    learning_rate: float = hp.positive(1e-3, "Adam's step size")
+    discount: float = hp.fraction(0.99, "discount per step")
+    n_step: int = hp.count(10, "rewards before the bootstrap")
+    value_cost: float = hp.non_negative(1.0, "weight of the value loss")
+    num_bins: int = hp.count(31, "two-hot: the number of bins", least=2)
+    max_value: float = hp.positive(1e5, "two-hot: the outermost bin")
+    value_unit: float = hp.positive(1.0, "two-hot: where squashing sets in")
+    batch_size: int = hp.count(32, "sequences per SGD step")
+    replay_capacity: int = hp.count(50_000, "transitions kept")
+    min_replay_size: int = hp.size(100, "transitions before learning starts")
+    sgd_period: int = hp.count(4, "environment steps per SGD step")
+    priority_exponent: float = hp.fraction(0.5, "prioritised: power of errors")
+    importance_exponent: float = hp.fraction(0.4, "prioritised: first power of weights")
+    annealing_steps: int = hp.count(100_000, "prioritised: SGD steps until that power is 1")
 
-    def predict(self, params: hk.Params, observations: Any) -> tuple[jax.Array, jax.Array]:
+    own_network = hp.own_network("hidden_sizes")
+    own_optimizer = hp.own_optimizer("learning_rate")
+    needs_simulator = off_policy = compact_observations = True
+    step_cost = 4.0
+
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
+        params = self.init_params(key, obs_spec)
+        training = TrainingState(params, self.optimizer.init(params), jnp.int32(0))
+        entry = Entry.spec(obs_spec, jax.ShapeDtypeStruct((self.num_actions,), jnp.float32))
+        return AgentState(training, buffer=prioritised.init(entry, self.replay_capacity))
+
+    def init_params(self, key: jax.Array, obs_spec: Spec) -> hk.Params:
+        return self.network.init(key, obs_spec, ((1, self.num_actions), (1, self.num_bins)))
+
+    def predict(self, params: hk.Params, observations: Observation) -> tuple[jax.Array, jax.Array]:
+        """Maps observations [B, ...] to logits [B, num_actions] and value logits [B, num_bins]."""
         return self.network.apply(params, observations)
 
-    def node(self, training: TrainingState, observation: Any, state: Any = ()) -> Node:
-        logits, value_logits = self.network.apply_one(training.params, observation)
-        return Node(state, logits, self.expected(value_logits))
+    def logits_and_value(self, state: AgentState, observation: Observation) -> tuple[Any, Any]:
+        """Returns those of one observation, before any search."""
+        logits, value_logits = self.predict(
+            state.training.params, networks.add_batch_axis(observation)
+        )
+        return logits[0], self.support.expected(value_logits[0])
 
-    def policy(self, training: TrainingState, observation: Any) -> jax.Array:
-        return jax.nn.softmax(self.node(training, observation).logits)
-
-    def value(self, training: TrainingState, observation: Any) -> jax.Array:
-        return self.node(training, observation).value
-
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, Any, Any]:
-        logits = self.node(state.training, timestep.observation).logits
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        """Without a simulator there is only the prior."""
+        logits, _ = self.logits_and_value(state, timestep.observation)
         return jax.random.categorical(key, logits), (), jax.nn.softmax(logits)
 
     def plan(
         self,
         state: AgentState,
         key: jax.Array,
-        timestep: dm_env.TimeStep,
+        timestep: TimeStep,
         simulator: Simulator,
         greedy: bool = False,
-    ) -> tuple[jax.Array, Any, Any]:
-        def expand(world: Any, key: jax.Array, action: jax.Array) -> Any:
-            outcome = simulator.step(world, key, action)
-            _, reward, discount, observation = outcome.timestep
-            node = self.node(state.training, observation, outcome.state)
+    ) -> Decision:
+        def expand(before: Any, key: jax.Array, action: jax.Array) -> tuple[Any, Any, Node]:
+            after, (_, reward, discount, observation) = simulator.step(before, key, action)
+            node = Node(after, *self.logits_and_value(state, observation))
             return reward, self.discount * discount, node
 
-        root = self.node(state.training, timestep.observation, simulator.state)
-        return self.act_by_search(key, root, expand, greedy)
+        root = Node(simulator.state, *self.logits_and_value(state, timestep.observation))
+        action, search_policy = self.tree_search.act(key, root, expand, greedy)
+        return action, (), search_policy
 
-    def loss(self, params: hk.Params, batch: Batch) -> tuple[jax.Array, Fit]:
-        observations, policies, returns = jax.tree.map(
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        return state._replace(buffer=prioritised.add(state.buffer, Entry.of(*transition)))
+
+    def ready(self, state: AgentState) -> jax.Array:
+        steps = state.buffer.ring.added
+        return (steps >= self.min_replay_size) & (steps % self.sgd_period == 0)
+
+    def sample(self, state: AgentState, key: jax.Array, depth: int = 0) -> unrolls.Batch:
+        """Draws steps with n-step returns, which bootstrap from the network as it is now."""
+
+        def values(observations: Observation) -> jax.Array:
+            return self.support.expected(self.predict(state.training.params, observations)[1])
+
+        slot_key, action_key = jax.random.split(key)
+        drawn = self.priorities.sample(state.buffer, slot_key, self.batch_size, state.training.step)
+        settings = depth, self.n_step, self.discount
+        return unrolls.read(state.buffer.ring, drawn, action_key, values, *settings)
+
+    def loss(
+        self, params: hk.Params, state: TrainingState, batch: unrolls.Batch, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        observations, search_policies, returns = jax.tree.map(
             lambda x: x[:, 0], (batch.observations, batch.targets.policies, batch.targets.values)
         )
         logits, value_logits = self.predict(params, observations)
-        policy_loss = jnp.mean(batch.weights * optax.softmax_cross_entropy(logits, policies))
-        value_loss = jnp.mean(batch.weights * self.two_hot_loss(value_logits, returns))
-        loss = policy_loss + self.value_cost * value_loss
-        losses = {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss}
-        return loss, self.fit(losses, (logits, value_logits), batch.targets)
+        policy_loss = jnp.mean(batch.weights * optax.softmax_cross_entropy(logits, search_policies))
+        value_loss = jnp.mean(batch.weights * self.support.cross_entropy(value_logits, returns))
+        return policy_loss + self.value_cost * value_loss, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": diagnostics.entropy(logits),
+            "td_errors": self.support.errors(value_logits, returns),
+        }
+
+    def sgd_step(
+        self, state: TrainingState, batch: unrolls.Batch, key: jax.Array
+    ) -> tuple[TrainingState, Aux]:
+        gradient = jax.value_and_grad(self.loss, has_aux=True)
+        (loss, aux), gradients = gradient(state.params, state, batch, key)
+        updates, opt_state = self.optimizer.update(gradients, state.opt_state, state.params)
+        params = optax.apply_updates(state.params, updates)
+        return TrainingState(params, opt_state, state.step + 1), {"loss": loss, **aux}
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        batch = self.sample(state, key)
+        training, aux = self.sgd_step(state.training, batch, keys.spare(key))
+        buffer = self.priorities.update(state.buffer, batch.slots, aux.get("td_errors"))
+        return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
+
+    # The parts, as the hyperparameters make them.
+
+    @property
+    def network(self) -> networks.Network:
+        if self.own_network:
+            return networks.Network(self.own_network)
+        sizes = self.hidden_sizes, self.num_actions, (self.num_bins,)
+        return networks.Network(networks.zeroed_logits_and_value, *sizes)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return self.own_optimizer or optimizers.adam(self.learning_rate)
+
+    @property
+    def support(self) -> Support:
+        return Support(self.max_value, self.num_bins, self.value_unit)
+
+    @property
+    def tree_search(self) -> TreeSearch:
+        noise = self.root_noise, self.epsilon
+        return TreeSearch(self.search, self.num_simulations, self.value_scale, *noise)
+
+    @property
+    def priorities(self) -> replays.Priorities:
+        exponents = self.priority_exponent, self.importance_exponent
+        return replays.Priorities(*exponents, self.annealing_steps)
+
+    def check_together(self) -> None:
+        replays.check_sizes(self.min_replay_size, self.replay_capacity)
+
+    # Inspection. Training uses none of these.
+
+    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
+        logits, value = self.logits_and_value(state, timestep.observation)
+        return {"logits": logits, "value": value}
+
+    def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
+        params, batch = state.training.params, self.sample(state, key)
+        gradient = jax.grad(self.loss, has_aux=True)
+        gradients, aux = gradient(params, state.training, batch, keys.spare(key))
+        logits, value_logits = self.predict(
+            params, jax.tree.map(lambda x: x[:, 0], batch.observations)
+        )
+        return (
+            diagnostics.norms(params, gradients)
+            | diagnostics.spread("sampling_probability", batch.probabilities)
+            | diagnostics.policy(logits, self.support.expected(value_logits))
+            | aux.get("statistics", {})
+        )
 
 
-class AlphaZero(PrivilegedAgent):
-    """AlphaZero. `network` maps observations [B, ...] to logits [B, A] and [B, num_bins]."""
+class AlphaZero(AlgorithmAgent, algorithm=Algorithm):
+    """Takes any hyperparameter by name, and an `optimizer` and a `network` like `predict`."""
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        obs_spec: Spec,
+        action_spec: Spec,
         seed: int = 0,
         *,
-        network: Callable[[Any], tuple[jax.Array, jax.Array]] | None = None,
-        optimizer: optax.GradientTransformation | None = None,
-        **hyperparameters: Any,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec)).using(network, optimizer)
-        super().__init__(algorithm.configure(**hyperparameters), obs_spec, action_spec, seed)
+        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
-    def policy(self, observation: Any) -> np.ndarray:
+    def policy(self, observation: Observation) -> np.ndarray:
         """Returns the network's action probabilities [num_actions], without a search."""
-        return self._inspect(_Algorithm.policy, observation)
+        logits, _ = self.inspect("logits_and_value", observation=observation)
+        return np.array(jax.nn.softmax(logits))
 
-    def value(self, observation: Any) -> float:
+    def value(self, observation: Observation) -> float:
         """Returns the network's value of one observation."""
-        return float(self._inspect(_Algorithm.value, observation))
+        return float(self.inspect("logits_and_value", observation=observation)[1])
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> AlphaZero:
     """Returns AlphaZero with an MLP and Adam. Any hyperparameter can be set by name."""
     return AlphaZero(obs_spec, action_spec, seed, **hyperparameters)

@@ -1,15 +1,37 @@
 """The two faces of an agent: a stateful `Agent`, and the pure `Algorithm` behind ours."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import dm_env
 import jax
 
-__all__ = ["Action", "Agent", "AgentState", "Algorithm", "Metrics", "Transition"]
+from ..networks.pure import Memory, Observation, Spec
+
+__all__ = [
+    "Action",
+    "ActorState",
+    "Agent",
+    "AgentState",
+    "Algorithm",
+    "Aux",
+    "Decision",
+    "Extras",
+    "Memory",
+    "Metrics",
+    "Observation",
+    "Simulator",
+    "Spec",
+    "Transition",
+]
 
 Action = int
-Metrics = dict[str, jax.Array]
+Metrics = dict[str, jax.Array]  # Named scalars.
+Aux = dict[str, Any]  # What a loss returns beside its value: metrics, and whatever `learn` needs.
+ActorState = Any  # A pytree that `act` carries from step to step.
+Extras = Any  # A pytree that `act` hands to `observe`.
+Decision = tuple[jax.Array, ActorState, Extras]  # An action, and those two.
 
 
 class Agent(abc.ABC):
@@ -34,7 +56,7 @@ class AgentState(NamedTuple):
     """All that changes as an algorithm runs. Each part is a pytree of fixed shapes and dtypes."""
 
     training: Any = ()  # What `sgd_step` changes: parameters and optimiser state.
-    actor: Any = ()  # What `act` changes, such as the ensemble member in use.
+    actor: ActorState = ()  # What `act` changes, such as the ensemble member in use.
     buffer: Any = ()  # What `observe` changes: stored experience.
 
 
@@ -44,7 +66,18 @@ class Transition(NamedTuple):
     timestep: dm_env.TimeStep
     action: jax.Array
     new_timestep: dm_env.TimeStep
-    extras: Any = ()  # What `act` returned along with the action.
+    extras: Extras = ()  # What `act` returned along with the action.
+
+
+class Simulator(Protocol):
+    """The environment as a pure function, for an algorithm that plans."""
+
+    @property
+    def state(self) -> Any:
+        """The environment's true state now."""
+
+    def step(self, state: Any, key: jax.Array, action: jax.Array) -> tuple[Any, dm_env.TimeStep]:
+        """Returns what would follow an action. The real environment stays as it is."""
 
 
 class Algorithm(Protocol):
@@ -54,12 +87,10 @@ class Algorithm(Protocol):
     arrays; the first of an episode has reward 0 and discount 1. Each call gets a fresh key.
     """
 
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         """Returns the state before any experience."""
 
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, Any, Any]:
+    def act(self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep) -> Decision:
         """Returns an action, the new `state.actor`, and extras for `observe`."""
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
@@ -69,4 +100,47 @@ class Algorithm(Protocol):
         """Says whether to learn now."""
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        """Takes a batch from the buffer and does an `sgd_step`. Metrics are named scalars."""
+        """Takes a batch from the buffer and does an `sgd_step`."""
+
+    # All that follows is optional.
+
+    off_policy: bool = False  # It can learn from the actions of others, as in a mixture.
+    respects_masks: bool = False  # It takes no action that `policies.allowed` forbids.
+    compact_observations: bool = False  # It takes a `networks.OneHot` in place of a sparse grid.
+    needs_simulator: bool = False  # The backends call `plan` in place of `act`.
+    needs_failures: bool = False  # `observe` has a further argument: whether the step failed.
+    step_cost: float = 1.0  # Roughly, in steps of DQN. A sweep starts its longest runs first.
+
+    # Maps (state, timestep) to the value of that timestep, with which a planner ends its rollouts.
+    state_value: Callable[..., jax.Array] | None = None
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
+    ) -> tuple[jax.Array, ActorState]:
+        """Acts without exploring, for `evaluate`."""
+        return self.act(state, key, timestep)[:2]
+
+    def plan(
+        self,
+        state: AgentState,
+        key: jax.Array,
+        timestep: dm_env.TimeStep,
+        simulator: Simulator,
+        greedy: bool = False,
+    ) -> Decision:
+        """Returns what `act` does, with the environment's true state at hand."""
+        return self.act(state, key, timestep)
+
+    def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
+        """Returns statistics for `--diagnostics`, beside the metrics of `learn`."""
+        return {}
+
+    def log_columns(self, state: AgentState) -> Metrics:
+        """Returns running counts, which become columns of the log."""
+        return {}
+
+    def recorded_outputs(
+        self, state: AgentState, timestep: dm_env.TimeStep
+    ) -> dict[str, jax.Array]:
+        """Returns the values or logits before acting on a timestep, for recorded episodes."""
+        return {}

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from . import _driver, _heads
-from ._action_space import ActionSpace
-from ._hyperparameters import SEED
+from ..checks.kinds import SEED
+from .parts import heads
+from .parts.action_spaces import ActionSpace
+from .runtime import driver
 
 __all__ = ["Distribution"]
 
@@ -17,9 +18,16 @@ __all__ = ["Distribution"]
 class Distribution:
     """A distribution over actions, which it takes and gives in the environment's form."""
 
-    def __init__(self, space: ActionSpace | None, outputs: np.ndarray) -> None:
-        self._space = space or ActionSpace.of(specs.DiscreteArray(len(outputs)))
-        self._head = _heads.Factored(self._space, jnp.asarray(outputs))
+    def __init__(self, action_space: ActionSpace | None, logits: np.ndarray) -> None:
+        self._logits = None if action_space else logits
+        self._space = action_space or ActionSpace.of(specs.DiscreteArray(len(logits)))
+        self._head = heads.Factored(self._space, jnp.asarray(logits))
+
+    def probabilities(self) -> np.ndarray:
+        """Returns those of discrete actions."""
+        if self._logits is None:
+            raise ValueError("These actions have no list of probabilities. Use agent.distribution.")
+        return np.array(jax.nn.softmax(self._logits))
 
     def sample(self, seed: int = 0) -> Any:
         """Draws an action. The same seed gives the same one."""
@@ -37,4 +45,4 @@ class Distribution:
 
 
 def _key(seed: int) -> jax.Array:
-    return _driver.key_for(_driver.root_key(seed), _driver.Purpose.EVALUATE, 0)
+    return driver.key_for(driver.root_key(seed), driver.Purpose.EVALUATE, 0)

@@ -5,20 +5,19 @@ van Hasselt et al., "Deep reinforcement learning with double Q-learning", 2016.
 
 from typing import Any
 
-from dm_env import specs
+from . import dqn
+from .base import Spec
 
-from . import _specs, dqn
-
-__all__ = ["default_agent"]
+__all__ = ["Algorithm", "default_agent"]
 
 
-class _Algorithm(dqn._Algorithm, double=True):
-    pass
+class Algorithm(dqn.Algorithm):
+    double = True
+    step_cost = 1.2
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> dqn.DQN:
-    """Returns DQN with this preset. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
-    return dqn.DQN._around(algorithm, obs_spec, action_spec, seed)
+    """Returns DQN with these defaults. Any hyperparameter can be set by name."""
+    return dqn.DQN(obs_spec, action_spec, seed=seed, algorithm=Algorithm, **hyperparameters)

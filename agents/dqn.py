@@ -1,4 +1,4 @@
-"""DQN: Q-learning from replay, with a target network, and options that combine freely.
+"""DQN: Q-learning from replay, with a target network.
 
 Mnih et al., "Human-level control through deep reinforcement learning", 2015.
 """
@@ -6,24 +6,21 @@ Mnih et al., "Human-level control through deep reinforcement learning", 2015.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import dm_env
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from dm_env import specs
+from dm_env import TimeStep
 
-from ..replay.steps import Step
-from . import _diagnostics, _learner, _specs
-from ._algorithm_agent import AlgorithmAgent
-from ._dqn_network import NetworkOptions
-from ._dqn_replay import ReplayOptions
-from ._hyperparameters import FLAG, FRACTION, LAYERS, POSITIVE, hyperparameter
-from ._policies import allowed, epsilon_greedy, masked, pick
-from .base import AgentState, Metrics
+from ..networks.two_hot import Support
+from . import AlgorithmAgent
+from .base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
+from .parts import diagnostics, optimizers, policies, replays
+from .parts import hyperparameters as hp
+from .parts.q_networks import QNetwork
 
-__all__ = ["DQN", "TrainingState", "default_agent"]
+__all__ = ["DQN", "Algorithm", "TrainingState", "default_agent"]
 
 
 class TrainingState(NamedTuple):
@@ -33,129 +30,183 @@ class TrainingState(NamedTuple):
     step: jax.Array
 
 
-class _Algorithm(NetworkOptions, ReplayOptions):
-    hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "MLP widths", default=(64, 64))
-    learning_rate: float = hyperparameter(POSITIVE, "Adam's step size", default=1e-3)
-    epsilon: float = hyperparameter(
-        FRACTION, "chance of a random action, unless noisy", default=0.05
-    )
-    double: bool = hyperparameter(FLAG, "the online network picks the next action", default=False)
+class Algorithm(hp.Configurable):
+    hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
+    learning_rate: float = hp.positive(1e-3, "Adam's step size")
+    discount: float = hp.fraction(0.99, "discount per step")
+    epsilon: float = hp.fraction(0.05, "chance of a random action, unless noisy")
+    batch_size: int = hp.count(32, "transitions per SGD step")
+    replay_capacity: int = hp.count(10_000, "transitions kept")
+    min_replay_size: int = hp.size(100, "transitions before learning starts")
+    sgd_period: int = hp.count(1, "environment steps per SGD step")
+    target_update_period: int = hp.count(4, "SGD steps per target copy")
 
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
-        params = self.init_network(key, obs_spec)
+    # The later improvements, which are all off. To follow plain DQN, skip them.
+    double: bool = hp.flag(False, "the online network picks the next action")
+    dueling: bool = hp.flag(False, "learn a value and advantages apart")
+    noisy: bool = hp.flag(False, "learn noise on the weights")
+    initial_noise: float = hp.positive(0.5, "noisy: its first scale")
+    n_step: int = hp.count(1, "rewards before the bootstrap")
+    replay: str = hp.choice("uniform", "prioritised", "bucketed")
+    priority_exponent: float = hp.fraction(0.5, "prioritised: power of errors")
+    importance_exponent: float = hp.fraction(0.4, "prioritised: first power of weights")
+    annealing_steps: int = hp.count(100_000, "prioritised: SGD steps until that power is 1")
+    two_hot: bool = hp.flag(False, "learn values as weights on bins")
+    num_bins: int = hp.count(31, "two-hot: the number of bins", least=2)
+    max_value: float = hp.positive(1e5, "two-hot: the outermost bin")
+    value_unit: float = hp.positive(1.0, "two-hot: where squashing sets in")
+
+    own_network = hp.own_network("hidden_sizes")
+    own_optimizer = hp.own_optimizer("learning_rate")
+    off_policy = respects_masks = compact_observations = True
+
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
+        params = self.network.init(key, obs_spec)
         training = TrainingState(params, params, self.optimizer.init(params), jnp.int32(0))
-        return AgentState(training, buffer=self.init_buffer(obs_spec))
+        return AgentState(training, buffer=self.replay_buffer.init(obs_spec))
 
-    def q_values(self, training: TrainingState, observation: Any, key: Any = None) -> jax.Array:
-        batch = jax.tree.map(lambda x: x[None], observation)
-        return self.to_values(self.outputs(training.params, batch, key))[0]
-
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, Any, Any]:
-        key, noise_key = self._split(key, 2)
-        q_values = self.q_values(state.training, timestep.observation, noise_key)
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        key, noise_key = self.network.split(key)
+        q_values = self.network.apply_one(state.training.params, timestep.observation, noise_key)
         epsilon = 0.0 if self.noisy else self.epsilon
-        return epsilon_greedy(key, q_values, epsilon, allowed(timestep.observation)), (), ()
+        return policies.epsilon_greedy(key, q_values, epsilon, timestep.observation), (), ()
 
-    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        key, noise_key = self._split(key, 2)
-        batch, weights, slots = self.sample(state.buffer, key, state.training.step)
-        training, metrics, errors = self.sgd_step(state.training, batch, weights, noise_key)
-        buffer = self.reprioritise(state.buffer, slots, errors)
-        return state._replace(training=training, buffer=buffer), metrics
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        return state._replace(buffer=self.replay_buffer.add(state.buffer, transition))
+
+    def ready(self, state: AgentState) -> jax.Array:
+        steps = self.replay_buffer.added(state.buffer)
+        return (steps >= self.min_replay_size) & (steps % self.sgd_period == 0)
 
     def loss(
-        self, params: hk.Params, target_params: hk.Params, batch: Step, weights: Any, key: Any
-    ) -> tuple[jax.Array, jax.Array]:
-        """Returns the weighted mean loss, and each transition's error [B]."""
-        online_key, target_key, picking_key = self._split(key, 3)
-        q_t = self.to_values(self.outputs(target_params, batch.o_t, target_key))
-        mask = allowed(batch.o_t)
-        if self.double:
-            picker = self.outputs(jax.lax.stop_gradient(params), batch.o_t, picking_key)
-            v_t = pick(q_t, masked(self.to_values(picker), mask).argmax(axis=1))
-        else:
-            v_t = masked(q_t, mask).max(axis=1)
+        self, params: hk.Params, state: TrainingState, batch: replays.Batch, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """The mean squared TD error. The keys matter only to a noisy network."""
+        o_tm1, a_tm1, r_t, d_t, o_t = batch.steps
+        online_key, target_key, selector_key = jax.random.split(key, 3)
 
-        outputs = self.outputs(params, batch.o_tm1, online_key)
-        if not self.two_hot:
-            errors = self.td_errors(outputs, v_t, batch)
-            return jnp.mean(weights * errors**2), errors
-        logits, targets = pick(outputs, batch.a_tm1), batch.r_t + self.discount * batch.d_t * v_t
-        losses = optax.softmax_cross_entropy(logits, self.support.encode(targets))
-        errors = self.support.squash(targets) - self.support.squash(self.to_values(logits))
-        return jnp.mean(weights * losses), errors
+        q_t = self.network.apply(state.target_params, o_t, target_key)  # [B, num_actions]
+        if self.double:
+            selector = self.network.apply(jax.lax.stop_gradient(params), o_t, selector_key)
+            v_t = policies.pick(q_t, policies.masked(selector, o_t).argmax(axis=1))
+        else:
+            v_t = policies.masked(q_t, o_t).max(axis=1)
+        targets = r_t + self.discount * d_t * v_t  # [B]
+
+        if support := self.network.support:
+            logits = policies.pick(self.network.outputs(params, o_tm1, online_key), a_tm1)
+            td_errors = support.errors(logits, targets)
+            losses = support.cross_entropy(logits, targets)
+        else:
+            q_tm1 = self.network.apply(params, o_tm1, online_key)
+            td_errors = targets - policies.pick(q_tm1, a_tm1)
+            losses = td_errors**2
+        return jnp.mean(batch.weights * losses), {"td_errors": td_errors}
 
     def sgd_step(
-        self, state: TrainingState, batch: Step, weights: Any = 1.0, key: Any = None
-    ) -> tuple[TrainingState, Metrics, jax.Array]:
-        """Also returns the errors [B]. The key is for the noise, if there is any."""
+        self, state: TrainingState, batch: replays.Batch, key: jax.Array
+    ) -> tuple[TrainingState, Aux]:
         gradient = jax.value_and_grad(self.loss, has_aux=True)
-        (loss, errors), gradients = gradient(state.params, state.target_params, batch, weights, key)
-        params, opt_state = self.descend(state.params, state.opt_state, gradients)
-        step = state.step + 1
-        target_params = self.next_target(params, state.target_params, step)
-        return TrainingState(params, target_params, opt_state, step), {"loss": loss}, errors
+        (loss, aux), gradients = gradient(state.params, state, batch, key)
+        updates, opt_state = self.optimizer.update(gradients, state.opt_state, state.params)
+        params, step = optax.apply_updates(state.params, updates), state.step + 1
+        target = optax.periodic_update(params, state.target_params, step, self.target_update_period)
+        return TrainingState(params, target, opt_state, step), {"loss": loss, **aux}
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        key, loss_key = self.network.split(key)
+        batch = self.replay_buffer.sample(state.buffer, key, self.batch_size, state.training.step)
+        training, aux = self.sgd_step(state.training, batch, loss_key)
+        buffer = self.replay_buffer.update_priorities(state.buffer, batch, aux.get("td_errors"))
+        return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
+
+    # The parts, as the hyperparameters make them.
+
+    @property
+    def network(self) -> QNetwork:
+        noise = self.initial_noise if self.noisy else None
+        support = Support(self.max_value, self.num_bins, self.value_unit) if self.two_hot else None
+        sizes = self.hidden_sizes, self.num_actions
+        return QNetwork(self.own_network, *sizes, self.dueling, noise, support)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return self.own_optimizer or optimizers.adam(self.learning_rate)
+
+    @property
+    def replay_buffer(self) -> replays.Replay:
+        exponents = self.priority_exponent, self.importance_exponent
+        priorities = replays.Priorities(*exponents, self.annealing_steps)
+        return replays.Replay(
+            self.replay, self.replay_capacity, self.n_step, self.discount, priorities
+        )
+
+    def check_together(self) -> None:
+        replays.check_sizes(self.min_replay_size, self.replay_capacity)
+
+    # Evaluation and inspection. Training uses none of these.
+
+    def q_values(self, state: AgentState, observation: Observation) -> jax.Array:
+        return self.network.apply_one(state.training.params, observation)
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, Any]:
+        q_values = self.q_values(state, timestep.observation)
+        return policies.epsilon_greedy(key, q_values, 0.0, timestep.observation), state.actor
+
+    def state_value(self, state: AgentState, timestep: TimeStep) -> jax.Array:
+        return policies.masked(
+            self.q_values(state, timestep.observation), timestep.observation
+        ).max()
+
+    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
+        return {"q_values": self.q_values(state, timestep.observation)}
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
-        params, target_params, _, step = state.training
-        key, noise_key = jax.random.split(key)
-        batch, weights, _ = self.sample(state.buffer, key, step)
-        gradient = jax.grad(self.loss, has_aux=True)
-        gradients, _ = gradient(params, target_params, batch, weights, noise_key)
-        values = self.to_values(self.outputs(params, batch.o_tm1))
-        return _diagnostics.norms(params, gradients) | _diagnostics.spread("value", values)
-
-    def _split(self, key: Any, count: int) -> Any:
-        """Without noise, only the first key is of use."""
-        return jax.random.split(key, count) if self.noisy else [key] + [None] * (count - 1)
+        training, (key, loss_key) = state.training, jax.random.split(key)
+        batch = self.replay_buffer.sample(state.buffer, key, self.batch_size, training.step)
+        gradients, _ = jax.grad(self.loss, has_aux=True)(training.params, training, batch, loss_key)
+        values = self.network.apply(training.params, batch.steps.o_tm1)
+        return diagnostics.norms(training.params, gradients) | diagnostics.spread("value", values)
 
 
-class DQN(AlgorithmAgent):
-    """DQN with your own network, from observations [B, ...] to values [B, num_actions].
+class DQN(AlgorithmAgent, algorithm=Algorithm):
+    """Takes bsuite's arguments, and any other hyperparameter by name. None keeps a default.
 
-    `options` are further hyperparameters, such as `double=True`. With `two_hot` the network gives
-    each value as logits, in a last axis. With `dueling` it returns (values [B], advantages).
+    `network` maps observations [B, ...] to values [B, num_actions].
     """
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: specs.DiscreteArray,
-        network: Callable[[Any], Any],
-        optimizer: optax.GradientTransformation,
-        batch_size: int,
-        epsilon: float,
-        rng: hk.PRNGSequence,
-        discount: float,
-        replay_capacity: int,
-        min_replay_size: int,
-        sgd_period: int,
-        target_update_period: int,
-        **options: Any,
+        obs_spec: Spec,
+        action_spec: Spec,
+        network: Callable[[Observation], Any] | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+        batch_size: int | None = None,
+        epsilon: float | None = None,
+        rng: hk.PRNGSequence | None = None,
+        discount: float | None = None,
+        replay_capacity: int | None = None,
+        min_replay_size: int | None = None,
+        sgd_period: int | None = None,
+        target_update_period: int | None = None,
+        *,
+        seed: int = 0,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec))
-        algorithm = algorithm.using(network, optimizer).configure(
-            batch_size=batch_size,
-            epsilon=epsilon,
-            discount=discount,
-            replay_capacity=replay_capacity,
-            min_replay_size=min_replay_size,
-            sgd_period=sgd_period,
-            target_update_period=target_update_period,
-            **options,
-        )
-        super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
+        settings |= hp.given(network=network, optimizer=optimizer, batch_size=batch_size)
+        settings |= hp.given(epsilon=epsilon, discount=discount, sgd_period=sgd_period)
+        settings |= hp.given(replay_capacity=replay_capacity, min_replay_size=min_replay_size)
+        settings |= hp.given(target_update_period=target_update_period)
+        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed, rng=rng)
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Observation) -> np.ndarray:
         """Returns the action values [num_actions] of one observation, without noise."""
-        return self._inspect(_Algorithm.q_values, observation)
+        return self.inspect("q_values", observation=observation)
 
 
-def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
-) -> DQN:
+def default_agent(obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any) -> DQN:
     """Returns DQN with an MLP and Adam. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
-    return DQN._around(algorithm, obs_spec, action_spec, seed)
+    return DQN(obs_spec, action_spec, seed=seed, **hyperparameters)

@@ -1,22 +1,19 @@
 """Several agents, of which one is drawn to act, for an episode or for a step."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-import dm_env
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dm_env import specs
+from dm_env import TimeStep
 
-from . import _borrowed, _calls, _driver, _specs
-from ._algorithm_agent import AlgorithmAgent
-from ._hyperparameters import Hyperparameters, Kind, choice, explain_unknown, hyperparameter
-from .base import AgentState, Metrics, Transition
+from . import AlgorithmAgent, algorithm_of, find
+from .base import ActorState, AgentState, Decision, Metrics, Spec, Transition
+from .parts import hyperparameters as hp
 
-__all__ = ["Mixture", "default_agent"]
+__all__ = ["Algorithm", "Mixture", "default_agent"]
 
 
 def _names(value: Any) -> str:
@@ -33,14 +30,20 @@ def _are_weights(weights: Any) -> bool:
     return weights == "equal" or (all(0 <= w < math.inf for w in weights) and sum(weights) > 0)
 
 
-_NAMES = Kind("agents' names, such as dqn,random", _names, bool, traced=False)
-_WEIGHTS = Kind("equal, or numbers from 0 up that are not all 0", _weights, _are_weights, False)
+def _algorithms_of(name: str, agents: Any) -> tuple[Any, ...]:
+    if not isinstance(agents, Sequence) or not agents:
+        raise ValueError(f"{name} must be a list of at least one agent, not {agents!r}.")
+    return tuple(map(algorithm_of, agents))
+
+
+_NAMES = hp.Kind("agents' names, such as dqn,random", _names, bool)
+_WEIGHTS = hp.Kind("equal, or numbers from 0 up that are not all 0", _weights, _are_weights)
 
 
 class _Actor(NamedTuple):
     member: jax.Array
     steps: jax.Array  # [members], how often each has acted.
-    actors: tuple[Any, ...]
+    actors: tuple[ActorState, ...]
 
 
 class _Buffer(NamedTuple):
@@ -49,46 +52,32 @@ class _Buffer(NamedTuple):
     buffers: tuple[Any, ...]
 
 
-class _Algorithm(Hyperparameters):
-    members: str = hyperparameter(_NAMES, "agents, with their defaults", default="dqn,actor_critic")
-    weights: Any = hyperparameter(_WEIGHTS, "each one's chance, in proportion", default="equal")
-    per: str = hyperparameter(choice("episode", "step"), "episode or step", default="episode")
+class Algorithm(hp.Configurable):
+    members: str = hp.custom(_NAMES, "dqn,actor_critic", "agents, with their defaults")
+    weights: Any = hp.custom(_WEIGHTS, "equal", "each one's chance, in proportion")
+    per: str = hp.choice("episode", "step")
 
-    own_members: tuple[Any, ...] = ()
-
-    def using(self, agents: Any = None) -> Self:
-        if agents is None:
-            return self
-        if not isinstance(agents, Sequence) or not agents:
-            raise ValueError(f"agents must be a list of at least one agent, not {agents!r}.")
-        own = tuple(_borrowed.algorithm_of(agent, self.num_actions) for agent in agents)
-        return dataclasses.replace(self, own_members=own)
-
-    def replaced(self) -> dict[str, tuple[str, ...]]:
-        return {"agents": ("members",)} if self.own_members else {}
+    own_agents = hp.own(_algorithms_of, "members", traced=True)
+    compact_observations = True
+    step_cost = 1.2
 
     @property
     def algorithms(self) -> tuple[Any, ...]:
-        from ._registry import AGENTS  # It imports this module.
-
-        names = self.members.split(",")
-        for name in names:
-            if name not in AGENTS:
-                raise ValueError(explain_unknown("member", name, AGENTS))
-        return self.own_members or tuple(AGENTS[n].algorithm(self.num_actions) for n in names)
+        named = (find(name).Algorithm(self.num_actions) for name in self.members.split(","))
+        return self.own_agents or tuple(named)
 
     def check_together(self) -> None:
         count = len(self.algorithms)
         if self.weights != "equal" and len(self.weights) != count:
             raise ValueError(f"{count} members need {count} weights, not {self.weights}.")
         for place, member in enumerate(self.algorithms):
-            if _driver.is_privileged(member) or _driver.takes_failures(member):
+            if member.needs_simulator or member.needs_failures:
                 raise ValueError(
                     f"Member {place} needs more of its environment than timesteps, so it cannot "
                     "be part of a mixture."
                 )
 
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         count = len(self.algorithms)
         states = self.each(lambda m, key: m.init(key, obs_spec, action_spec), self.keys(key))
         shapes = jax.eval_shape(lambda: self.each(lambda m, s: m.learn(s, key)[1], states))
@@ -104,13 +93,12 @@ class _Algorithm(Hyperparameters):
         return jax.random.split(key, len(self.algorithms))
 
     def choose(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep, greedy: bool
+        self, state: AgentState, key: jax.Array, timestep: TimeStep, greedy: bool
     ) -> tuple[jax.Array, _Actor, Any]:
         """Every member is asked, so that each one's memory follows the episode."""
 
         def ask(member: Any, own: AgentState, key: jax.Array) -> Any:
-            act = getattr(member, "act_greedily", member.act) if greedy else member.act
-            return act(own, key, timestep)
+            return (member.act_greedily if greedy else member.act)(own, key, timestep)
 
         draw_key, key = jax.random.split(key)
         actions, actors, *extras = zip(*self.each(ask, _parted(state), self.keys(key)), strict=True)
@@ -120,14 +108,12 @@ class _Algorithm(Hyperparameters):
         steps = state.actor.steps + (jnp.arange(len(actions)) == member)
         return jnp.array(actions)[member], _Actor(jnp.int32(member), steps, actors), extras
 
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, _Actor, Any]:
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         action, actor, (extras,) = self.choose(state, key, timestep, greedy=False)
         return action, actor, extras
 
     def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
     ) -> tuple[jax.Array, _Actor]:
         return self.choose(state, key, timestep, greedy=True)[:2]
 
@@ -137,7 +123,7 @@ class _Algorithm(Hyperparameters):
                 new = member.observe(own, key, transition._replace(extras=extras))
                 return new, jnp.bool(member.ready(new))
 
-            if getattr(member, "off_policy", False):
+            if member.off_policy:
                 return seen()
             # Any other would take the others' actions, or their rewards, for its own.
             played = (state.actor.member == place) & (self.per == "episode")
@@ -162,13 +148,14 @@ class _Algorithm(Hyperparameters):
         return state, {"loss": loss, **_by_member(metrics)}
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
-        def ask(member: Any, own: AgentState, key: jax.Array) -> Metrics:
-            return member.diagnose(own, key) if hasattr(member, "diagnose") else {}
+        each = self.each(lambda m, own, key: m.diagnose(own, key), _parted(state), self.keys(key))
+        return _by_member(each)
 
-        return _by_member(self.each(ask, _parted(state), self.keys(key)))
-
-    def _counters(self, state: AgentState) -> Metrics:
+    def log_columns(self, state: AgentState) -> Metrics:
         return {f"steps_by_member_{i}": steps for i, steps in enumerate(state.actor.steps)}
+
+    def last_member(self, state: AgentState) -> jax.Array:
+        return state.actor.member
 
 
 def _parted(state: AgentState) -> list[AgentState]:
@@ -185,36 +172,34 @@ def _by_member(metrics: Sequence[Metrics]) -> Metrics:
     return {f"member_{i}_{name}": x for i, own in enumerate(metrics) for name, x in own.items()}
 
 
-class Mixture(AlgorithmAgent):
+class Mixture(AlgorithmAgent, algorithm=Algorithm):
     """A mixture of copies of `agents` as they are now, or else of the named `members`."""
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        obs_spec: Spec,
+        action_spec: Spec,
         seed: int = 0,
         *,
         agents: Sequence[AlgorithmAgent] | None = None,
-        **hyperparameters: Any,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec)).using(agents)
+        configured = algorithm(action_spec, agents=agents, **settings)
         for place, agent in enumerate(agents or ()):
-            agent._check_fit(obs_spec, action_spec, name=f"For member {place}: this spec")
-        super().__init__(algorithm.configure(**hyperparameters), obs_spec, action_spec, seed)
+            agent.check_fit(obs_spec, action_spec, f"For member {place}: this spec")
+        super().__init__(configured, obs_spec, action_spec, seed)
         if agents:
-            states = [_calls.copy_state(agent._catch_up()) for agent in agents]
-            self._held = _calls.with_state(
-                self._held, _joined(_calls.copy_state(self._held), states)
-            )
+            self.set_agent_state(_joined(self.agent_state(), [one.agent_state() for one in agents]))
 
     @property
     def last_member(self) -> int:
         """The place of the member that chose the latest action."""
-        return int(_calls.copy_actor(self._catch_up()).member)
+        return int(self.inspect("last_member"))
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> Mixture:
     """Returns a mixture of agents with their defaults. Any hyperparameter can be set by name."""
     return Mixture(obs_spec, action_spec, seed, **hyperparameters)

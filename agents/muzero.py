@@ -1,4 +1,4 @@
-"""MuZero: tree search in a model that is learned to predict rewards, values and search policies.
+"""MuZero: AlphaZero's search and training, in a model that is learned in place of the simulator.
 
 Schrittwieser et al., "Mastering Atari, Go, chess and shogi by planning with a learned model", 2020.
 Ye et al., "Mastering Atari games with limited data", 2021, for the consistency of latents.
@@ -8,23 +8,24 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import dm_env
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from dm_env import specs
+from dm_env import TimeStep
 
-from ..networks import _mlp, _model
-from ..networks._pure import Network, blank_batch
-from . import _calls, _specs
-from ._algorithm_agent import AlgorithmAgent
-from ._hyperparameters import COUNT, FLAG, NON_NEGATIVE, hyperparameter
-from ._search_learner import Batch, Fit, SearchLearner, TrainingState, merged
-from ._tree_search import Node
-from .base import AgentState, Metrics
+from .. import networks
+from ..networks import model
+from . import AlgorithmAgent, alphazero
+from .alphazero import TrainingState
+from .base import AgentState, Aux, Decision, Metrics, Observation, Spec
+from .parts import diagnostics, spaces, unrolls
+from .parts import hyperparameters as hp
+from .parts.search import Node
 
-__all__ = ["Inference", "MuZero", "TrainingState", "default_agent"]
+__all__ = ["Algorithm", "Inference", "MuZero", "TrainingState", "default_agent"]
+
+_Params = Any  # A dict of the parameters of the representation, dynamics, prediction and decoder.
 
 
 class Inference(NamedTuple):
@@ -36,90 +37,81 @@ class Inference(NamedTuple):
     logits: Any  # [num_actions], of the policy.
 
 
-class _Algorithm(SearchLearner):
-    latent_size: int = hyperparameter(COUNT, "width of the model's state", default=32)
-    unroll_steps: int = hyperparameter(COUNT, "steps of the model in the loss", default=5)
-    consistency_cost: float = hyperparameter(
-        NON_NEGATIVE, "weight of the gap to observed latents", default=1.0
-    )
-    decoder: bool = hyperparameter(FLAG, "predict observations from latents", default=False)
-    decoder_cost: float = hyperparameter(NON_NEGATIVE, "weight of that loss", default=1.0)
+class Algorithm(alphazero.Algorithm):
+    """Has AlphaZero's hyperparameters, replay and `sgd_step` too."""
 
-    @property
-    def depth(self) -> int:
-        return self.unroll_steps
+    latent_size: int = hp.count(32, "width of the model's state")
+    unroll_steps: int = hp.count(5, "steps of the model in the loss")
+    consistency_cost: float = hp.non_negative(1.0, "weight of the gap to observed latents")
+    decoder: bool = hp.flag(False, "predict observations from latents")
+    decoder_cost: float = hp.non_negative(1.0, "weight of that loss")
+    hidden_sizes = (64,)
+    epsilon = 0.02
 
-    def replaced(self) -> dict[str, tuple[str, ...]]:
-        # A user's network is the representation alone, and the other parts keep `hidden_sizes`.
-        return super().replaced() | ({"network": ()} if self.own_network else {})
+    own_network = hp.own_network()  # The representation alone. The rest keep `hidden_sizes`.
+    needs_simulator = False
+    step_cost = 10.0
 
-    def default_network(self) -> Network:
-        return Network(lambda x: _model.representation(x, self.hidden_sizes, self.latent_size))
-
-    @property
-    def dynamics(self) -> Network:
-        return Network(lambda inputs: _model.dynamics(inputs, self.hidden_sizes, self.num_bins))
-
-    @property
-    def prediction(self) -> Network:
-        return self.mlp(_mlp.flat_logits_and_value, (self.num_bins,))
-
-    def decoding(self, size: int) -> Network:
-        return Network(lambda latents: _model.decoder(latents, self.hidden_sizes, size))
-
-    def init_network(self, key: jax.Array, obs_spec: Any) -> Any:
+    def init_params(self, key: jax.Array, obs_spec: Spec) -> _Params:
         keys, latent = jax.random.split(key, 4), jnp.zeros(self.latent_size)
         params = {
-            "representation": self.init_params(keys[0], obs_spec, (1, self.latent_size)),
+            "representation": self.network.init(keys[0], obs_spec, (1, self.latent_size)),
             "dynamics": self.dynamics.init(keys[1], (latent, jnp.zeros(self.num_actions))),
             "prediction": self.prediction.init(keys[2], latent),
         }
         if self.decoder:
-            size = _model.dense(blank_batch(obs_spec)).shape[1]
+            size = model.dense(networks.add_batch_axis(spaces.zeros(obs_spec))).shape[1]
             params["decoder"] = self.decoding(size).init(keys[3], latent)
         return params
 
-    def represent(self, params: Any, observations: Any) -> jax.Array:
-        return _model.normalised(self.network.apply(params["representation"], observations))
+    def represent(self, params: _Params, observations: Observation) -> jax.Array:
+        return model.normalised(self.network.apply(params["representation"], observations))
 
-    def advance(self, params: Any, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
+    def advance(self, params: _Params, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
         """Maps latents [B, L] and actions [B] to the next latents and reward logits."""
         # Scaled to the latent's length, or the action would be one faint input among many.
         inputs = latents, self.latent_size**0.5 * jax.nn.one_hot(actions, self.num_actions)
         latents, reward_logits = self.dynamics.apply(params["dynamics"], inputs)
-        return _model.normalised(latents), reward_logits
+        return model.normalised(latents), reward_logits
 
-    def predict(self, params: Any, observations: Any) -> tuple[jax.Array, jax.Array]:
+    def predict(self, params: _Params, observations: Observation) -> tuple[jax.Array, jax.Array]:
         return self.prediction.apply(params["prediction"], self.represent(params, observations))
 
-    def initial_inference(self, training: TrainingState, observation: Any) -> Inference:
-        latents = self.represent(training.params, jax.tree.map(lambda x: x[None], observation))
-        return self._inference(training.params, latents[0], jnp.float32(0))
+    def initial_inference(self, state: AgentState, observation: Observation) -> Inference:
+        latents = self.represent(state.training.params, networks.add_batch_axis(observation))
+        return self._inference(state.training.params, latents[0], jnp.float32(0))
 
-    def recurrent_inference(self, training: TrainingState, latent: Any, action: Any) -> Inference:
-        latents, reward_logits = self.advance(training.params, latent[None], action[None])
-        return self._inference(training.params, latents[0], self.expected(reward_logits[0]))
+    def recurrent_inference(self, state: AgentState, latent: Any, action: Any) -> Inference:
+        params = state.training.params
+        latents, reward_logits = self.advance(params, latent[None], action[None])
+        return self._inference(params, latents[0], self.support.expected(reward_logits[0]))
 
-    def _inference(self, params: Any, latent: jax.Array, reward: jax.Array) -> Inference:
+    def _inference(self, params: _Params, latent: jax.Array, reward: jax.Array) -> Inference:
         logits, value_logits = self.prediction.apply_one(params["prediction"], latent)
-        return Inference(latent, reward, self.expected(value_logits), logits)
+        return Inference(latent, reward, self.support.expected(value_logits), logits)
 
     def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep, greedy: bool = False
-    ) -> tuple[jax.Array, Any, Any]:
-        def expand(latent: jax.Array, key: jax.Array, action: jax.Array) -> Any:
-            latent, reward, value, logits = self.recurrent_inference(state.training, latent, action)
+        self, state: AgentState, key: jax.Array, timestep: TimeStep, greedy: bool = False
+    ) -> Decision:
+        def expand(latent: jax.Array, key: jax.Array, action: jax.Array) -> tuple[Any, Any, Node]:
+            latent, reward, value, logits = self.recurrent_inference(state, latent, action)
             return reward, self.discount, Node(latent, logits, value)
 
-        latent, _, value, logits = self.initial_inference(state.training, timestep.observation)
-        return self.act_by_search(key, Node(latent, logits, value), expand, greedy)
+        latent, _, value, logits = self.initial_inference(state, timestep.observation)
+        action, search_policy = self.tree_search.act(
+            key, Node(latent, logits, value), expand, greedy
+        )
+        return action, (), search_policy
 
     def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
     ) -> tuple[jax.Array, Any]:
         return self.act(state, key, timestep, greedy=True)[:2]
 
-    def unroll(self, params: Any, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
+    def sample(self, state: AgentState, key: jax.Array, depth: int = 0) -> unrolls.Batch:
+        return super().sample(state, key, self.unroll_steps)
+
+    def unroll(self, params: _Params, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
         """Maps latents [B, L] and actions [B, K] to latents [B, K + 1, L] and reward logits."""
         states, rewards = [latents], []
         for action in actions.T:
@@ -129,11 +121,13 @@ class _Algorithm(SearchLearner):
             latents = optax.scale_gradient(latents, 0.5)
         return jnp.stack(states, axis=1), jnp.stack(rewards, axis=1)
 
-    def loss(self, params: Any, batch: Batch) -> tuple[jax.Array, Fit]:
-        observations, targets, weights = batch
+    def loss(
+        self, params: _Params, state: TrainingState, batch: unrolls.Batch, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        observations, targets, support = batch.observations, batch.targets, self.support
 
         def at_each_depth(function: Callable[[Any], Any], inputs: Any) -> Any:
-            outputs = function(jax.tree.map(merged, inputs))
+            outputs = function(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs))
             return jax.tree.map(lambda x: x.reshape(*targets.values.shape, -1), outputs)
 
         first = self.represent(params, jax.tree.map(lambda x: x[:, 0], observations))
@@ -144,82 +138,100 @@ class _Algorithm(SearchLearner):
         divergence = jnp.mean((latents - at_each_depth(represent, observations)) ** 2, axis=2)
 
         # Each is a weight, losses [B, depths], and where they count. Rewards start at depth 1.
-        rewarded = targets.known[:, :-1]
+        acted, known, rewarded = targets.acted, targets.known, targets.known[:, :-1]
         terms = {
-            "policy": (1, optax.softmax_cross_entropy(logits, targets.policies), targets.acted),
-            "value": (
-                self.value_cost,
-                self.two_hot_loss(value_logits, targets.values),
-                targets.known,
-            ),
-            "reward": (1, self.two_hot_loss(reward_logits, targets.rewards), rewarded),
-            "consistency": (self.consistency_cost, divergence[:, 1:], targets.acted[:, 1:]),
+            "policy": (1, optax.softmax_cross_entropy(logits, targets.policies), acted),
+            "value": (self.value_cost, support.cross_entropy(value_logits, targets.values), known),
+            "reward": (1, support.cross_entropy(reward_logits, targets.rewards), rewarded),
+            "consistency": (self.consistency_cost, divergence[:, 1:], acted[:, 1:]),
         }
         log_policies = jax.nn.log_softmax(logits)
         errors = {
-            "policy_error": (optax.kl_divergence(log_policies, targets.policies), targets.acted),
-            "value_error": (abs(self.expected(value_logits) - targets.values), targets.known),
-            "reward_error": (abs(self.expected(reward_logits) - targets.rewards), rewarded),
+            "policy_error": (optax.kl_divergence(log_policies, targets.policies), acted),
+            "value_error": (abs(support.expected(value_logits) - targets.values), known),
+            "reward_error": (abs(support.expected(reward_logits) - targets.rewards), rewarded),
             "latent_divergence": terms["consistency"][1:],
         }
         if self.decoder:
-            seen = at_each_depth(_model.dense, observations)
+            seen = at_each_depth(model.dense, observations)
             decode = functools.partial(self.decoding(seen.shape[2]).apply, params["decoder"])
             squares = jnp.mean((at_each_depth(decode, latents) - seen) ** 2, axis=2)
-            terms["decoder"] = self.decoder_cost, squares, targets.acted
-            errors["decoder_error"] = squares, targets.acted
+            terms["decoder"] = self.decoder_cost, squares, acted
+            errors["decoder_error"] = squares, acted
 
         # The unrolled steps together weigh as much as the first state.
-        shares = np.array([1] + [1 / self.depth] * self.depth, np.float32)
+        shares = np.array([1] + [1 / self.unroll_steps] * self.unroll_steps, np.float32)
         loss, losses = jnp.float32(0), {}
         for name, (cost, values, mask) in terms.items():
             per_sequence = jnp.where(mask, values, 0) @ shares[-values.shape[1] :]
-            losses[f"{name}_loss"] = jnp.mean(weights * per_sequence)
+            losses[f"{name}_loss"] = jnp.mean(batch.weights * per_sequence)
             loss += cost * losses[f"{name}_loss"]
-        outputs = logits[:, 0], value_logits[:, 0]
-        return loss, self.fit({"loss": loss, **losses}, outputs, targets, **self.by_depth(errors))
+        return loss, {
+            **losses,
+            "entropy": diagnostics.entropy(logits[:, 0]),
+            "td_errors": support.errors(value_logits[:, 0], targets.values[:, 0]),
+            "statistics": self._by_depth(errors),
+        }
 
-    def by_depth(self, errors: dict[str, Any]) -> Metrics:
+    def _by_depth(self, errors: dict[str, tuple[jax.Array, jax.Array]]) -> Metrics:
         """Returns each error's mean at each depth, which is NaN where the batch has no target."""
+        depths = self.unroll_steps + 1
         return {
             f"{name}_depth_{depth}": mean
             for name, (values, mask) in errors.items()
-            for depth, mean in enumerate(values.mean(0, where=mask), self.depth + 1 - mask.shape[1])
+            for depth, mean in enumerate(values.mean(0, where=mask), depths - mask.shape[1])
         }
 
+    # The model's networks, as the hyperparameters make them.
 
-class MuZero(AlgorithmAgent):
-    """MuZero. `network` is the representation, from observations [B, ...] to [B, latent_size]."""
+    @property
+    def network(self) -> networks.Network:
+        if self.own_network:
+            return networks.Network(self.own_network)
+        return networks.Network(model.representation, self.hidden_sizes, self.latent_size)
+
+    @property
+    def dynamics(self) -> networks.Network:
+        return networks.Network(model.dynamics, self.hidden_sizes, self.num_bins)
+
+    @property
+    def prediction(self) -> networks.Network:
+        sizes = self.hidden_sizes, self.num_actions, (self.num_bins,)
+        return networks.Network(networks.zeroed_logits_and_value, *sizes)
+
+    def decoding(self, size: int) -> networks.Network:
+        return networks.Network(model.decoder, self.hidden_sizes, size)
+
+
+class MuZero(AlgorithmAgent, algorithm=Algorithm):
+    """Takes any hyperparameter by name, an `optimizer`, and as `network` the representation."""
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        obs_spec: Spec,
+        action_spec: Spec,
         seed: int = 0,
         *,
-        network: Callable[[Any], jax.Array] | None = None,
-        optimizer: optax.GradientTransformation | None = None,
-        **hyperparameters: Any,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec)).using(network, optimizer)
-        super().__init__(algorithm.configure(**hyperparameters), obs_spec, action_spec, seed)
+        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
-    def initial_inference(self, observation: Any) -> Inference:
+    def initial_inference(self, observation: Observation) -> Inference:
         """Returns the latent state of one observation, with its value and policy."""
-        return self._inspect(_Algorithm.initial_inference, observation)
+        return self.inspect("initial_inference", observation=observation)
 
     def recurrent_inference(self, latent: Any, action: int) -> Inference:
         """Returns what the model expects after an action in a latent state."""
-        self._check_action(action)
-        latent, size = np.asarray(latent, np.float32), self._algorithm.latent_size  # type: ignore[attr-defined]
+        spaces.check_action(action, self.algorithm.num_actions)
+        latent, size = np.asarray(latent, np.float32), self.algorithm.latent_size
         if latent.shape != (size,):
             raise ValueError(f"latent must have the shape ({size},), not {latent.shape}.")
-        arguments = _Algorithm.recurrent_inference, latent, np.int32(action)
-        return jax.tree.map(np.array, _calls.apply(self._catch_up(), *arguments))
+        return self.inspect("recurrent_inference", latent, np.int32(action))
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> MuZero:
     """Returns MuZero with MLPs and Adam. Any hyperparameter can be set by name."""
     return MuZero(obs_spec, action_spec, seed, **hyperparameters)

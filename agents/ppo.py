@@ -13,260 +13,241 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import rlax
+from dm_env import TimeStep
 
-from ..networks import _mlp, _recurrent, _standardise
-from ..networks._pure import Network
-from ..networks._standardise import Moments
-from ..replay import _columns, _minibatches, _rollout
-from . import _learner
-from ._hyperparameters import (
-    COUNT,
-    FLAG,
-    FRACTION,
-    LAYERS,
-    NON_NEGATIVE,
-    POSITIVE,
-    choice,
-    hyperparameter,
-)
-from ._policy_learner import PolicyAgent, PolicyLearner
-from .base import AgentState, Metrics, Transition
+from .. import networks
+from ..networks import standardise
+from ..replay import rollouts
+from . import AlgorithmAgent
+from .base import AgentState, Aux, Decision, Memory, Metrics, Observation, Spec, Transition
 from .distribution import Distribution
+from .parts import diagnostics, heads, minibatches, optimizers
+from .parts import hyperparameters as hp
 
-__all__ = ["PPO", "TrainingState", "default_agent"]
+__all__ = ["PPO", "Algorithm", "Batch", "TrainingState", "default_agent"]
 
 
 class TrainingState(NamedTuple):
     params: hk.Params
     opt_state: optax.OptState
-    inputs: Moments | None  # If they are standardised.
-    returns: Moments
+    inputs: standardise.Moments | None  # If they are standardised.
+    returns: standardise.Moments
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     """Rows [N, ...] of a rollout, with what the policy that collected them made of them."""
 
-    observations: Any
-    first: jax.Array
-    memories: Any  # Before each observation.
-    mask: jax.Array
-    actions: jax.Array
+    rows: rollouts.Rows
     log_probs: jax.Array
     values: jax.Array
     advantages: jax.Array
     returns: jax.Array
 
 
-class _Algorithm(PolicyLearner):
-    hidden_sizes: tuple[int, ...] = hyperparameter(LAYERS, "torso widths", default=(64, 64))
-    core: str = hyperparameter(choice("none", "lstm", "gru"), "none, lstm or gru", default="none")
-    core_size: int = hyperparameter(COUNT, "units of the core", default=64)
-    learning_rate: float = hyperparameter(POSITIVE, "Adam's step size", default=1e-3)
-    rollout_length: int = hyperparameter(COUNT, "most observations per update", default=4096)
-    rollout_episodes: int = hyperparameter(COUNT, "most episodes per update", default=64)
-    num_epochs: int = hyperparameter(COUNT, "passes over each rollout", default=8)
-    minibatch_size: int = hyperparameter(COUNT, "most steps per SGD step", default=256)
-    discount: float = hyperparameter(FRACTION, "discount per step", default=0.99)
-    gae_lambda: float = hyperparameter(FRACTION, "trace decay of the advantages", default=0.95)
-    clip_epsilon: float = hyperparameter(POSITIVE, "how far a ratio may stray", default=0.2)
-    clip_value: bool = hyperparameter(FLAG, "clip the critic's change as well", default=False)
-    value_cost: float = hyperparameter(NON_NEGATIVE, "weight of the critic's loss", default=0.5)
-    entropy_cost: float = hyperparameter(NON_NEGATIVE, "weight of the entropy bonus", default=0.01)
-    standardise_inputs: bool = hyperparameter(FLAG, "and mark first steps", default=True)
-    standardise_advantages: bool = hyperparameter(FLAG, "within each rollout", default=True)
-    scale_values: bool = hyperparameter(FLAG, "by the size of all returns so far", default=True)
+class Algorithm(hp.Configurable):
+    hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "torso widths")
+    core: str = hp.choice("none", "lstm", "gru")
+    core_size: int = hp.count(64, "units of the core")
+    learning_rate: float = hp.positive(1e-3, "Adam's step size")
+    rollout_length: int = hp.count(4096, "most observations per update")
+    rollout_episodes: int = hp.count(64, "most episodes per update")
+    num_epochs: int = hp.count(8, "passes over each rollout")
+    minibatch_size: int = hp.count(256, "most steps per SGD step")
+    discount: float = hp.fraction(0.99, "discount per step")
+    gae_lambda: float = hp.fraction(0.95, "trace decay of the advantages")
+    clip_epsilon: float = hp.positive(0.2, "how far a ratio may stray")
+    clip_value: bool = hp.flag(False, "clip the critic's change as well")
+    value_cost: float = hp.non_negative(0.5, "weight of the critic's loss")
+    entropy_cost: float = hp.non_negative(0.01, "weight of the entropy bonus")
+    standardise_inputs: bool = hp.flag(True, "and mark first steps")
+    standardise_advantages: bool = hp.flag(True, "within each rollout")
+    scale_values: bool = hp.flag(True, "by the size of all returns so far")
 
-    def replaced(self) -> dict[str, tuple[str, ...]]:
-        replaced = super().replaced()
-        if self.own_network:
-            replaced["network"] += ("standardise_inputs",)
-        return replaced
+    own_network = hp.own_network("hidden_sizes", "core", "core_size", "standardise_inputs")
+    own_initial_rnn_state = hp.own_memory()
+    own_optimizer = hp.own_optimizer("learning_rate")
+    respects_masks = compact_observations = True
+    discrete_only = False
+    step_cost = 0.3
 
-    def default_network(self) -> Network:
-        if self.core == "none":
-            return self.mlp(_mlp.flat_logits_and_value)
-        sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
-        return _recurrent.logits_and_value(*sizes)
-
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
-        inputs, input_spec = None, obs_spec
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
+        inputs, input_spec, memory = None, obs_spec, self.network.initial_memory
         if self.standardise_inputs and not self.own_network:
-            inputs, input_spec = _standardise.start(obs_spec), _standardise.spec(obs_spec)
-        training = TrainingState(*self.init_training(key, input_spec), inputs, Moments.start())
-        memory = self.network.initial_memory
-        rollout = _rollout.init(obs_spec, self.rollout_length, memory, self.action_size)
-        return AgentState(training, memory, rollout)
+            inputs, input_spec = standardise.start(obs_spec), standardise.spec(obs_spec)
+        params = self.network.init(key, input_spec, output_shapes=((1, self.num_actions), (1,)))
+        opt_state, returns = self.optimizer.init(params), standardise.Moments.start()
+        rollout = rollouts.init(obs_spec, self.rollout_length, memory, self.head.action_size)
+        return AgentState(TrainingState(params, opt_state, inputs, returns), memory, rollout)
+
+    def unit(self, state: TrainingState) -> Any:
+        """Returns the value that a critic's output of 1 stands for."""
+        size = jnp.sqrt(state.returns.mean**2 + state.returns.variance)
+        return jnp.where(size > 0, size, 1) if self.scale_values else 1.0
+
+    def unroll(self, state: TrainingState, o: Observation, first: jax.Array, memory: Memory) -> Any:
+        """Maps observations [T, ...] to logits [T, num_actions], values [T] and later memories."""
+        inputs = o if state.inputs is None else standardise.apply(state.inputs, o, first)
+        (logits, values), memories = self.network.unroll(state.params, inputs, memory, first)
+        return self.head.masked(logits, o), self.unit(state) * values, memories
+
+    def step(self, state: AgentState, observation: Observation, first: Any) -> Any:
+        """`unroll` for one observation, from the actor's memory."""
+        o, first = networks.add_batch_axis((observation, first))
+        return networks.remove_batch_axis(self.unroll(state.training, o, first, state.actor))
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        before = networks.reset_memory(timestep.first(), self.network.initial_memory, state.actor)
+        logits, _, after = self.step(state, timestep.observation, timestep.first())
+        return self.head.policy(logits).sample(key), after, before
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        return state._replace(buffer=_rollout.add(state.buffer, self.rollout_episodes, *transition))
+        return state._replace(buffer=rollouts.add(state.buffer, self.rollout_episodes, *transition))
 
     def ready(self, state: AgentState) -> jax.Array:
         return state.buffer.closed
 
-    def unit(self, training: TrainingState) -> Any:
-        """Returns the value that a critic's output of 1 stands for."""
-        size = jnp.sqrt(training.returns.mean**2 + training.returns.variance)
-        return jnp.where(size > 0, size, 1) if self.scale_values else 1.0
-
-    def inputs(self, training: Any, observations: Any, first: jax.Array) -> Any:
-        if training.inputs is None:
-            return observations
-        return _standardise.apply(training.inputs, observations, first)
-
-    def unroll(self, training: Any, observations: Any, memory: Any, first: jax.Array) -> Any:
-        (logits, values), memories = super().unroll(training, observations, memory, first)
-        return (logits, self.unit(training) * values), memories
-
-    def advantages(self, values: jax.Array, rollout: _rollout.Rollout) -> jax.Array:
-        """Maps values [T + 1] to GAE [T], which is 0 in masked rows.
-
-        A step bootstraps from the next row, which at an episode's end is its final observation.
-        That row is masked, so the trace stops there, after a termination or a truncation alike.
-        """
-        lambda_ = self.gae_lambda * rollout.valid[1:]
-        discounts = self.discount * rollout.discounts
-        estimates = rlax.truncated_generalized_advantage_estimation(
-            rollout.rewards, discounts, lambda_, values
-        )
-        return jnp.where(rollout.valid[:-1], estimates, 0)
-
-    def prepare(self, training: TrainingState, rollout: _rollout.Rollout) -> _Batch:
-        """Recomputes what the actor saw. It used this training state throughout the rollout."""
-        observations, first, memory = rollout.observations, rollout.first, rollout.memory
-        (logits, values), after = self.unroll(training, observations, memory, first)
-        memories = jax.tree.map(
-            lambda x, rest: jnp.concatenate([x[None], rest[:-1]]), memory, after
-        )
-        advantages = self.advantages(values, rollout)
-        observations, first, memories, mask, logits, values = jax.tree.map(
-            lambda x: x[:-1], (observations, first, memories, rollout.valid, logits, values)
-        )
-        returns = values + advantages
+    def prepare(self, state: TrainingState, rollout: rollouts.Rollout) -> Batch:
+        """Recomputes what the actor saw, and estimates advantages with GAE(λ)."""
+        seen = rollout.observations, rollout.first, rollout.memory
+        logits, values, memories = self.unroll(state, *seen)  # [T + 1, ...]
+        rows = rollouts.rows(rollout, memories)
+        # A step bootstraps from the next row, which at an episode's end is its final observation.
+        # That row is masked, so the trace stops there, after a termination or a truncation alike.
+        discounts, lambda_ = self.discount * rollout.discounts, self.gae_lambda * rollout.valid[1:]
+        gae = rlax.truncated_generalized_advantage_estimation
+        advantages = jnp.where(rows.mask, gae(rollout.rewards, discounts, lambda_, values), 0)
+        returns = values[:-1] + advantages
         if self.standardise_advantages:
-            advantages -= _mean(advantages, mask)
-            advantages /= jnp.sqrt(_mean(advantages**2, mask)) + 1e-8
-        log_probs = self.head(logits).log_prob(rollout.actions)
-        steps = mask, rollout.actions, log_probs, values, advantages, returns
-        return _Batch(observations, first, memories, *steps)
-
-    def outputs(self, training: TrainingState, batch: _Batch) -> tuple[jax.Array, jax.Array]:
-        memory = jax.tree.map(lambda x: x[0], batch.memories)
-        return self.unroll(training, batch.observations, memory, batch.first)[0]
+            advantages -= rows.mean(advantages)
+            advantages /= jnp.sqrt(rows.mean(advantages**2)) + 1e-8
+        log_probs = self.head.policy(logits[:-1]).log_prob(rows.actions)
+        return Batch(rows, log_probs, values[:-1], advantages, returns)
 
     def loss(
-        self, params: hk.Params, training: TrainingState, batch: _Batch
-    ) -> tuple[jax.Array, Metrics]:
-        logits, values = self.outputs(training._replace(params=params), batch)
-        log_ratios = self.head(logits).log_prob(batch.actions) - batch.log_probs
-        log_ratios = jnp.where(batch.mask, log_ratios, 0)
-        ratios = jnp.exp(log_ratios)
-        # RLax averages over all rows; these weights make that a mean over the unmasked ones.
-        weights = _weights(batch.mask)
-        actor_loss = rlax.clipped_surrogate_pg_loss(
-            ratios, weights * batch.advantages, self.clip_epsilon
-        )
-        entropy = jnp.mean(self.head(logits).entropy() * weights)
+        self, params: hk.Params, state: TrainingState, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        rows, state = batch.rows, state._replace(params=params)
+        logits, values, _ = self.unroll(state, rows.observations, rows.first, rows.memory)
+        policy = self.head.policy(logits)
+        log_ratios = jnp.where(rows.mask, policy.log_prob(rows.actions) - batch.log_probs, 0)
+        ratios, advantages = jnp.exp(log_ratios), rows.weights * batch.advantages
+        actor_loss = rlax.clipped_surrogate_pg_loss(ratios, advantages, self.clip_epsilon)
+        entropy = rows.mean(policy.entropy())
 
-        values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(
-            training
-        )
+        values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(state)
         errors = (values - returns) ** 2
         if self.clip_value:
             change = jnp.clip(values - old, -self.clip_epsilon, self.clip_epsilon)
             errors = jnp.maximum(errors, (old + change - returns) ** 2)
-        critic_loss = _mean(errors, batch.mask)
+        critic_loss = rows.mean(errors)
 
-        loss = actor_loss + self.value_cost * critic_loss - self.entropy_cost * entropy
-        return loss, {
-            "loss": loss,
-            "actor_loss": actor_loss,
-            "critic_loss": critic_loss,
-            "entropy": entropy,
-            "approx_kl": _mean(jnp.expm1(log_ratios) - log_ratios, batch.mask),
-            "clip_fraction": _mean(jnp.abs(ratios - 1) > self.clip_epsilon, batch.mask),
-        }
+        aux = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
+        aux["approx_kl"] = rows.mean(jnp.expm1(log_ratios) - log_ratios)
+        aux["clip_fraction"] = rows.mean(jnp.abs(ratios - 1) > self.clip_epsilon)
+        return actor_loss + self.value_cost * critic_loss - self.entropy_cost * entropy, aux
 
-    def sgd_step(self, state: TrainingState, batch: _Batch) -> tuple[TrainingState, Metrics]:
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.params, state, batch)
-        params, opt_state = self.descend(state.params, state.opt_state, gradients)
-        return state._replace(params=params, opt_state=opt_state), metrics
+    def sgd_step(
+        self, state: TrainingState, batch: Batch, key: jax.Array
+    ) -> tuple[TrainingState, Aux]:
+        gradient = jax.value_and_grad(self.loss, has_aux=True)
+        (loss, aux), gradients = gradient(state.params, state, batch, key)
+        updates, opt_state = self.optimizer.update(gradients, state.opt_state, state.params)
+        params = optax.apply_updates(state.params, updates)
+        return state._replace(params=params, opt_state=opt_state), {"loss": loss, **aux}
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        batch = self.prepare(state.training, state.buffer)
-        training = state.training._replace(
-            returns=state.training.returns.add(batch.returns, batch.mask)
-        )
-        size = min(self.minibatch_size, self.rollout_length)
-        deal = _minibatches.pieces if jax.tree.leaves(batch.memories) else _minibatches.shuffled
-        keys = jax.random.split(key, self.num_epochs)
-        count, rows = jax.vmap(deal, (0, None, None), (None, 0))(keys, batch.mask, size)
-
-        def step(index: jax.Array, carry: Any) -> tuple[TrainingState, Metrics]:
-            chosen = rows[index // count, index % count]
-            minibatch = _columns.take(batch, jnp.maximum(chosen, 0))
-            minibatch = minibatch._replace(mask=minibatch.mask & (chosen >= 0))
-            training, metrics = self.sgd_step(carry[0], minibatch)
-            return training, jax.tree.map(jnp.add, carry[1], metrics)
-
-        steps = self.num_epochs * count
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.sgd_step, training, batch)[1])
-        training, totals = jax.lax.fori_loop(0, steps, step, (training, zeros))
+        training, batch = state.training, self.prepare(state.training, state.buffer)
+        training = training._replace(returns=training.returns.add(batch.returns, batch.rows.mask))
+        sizes = self.num_epochs, self.minibatch_size
+        training, metrics = minibatches.run_epochs(self.sgd_step, training, batch, key, *sizes)
         if training.inputs is not None:  # Only now, or the ratios would not have started at 1.
-            seen = batch.observations, batch.first, batch.mask
-            training = training._replace(inputs=_standardise.update(training.inputs, *seen))
-        return state._replace(training=training), jax.tree.map(lambda x: x / steps, totals)
+            seen = batch.rows.observations, batch.rows.first, batch.rows.mask
+            training = training._replace(inputs=standardise.update(training.inputs, *seen))
+        return state._replace(training=training), metrics
+
+    # The parts, as the hyperparameters make them.
+
+    @property
+    def network(self) -> networks.Network:
+        if self.own_initial_rnn_state is not None:
+            return networks.Stepwise(self.own_network, self.own_initial_rnn_state)
+        if self.own_network:
+            return networks.Network(self.own_network)
+        if self.core != "none":
+            sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
+            return networks.recurrent_logits_and_value(*sizes)
+        return networks.Network(
+            networks.zeroed_logits_and_value, self.hidden_sizes, self.num_actions
+        )
+
+    @property
+    def head(self) -> heads.Head:
+        return heads.Head(self.action_space)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return self.own_optimizer or optimizers.adam(self.learning_rate)
+
+    def check_together(self) -> None:
+        if self.own_initial_rnn_state is not None and not self.own_network:
+            raise ValueError("initial_rnn_state needs the recurrent network that it belongs to.")
+
+    # Evaluation and inspection. Training uses none of these.
+
+    def step_without_memory(self, state: AgentState, observation: Observation, first: Any) -> Any:
+        return self.step(state._replace(actor=self.network.initial_memory), observation, first)
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, Memory]:
+        logits, _, memory = self.step(state, timestep.observation, timestep.first())
+        return self.head.policy(logits).mode(key), memory
+
+    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
+        logits, value, _ = self.step(state, timestep.observation, timestep.first())
+        return {"logits": logits, "value": value}
+
+    def state_value(self, state: AgentState, timestep: TimeStep) -> jax.Array:
+        return self.step(state, timestep.observation, timestep.first())[1]
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
         training, batch = state.training, self.prepare(state.training, state.buffer)
-        gradients, _ = jax.grad(self.loss, has_aux=True)(training.params, training, batch)
-        return self.describe(training.params, gradients, self.outputs(training, batch), batch.mask)
+        gradients, _ = jax.grad(self.loss, has_aux=True)(training.params, training, batch, key)
+        rows, norms = batch.rows, diagnostics.norms(training.params, gradients)
+        logits, values, _ = self.unroll(training, rows.observations, rows.first, rows.memory)
+        return norms | diagnostics.policy(logits, values, rows.mask)
 
 
-def _weights(mask: jax.Array) -> jax.Array:
-    return mask * (len(mask) / jnp.maximum(mask.sum(dtype=jnp.float32), 1))
-
-
-def _mean(values: jax.Array, mask: jax.Array) -> jax.Array:
-    """Returns the mean of the unmasked values, or 0 if there are none."""
-    return jnp.mean(_weights(mask) * values)
-
-
-class PPO(PolicyAgent):
-    """PPO with your own network, from observations [B, ...] to logits [B, A] and values [B].
-
-    With an `initial_rnn_state` the network is recurrent, and takes what `ActorCriticRNN`'s does.
-    """
+class PPO(AlgorithmAgent, algorithm=Algorithm):
+    """`network` is as for `ActorCritic` or, with an `initial_rnn_state`, `ActorCriticRNN`."""
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: Any,
-        network: Callable[..., Any],
-        optimizer: optax.GradientTransformation,
-        rng: hk.PRNGSequence,
+        obs_spec: Spec,
+        action_spec: Spec,
+        network: Callable[..., Any] | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+        rng: hk.PRNGSequence | None = None,
         *,
-        initial_rnn_state: Any = None,
-        **hyperparameters: Any,
+        seed: int = 0,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm.for_actions(action_spec)
-        algorithm = algorithm.using(network, optimizer, initial_rnn_state)
-        algorithm = algorithm.configure(**hyperparameters)
-        super().__init__(algorithm, obs_spec, action_spec, _learner.seed_from(rng))
+        configured = algorithm(action_spec, network=network, optimizer=optimizer, **settings)
+        super().__init__(configured, obs_spec, action_spec, seed, rng=rng)
 
-    def policy(self, observation: Any, first: bool = False) -> np.ndarray:
-        """Returns the action probabilities. `first` says that the observation starts an episode."""
-        return self._inspect(_Algorithm.policy, observation, first)
+    def distribution(self, observation: Observation, first: bool = False) -> Distribution:
+        """Returns the policy. `first` says that the observation starts an episode."""
+        logits, *_ = self.inspect("step_without_memory", first, observation=observation)
+        return Distribution(self.algorithm.action_space, logits)
 
-    def distribution(self, observation: Any, first: bool = False) -> Distribution:
-        """Returns the policy, whatever the actions are. `first` is as for `policy`."""
-        return Distribution(self._space, self._inspect(_Algorithm.logits, observation, first))
+    def policy(self, observation: Observation, first: bool = False) -> np.ndarray:
+        return self.distribution(observation, first).probabilities()
 
-    def value(self, observation: Any, first: bool = False) -> float:
-        """Returns the critic's value. `first` says that the observation starts an episode."""
-        return float(self._inspect(_Algorithm.value, observation, first))
+    def value(self, observation: Observation, first: bool = False) -> float:
+        return float(self.inspect("step_without_memory", first, observation=observation)[1])
 
 
-def default_agent(obs_spec: Any, action_spec: Any, seed: int = 0, **hyperparameters: Any) -> PPO:
+def default_agent(obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any) -> PPO:
     """Returns PPO with an MLP and Adam. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm.for_actions(action_spec).configure(**hyperparameters)
-    return PPO._around(algorithm, obs_spec, action_spec, seed)
+    return PPO(obs_spec, action_spec, seed=seed, **hyperparameters)

@@ -5,32 +5,26 @@ Hessel et al., "Rainbow: combining improvements in deep reinforcement learning",
 
 from typing import Any
 
-from dm_env import specs
+from . import dqn
+from .base import Spec
 
-from . import _specs, dqn
-
-__all__ = ["default_agent"]
+__all__ = ["Algorithm", "default_agent"]
 
 
-class _Algorithm(
-    dqn._Algorithm,
-    double=True,
-    dueling=True,
-    noisy=True,
-    n_step=5,
-    replay="prioritised",
-    two_hot=True,
-    num_bins=21,
-    value_unit=0.3,
-    replay_capacity=100_000,
-    sgd_period=4,
-):
-    pass
+class Algorithm(dqn.Algorithm):
+    double = dueling = noisy = two_hot = True
+    n_step = 5
+    replay = "prioritised"
+    num_bins = 21
+    value_unit = 0.3
+    replay_capacity = 100_000
+    sgd_period = 4
+
+    step_cost = 6.0
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> dqn.DQN:
-    """Returns DQN with this preset. Any hyperparameter can be set by name."""
-    algorithm = _Algorithm(_specs.num_actions(action_spec)).configure(**hyperparameters)
-    return dqn.DQN._around(algorithm, obs_spec, action_spec, seed)
+    """Returns DQN with these defaults. Any hyperparameter can be set by name."""
+    return dqn.DQN(obs_spec, action_spec, seed=seed, algorithm=Algorithm, **hyperparameters)

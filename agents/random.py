@@ -4,33 +4,30 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-import dm_env
 import jax
 import jax.numpy as jnp
-from dm_env import specs
+from dm_env import TimeStep
 
-from ..networks._pure import MASK
-from . import _specs
-from ._algorithm_agent import AlgorithmAgent
-from ._hyperparameters import Hyperparameters
-from ._policies import allowed, epsilon_greedy
-from .base import AgentState, Metrics, Transition
+from . import AlgorithmAgent
+from .base import AgentState, Decision, Metrics, Spec, Transition
+from .parts import hyperparameters as hp
+from .parts import policies
 
-__all__ = ["Random", "default_agent"]
+__all__ = ["Algorithm", "Random", "default_agent"]
 
 
-class _Algorithm(Hyperparameters):
-    _respects_masks = True
+class Algorithm(hp.Configurable):
+    respects_masks = compact_observations = True
+    step_cost = 0.02
 
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         return AgentState()
 
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, Any, Any]:
-        if (mask := allowed(timestep.observation)) is not None:
-            return epsilon_greedy(key, jnp.zeros(self.num_actions), mask=mask), (), ()
-        return jax.random.randint(key, (), 0, self.num_actions), (), ()
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        if policies.allowed(timestep.observation) is None:
+            return jax.random.randint(key, (), 0, self.num_actions), (), ()
+        ties = jnp.zeros(self.num_actions)
+        return policies.epsilon_greedy(key, ties, 0.0, timestep.observation), (), ()
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
         return state
@@ -42,17 +39,27 @@ class _Algorithm(Hyperparameters):
         return state, {}
 
 
-class Random(AlgorithmAgent):
+class Random(AlgorithmAgent, algorithm=Algorithm):
     """Picks each action with equal probability. Without a seed it draws one."""
 
     def __init__(
-        self, action_spec: specs.DiscreteArray, seed: int | None = None, *, obs_spec: Any = None
+        self,
+        action_spec: Spec,
+        seed: int | None = None,
+        *,
+        obs_spec: Spec = None,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
         seed = secrets.randbits(32) if seed is None else seed
-        seen = obs_spec if isinstance(obs_spec, Mapping) and MASK in obs_spec else None
-        super().__init__(_Algorithm(_specs.num_actions(action_spec)), seen, action_spec, seed)
+        # Without a spec the agent is shown no observations, so they can be of any form.
+        has_mask = isinstance(obs_spec, Mapping) and policies.MASK in obs_spec
+        seen = obs_spec if has_mask or algorithm is not Algorithm else None
+        super().__init__(algorithm(action_spec, **settings), seen, action_spec, seed)
 
 
-def default_agent(obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0) -> Random:
+def default_agent(
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
+) -> Random:
     """Returns the random agent, which ignores all of an observation but its mask of actions."""
-    return Random(action_spec, seed, obs_spec=obs_spec)
+    return Random(action_spec, seed, obs_spec=obs_spec, **hyperparameters)

@@ -1,30 +1,38 @@
 """DQN, or any other agent that respects masks, behind a filter that forbids risky actions.
 
+A critic learns each action's chance of leading to a failure.
+
 Alshiekh et al., "Safe reinforcement learning via shielding", 2018.
+Srinivasan et al., "Learning to be safe: deep RL with a safety critic", 2020.
 """
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-import dm_env
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dm_env import specs
+import optax
+from dm_env import TimeStep
 
-from ..environments import _simulator
-from ..networks._pure import Restricted
+from .. import networks
 from ..replay import uniform
 from ..replay.steps import Step
-from . import _borrowed, _calls, _diagnostics, _specs, base, dqn
-from ._algorithm_agent import AlgorithmAgent
-from ._attached import AttachedAgent
-from ._hyperparameters import part
-from ._risk import Critic, Risk
-from .base import AgentState, Metrics, Transition
+from . import AlgorithmAgent, algorithm_of, dqn
+from .base import ActorState, AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
+from .parts import diagnostics, keys, optimizers, policies
+from .parts import hyperparameters as hp
 
-__all__ = ["SafetyFilter", "TrainingState", "default_agent"]
+__all__ = ["Algorithm", "Critic", "SafetyFilter", "TrainingState", "default_agent"]
+
+_FIRST_LOGIT = -4.0  # Nothing is forbidden before a failure has been seen.
+_TARGET_RATE, _DOUBT = 0.05, 0.03
+
+
+class Critic(NamedTuple):
+    params: hk.Params
+    target_params: hk.Params
+    opt_state: optax.OptState
 
 
 class TrainingState(NamedTuple):
@@ -33,7 +41,7 @@ class TrainingState(NamedTuple):
 
 
 class _Actor(NamedTuple):
-    agent: Any
+    agent: ActorState
     overruled: jax.Array  # Steps on which the agent would have taken a forbidden action.
 
 
@@ -44,82 +52,72 @@ class _Buffer(NamedTuple):
     metrics: Metrics  # Of the agent's latest SGD step.
 
 
-class _Algorithm(Risk, dqn._Algorithm):
-    """Has DQN's hyperparameters, but leaves all use of them to `guarded`."""
+def _guardable(name: str, agent: AlgorithmAgent) -> Any:
+    if not (algorithm := algorithm_of(agent)).respects_masks:
+        raise ValueError(
+            f"A filter works through masks, which {type(agent).__name__} does not take. Give it a "
+            "model-free agent of the zoo, such as DQN or PPO."
+        )
+    return algorithm
 
-    _respects_masks = False  # An outer filter's mask would be lost under this one's.
 
-    own_agent: Any = None
-    failure_fn: Callable[[dm_env.TimeStep], Any] | None = part(default=None)
+class Algorithm(dqn.Algorithm):
+    """Has DQN's hyperparameters too, for the agent that it guards. `loss` is the critic's."""
 
-    def using(self, agent: Any = None, failure_fn: Any = None) -> Self:
-        if failure_fn is not None and not callable(failure_fn):
-            raise ValueError(f"failure_fn must be a function of a timestep, not {failure_fn!r}.")
-        own = None if agent is None else _borrowed.algorithm_of(agent, self.num_actions)
-        if agent is not None and not getattr(own, "_respects_masks", False):
-            raise ValueError(
-                f"A filter works through masks, which {type(agent).__name__} does not take. Give "
-                "it a model-free agent of the zoo, such as DQN or PPO."
-            )
-        return dataclasses.replace(self, own_agent=own, failure_fn=failure_fn)
+    risk_threshold: float = hp.fraction(0.3, "the most risk that is allowed")
+    risk_discount: float = hp.fraction(0.99, "discount of a later failure")
+    risk_noise: float = hp.fraction(0.9, "share of later actions at random")
+    risk_hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "the critic's widths")
+    risk_learning_rate: float = hp.positive(5e-4, "the critic's step size")
+    risk_batch_size: int = hp.count(32, "the critic's transitions per step")
+    risk_capacity: int = hp.count(100_000, "transitions kept for the critic")
 
-    def replaced(self) -> dict[str, tuple[str, ...]]:
-        replaced = {"agent": tuple(dqn._Algorithm.declared())} if self.own_agent else {}
-        return replaced | ({"failure_fn": ()} if self.failure_fn else {})
+    own_agent = hp.own(_guardable, "network", "optimizer", *dqn.Algorithm.declared(), traced=True)
+    own_failure_fn = hp.own_function("a function of a timestep")
+    respects_masks = False  # An outer filter's mask would be lost under this one's.
+    step_cost = 2.0
 
-    @property
-    def _takes_failures(self) -> bool:
-        return self.failure_fn is None
-
-    @property
-    def off_policy(self) -> bool:  # type: ignore[override]
-        return getattr(self.guarded, "off_policy", False)
-
-    @property
-    def guarded(self) -> Any:
-        settings = {name: getattr(self, name) for name in dqn._Algorithm.declared()}
-        return self.own_agent or dqn._Algorithm(self.num_actions, **settings)
-
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         agent_key, critic_key = jax.random.split(key)
         mask = jax.ShapeDtypeStruct((self.num_actions,), jnp.bool)
-        inner = self.guarded.init(agent_key, Restricted(obs_spec, mask), action_spec)
+        inner = self.guarded.init(agent_key, networks.Restricted(obs_spec, mask), action_spec)
         metrics = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.guarded.learn, inner, key)[1])
+        params = self.risk_network.init(critic_key, obs_spec)
+        critic = Critic(params, params, optimizers.adam(self.risk_learning_rate).init(params))
         steps, zero = uniform.init(Step.spec(obs_spec), self.risk_capacity), jnp.int32(0)
-        training = TrainingState(inner.training, self.init_critic(critic_key, obs_spec))
-        return AgentState(
-            training, _Actor(inner.actor, zero), _Buffer(inner.buffer, steps, zero, metrics)
+        buffer = _Buffer(inner.buffer, steps, zero, metrics)
+        return AgentState(TrainingState(inner.training, critic), _Actor(inner.actor, zero), buffer)
+
+    def risks(self, state: AgentState, observation: Observation) -> jax.Array:
+        return jax.nn.sigmoid(
+            self.risk_network.apply_one(state.training.critic.params, observation)
         )
 
-    def restricted(self, state: AgentState, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
-        seen = timestep.observation
-        mask = self.permitted(self.risks(state.training.critic, seen), seen)
-        return timestep._replace(observation=Restricted(seen, mask))
+    def permitted(self, risks: jax.Array, observation: Observation) -> jax.Array:
+        """Maps risks [..., num_actions] to a mask: those within the threshold, or the safest."""
+        safety = policies.masked(-risks, observation)
+        return safety >= jnp.minimum(-self.risk_threshold, safety.max(axis=-1, keepdims=True))
 
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, _Actor, Any]:
+    def restricted(self, state: AgentState, timestep: TimeStep) -> TimeStep:
+        seen = timestep.observation
+        mask = self.permitted(self.risks(state, seen), seen)
+        return timestep._replace(observation=networks.Restricted(seen, mask))
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         restricted = self.restricted(state, timestep)
         action, actor, extras = self.guarded.act(_inner(state), key, restricted)
         wish, mask = self.guarded.act(_inner(state), key, timestep)[0], restricted.observation.mask
         return action, _Actor(actor, state.actor.overruled + ~mask[wish]), (extras, mask)
 
-    def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, _Actor]:
-        act = getattr(self.guarded, "act_greedily", self.guarded.act)
-        action, actor, *_ = act(_inner(state), key, self.restricted(state, timestep))
-        return action, state.actor._replace(agent=actor)
-
     def observe(
         self, state: AgentState, key: jax.Array, transition: Transition, failed: Any = None
     ) -> AgentState:
         old, action, new, (extras, mask) = transition
-        failed = jnp.asarray(self.failure_fn(new) if self.failure_fn else failed, bool)
+        failed = jnp.asarray(self.own_failure_fn(new) if self.own_failure_fn else failed, bool)
         if failed.shape:
             raise ValueError(f"failure_fn must return one flag, not the shape {failed.shape}.")
         steps = uniform.add(state.buffer.steps, Step.of(old, action, new)._replace(r_t=failed))
-        old = old._replace(observation=Restricted(old.observation, mask))
+        old = old._replace(observation=networks.Restricted(old.observation, mask))
         shown = Transition(old, action, self.restricted(state, new), extras)
         state = _with_inner(state, self.guarded.observe(_inner(state), key, shown))
         buffer = state.buffer._replace(steps=steps, failures=state.buffer.failures + failed)
@@ -128,39 +126,95 @@ class _Algorithm(Risk, dqn._Algorithm):
     def ready(self, state: AgentState) -> Any:
         return True
 
+    def loss(
+        self, params: hk.Params, state: Any, batch: Any, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """Takes the `Critic` and a `Step` whose reward is 1 for a failure.
+
+        Later actions count as mostly random. Were they the safest, risk would stay at 0 up to the
+        point of no return, and leave no margin for the critic's errors.
+        """
+        o_tm1, a_tm1, failed, d_t, o_t = batch
+        later = jax.nn.sigmoid(self.risk_network.apply(state.target_params, o_t))
+        mask = policies.allowed(o_t)
+        safest = later.min(axis=1, where=mask, initial=1)
+        ahead = safest + self.risk_noise * (later.mean(axis=1, where=mask) - safest)
+        targets = failed + (1 - failed) * self.risk_discount * d_t * ahead
+        logits = self.risk_network.apply(params, o_tm1)
+        fit = optax.sigmoid_binary_cross_entropy(policies.pick(logits, a_tm1), targets)
+        # A forbidden action brings no new data, so its risk sinks until it is tried again.
+        least = jax.lax.stop_gradient(jax.nn.sigmoid(logits).min(axis=1, keepdims=True))
+        return fit.mean() + _DOUBT * optax.sigmoid_binary_cross_entropy(logits, least).mean(), {}
+
+    def sgd_step(self, state: Any, batch: Any, key: jax.Array) -> tuple[Any, Aux]:
+        gradient = jax.value_and_grad(self.loss, has_aux=True)
+        (loss, aux), gradients = gradient(state.params, state, batch, key)
+        updates, opt_state = optimizers.adam(self.risk_learning_rate).update(
+            gradients, state.opt_state
+        )
+        target_params = optax.incremental_update(state.params, state.target_params, _TARGET_RATE)
+        critic = Critic(optax.apply_updates(state.params, updates), target_params, opt_state)
+        return critic, {"risk_loss": loss, **aux}
+
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         """The critic learns after every step, and the agent whenever it would alone."""
-        agent_key, critic_key = jax.random.split(key)
-        inner = _inner(state)
+        (agent_key, critic_key), inner = jax.random.split(key), _inner(state)
         inner, metrics = jax.lax.cond(
             self.guarded.ready(inner),
             lambda: self.guarded.learn(inner, agent_key),
             lambda: (inner, state.buffer.metrics),
         )
         batch = uniform.sample(state.buffer.steps, critic_key, self.risk_batch_size)
-        critic, loss = self.train_critic(state.training.critic, batch)
-        state = _with_inner(state, inner)
-        training, buffer = (
-            state.training._replace(critic=critic),
-            state.buffer._replace(metrics=metrics),
+        critic, aux = self.sgd_step(state.training.critic, batch, keys.spare(key))
+        training, actor, buffer = _with_inner(state, inner)
+        state = AgentState(
+            training._replace(critic=critic), actor, buffer._replace(metrics=metrics)
         )
-        return AgentState(training, state.actor, buffer), metrics | {"risk_loss": loss}
+        return state, metrics | diagnostics.scalars(aux)
+
+    def log_columns(self, state: AgentState) -> Metrics:
+        return {"steps_overruled": state.actor.overruled, "steps_failed": state.buffer.failures}
+
+    # The parts, as the hyperparameters make them.
+
+    @property
+    def guarded(self) -> Any:
+        return self.own_agent or self.as_base(dqn.Algorithm)
+
+    @property
+    def risk_network(self) -> networks.Network:
+        sizes = self.risk_hidden_sizes, self.num_actions
+        return networks.Network(lambda x: networks.q_values(x, *sizes) + _FIRST_LOGIT)
+
+    @property
+    def needs_failures(self) -> bool:  # type: ignore[override]
+        return self.own_failure_fn is None
+
+    @property
+    def off_policy(self) -> bool:  # type: ignore[override]
+        return self.guarded.off_policy
+
+    # Evaluation and inspection. Training uses none of these.
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, _Actor]:
+        action, actor = self.guarded.act_greedily(
+            _inner(state), key, self.restricted(state, timestep)
+        )
+        return action, state.actor._replace(agent=actor)
+
+    def state_value(self, state: AgentState, timestep: TimeStep) -> jax.Array:
+        return self.guarded.state_value(_inner(state), self.restricted(state, timestep))
+
+    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
+        outputs = self.guarded.recorded_outputs(_inner(state), timestep)
+        return outputs | {"risks": self.risks(state, timestep.observation)}
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
         seen = uniform.sample(state.buffer.steps, key, self.risk_batch_size).o_tm1
-        risks = jax.vmap(self.risks, (None, 0))(state.training.critic, seen)
-        own = self.guarded.diagnose(_inner(state), key) if hasattr(self.guarded, "diagnose") else {}
-        return own | _diagnostics.spread("risk", risks)
-
-    def estimate(self, state: AgentState, timestep: dm_env.TimeStep) -> jax.Array:
-        return self.guarded.estimate(_inner(state), self.restricted(state, timestep))
-
-    def _outputs(self, state: AgentState, timestep: dm_env.TimeStep) -> Metrics:
-        own: Metrics = getattr(self.guarded, "_outputs", lambda *_: {})(_inner(state), timestep)
-        return own | {"risks": self.risks(state.training.critic, timestep.observation)}
-
-    def _counters(self, state: AgentState) -> Metrics:
-        return {"steps_overruled": state.actor.overruled, "steps_failed": state.buffer.failures}
+        risks = jax.vmap(self.risks, (None, 0))(state, seen)
+        return self.guarded.diagnose(_inner(state), key) | diagnostics.spread("risk", risks)
 
 
 def _inner(state: AgentState) -> AgentState:
@@ -171,67 +225,38 @@ def _with_inner(state: AgentState, inner: AgentState) -> AgentState:
     return AgentState(*(part._replace(agent=new) for part, new in zip(state, inner, strict=True)))
 
 
-def _risks(algorithm: _Algorithm, training: TrainingState, observation: Any) -> jax.Array:
-    return algorithm.risks(training.critic, observation)
-
-
-class SafetyFilter(AttachedAgent):
+class SafetyFilter(AlgorithmAgent, algorithm=Algorithm):
     """DQN behind a filter, or a copy of `agent` with what it has learned, less its replay.
 
     `failure_fn` is a JAX function that says whether a timestep is a failure. Without one, the
     environment must say so, as bsuite's do.
     """
 
-    _failed: Callable[[], bool] | None = None
-
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        obs_spec: Spec,
+        action_spec: Spec,
         seed: int = 0,
         *,
         agent: AlgorithmAgent | None = None,
-        failure_fn: Callable[[dm_env.TimeStep], Any] | None = None,
-        **hyperparameters: Any,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec)).using(agent, failure_fn)
+        configured = algorithm(action_spec, agent=agent, **settings)
         if agent is not None:
-            agent._check_fit(obs_spec, action_spec, name="For agent: this spec")
-        super().__init__(algorithm.configure(**hyperparameters), obs_spec, action_spec, seed)
+            agent.check_fit(obs_spec, action_spec, "For agent: this spec")
+        super().__init__(configured, obs_spec, action_spec, seed)
         if agent is not None:
-            state = _calls.copy_state(self._held)
-            inner = _inner(state)._replace(training=agent.state)
-            self._held = _calls.with_state(self._held, _with_inner(state, inner))
+            state = self.agent_state()
+            self.set_agent_state(_with_inner(state, _inner(state)._replace(training=agent.state)))
 
-    def attach(self, environment: dm_env.Environment) -> None:
-        if not self._algorithm._takes_failures:  # type: ignore[attr-defined]
-            return
-        if (follow := _simulator.follower(environment)) is None:
-            raise ValueError(
-                f"This {type(environment).__name__} does not say what a failure is. Use one from "
-                "bsuite_zoo.environments.load, or build safe_dqn.SafetyFilter with a failure_fn."
-            )
-        self._failed = lambda: follow().failed()
-
-    def update(
-        self, timestep: dm_env.TimeStep, action: base.Action, new_timestep: dm_env.TimeStep
-    ) -> None:
-        if self._failed is None and self._algorithm._takes_failures:  # type: ignore[attr-defined]
-            raise ValueError(
-                "SafetyFilter needs to be told of failures. Call agent.attach(environment) first, "
-                "use bsuite_zoo's experiment.run, or build it with a failure_fn."
-            )
-        super().update(timestep, action, new_timestep)
-        if self._failed and new_timestep.last() and self._failed():
-            self._mailbox.mark_failure(new_timestep)
-
-    def risks(self, observation: Any) -> np.ndarray:
+    def risks(self, observation: Observation) -> np.ndarray:
         """Returns each action's discounted chance of leading to a failure."""
-        return self._inspect(_risks, observation)
+        return self.inspect("risks", observation=observation)
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> SafetyFilter:
     """Returns DQN behind a safety filter. Any hyperparameter can be set by name."""
     return SafetyFilter(obs_spec, action_spec, seed, **hyperparameters)

@@ -3,26 +3,19 @@
 Tesauro and Galperin, "On-line policy improvement using Monte-Carlo search", 1996.
 """
 
-import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-import dm_env
 import jax
 import jax.numpy as jnp
-from dm_env import specs
+from dm_env import TimeStep
 
-from ..environments._simulator import Simulator
-from . import _diagnostics, _specs
-from ._algorithm_agent import AlgorithmAgent
-from ._borrowed import Borrowed
-from ._hyperparameters import COUNT, FLAG, FRACTION, Hyperparameters, choice, hyperparameter, part
-from ._policies import epsilon_greedy
-from ._privileged import PrivilegedAgent
-from .base import AgentState, Metrics, Transition
+from . import AlgorithmAgent, algorithm_of
+from .base import AgentState, Decision, Memory, Metrics, Simulator, Spec, Transition
+from .parts import diagnostics, policies
+from .parts import hyperparameters as hp
 
-__all__ = ["Plan", "Shooting", "default_agent"]
+__all__ = ["Algorithm", "Plan", "Shooting", "default_agent"]
 
 
 class Plan(NamedTuple):
@@ -36,78 +29,81 @@ class Plan(NamedTuple):
 
 class _Actor(NamedTuple):
     plan: Plan
-    memory: Any  # The rollout agent's actor state.
+    memory: Memory  # The rollout agent's actor state.
 
 
 class _Rollout(NamedTuple):
     state: Any
-    timestep: dm_env.TimeStep
-    memory: Any
+    timestep: TimeStep
+    memory: Memory
     total: jax.Array
     weight: jax.Array  # Of the next reward. 0 once the episode has ended.
 
 
-class _Algorithm(Hyperparameters):
-    _privileged = True
+class _Guide(NamedTuple):
+    """A copy of the agent that the rollouts follow."""
 
-    num_rollouts: int = hyperparameter(COUNT, "rollouts before each action", default=128)
-    max_depth: int = hyperparameter(COUNT, "most steps of a rollout", default=100)
-    discount: float = hyperparameter(FRACTION, "discount per step", default=1.0)
-    aggregate: str = hyperparameter(choice("mean", "max"), "mean or max return", default="mean")
-    bootstrap: bool = hyperparameter(FLAG, "end with the rollout agent's value", default=False)
+    algorithm: Any
+    state: AgentState
 
-    guide: Borrowed | None = None
-    value_fn: Callable[[Any], jax.Array] | None = part(default=None)
 
-    def using(self, rollout_agent: Any = None, value_fn: Any = None) -> Self:
-        if value_fn is not None and not callable(value_fn):
-            raise ValueError(f"value_fn must be a function of an observation, not {value_fn!r}.")
-        guide = None if rollout_agent is None else Borrowed.of(rollout_agent, self.num_actions)
-        return dataclasses.replace(self, guide=guide, value_fn=value_fn)
+def _as_guide(name: str, agent: AlgorithmAgent) -> _Guide:
+    return _Guide(algorithm_of(agent), agent.agent_state())
 
-    def replaced(self) -> dict[str, tuple[str, ...]]:
-        replaced: dict[str, tuple[str, ...]] = {"rollout_agent": ()} if self.guide else {}
-        return replaced | ({"value_fn": ("bootstrap",)} if self.value_fn else {})
+
+class Algorithm(hp.Configurable):
+    num_rollouts: int = hp.count(128, "rollouts before each action")
+    max_depth: int = hp.count(100, "most steps of a rollout")
+    discount: float = hp.fraction(1.0, "discount per step")
+    aggregate: str = hp.choice("mean", "max")
+    bootstrap: bool = hp.flag(False, "end with the rollout agent's value")
+
+    own_rollout_agent = hp.own(_as_guide, traced=True)
+    own_value_fn = hp.own_function("a function of an observation", "bootstrap")
+    needs_simulator = compact_observations = True
+    step_cost = 3.0
+
+    @property
+    def guide(self) -> _Guide | None:
+        return self.own_rollout_agent
 
     def check_together(self) -> None:
-        if self.bootstrap and not (self.guide and hasattr(self.guide.algorithm, "estimate")):
+        if self.bootstrap and not (self.guide and self.guide.algorithm.state_value):
             raise ValueError(
                 "bootstrap needs a rollout_agent that has values, such as DQN or PPO. Build "
                 "shooting.Shooting with one, or with a value_fn."
             )
 
-    def init(self, key: jax.Array, obs_spec: Any, action_spec: Any) -> AgentState:
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         training, memory, _ = self.guide.state if self.guide else AgentState()
         unknown, counts = jnp.float32(jnp.nan), jnp.zeros(self.num_actions, jnp.int32)
         plan = Plan(jnp.full(self.num_actions, unknown), counts, unknown, unknown)
         return AgentState(training, _Actor(plan, memory))
 
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: dm_env.TimeStep
-    ) -> tuple[jax.Array, _Actor, Any]:
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         action, memory = self.rollout_policy(state.training, state.actor.memory, key, timestep)
         return action, state.actor._replace(memory=memory), ()
 
-    def guide_state(self, training: Any, memory: Any) -> AgentState:
+    def guide_state(self, training: Any, memory: Memory) -> AgentState:
         """Some agents act on what their buffer holds, so it is at hand, though it never changes."""
         assert self.guide
         return AgentState(training, memory, self.guide.state.buffer)
 
     def rollout_policy(
-        self, training: Any, memory: Any, key: jax.Array, timestep: dm_env.TimeStep
+        self, training: Any, memory: Memory, key: jax.Array, timestep: TimeStep
     ) -> tuple[jax.Array, Any]:
         if self.guide:
             return self.guide.algorithm.act(self.guide_state(training, memory), key, timestep)[:2]
-        return (jax.random.bits(key, (), jnp.uint32) % self.num_actions).astype(jnp.int32), ()
+        return policies.random_actions(key, self.num_actions), ()
 
     def plan(
         self,
         state: AgentState,
         key: jax.Array,
-        timestep: dm_env.TimeStep,
+        timestep: TimeStep,
         simulator: Simulator,
         greedy: bool = False,
-    ) -> tuple[jax.Array, _Actor, Any]:
+    ) -> Decision:
         policy_key, order_key, rollout_key, tie_key = jax.random.split(key, 4)
         keys = jax.random.split(policy_key, self.num_rollouts)
         proposed, actors, _ = jax.vmap(self.act, (None, 0, None))(state, keys, timestep)
@@ -125,7 +121,7 @@ class _Algorithm(Hyperparameters):
         ranks = jnp.where(began.any(axis=1), qualities, -jnp.inf)
         histogram = began.sum(axis=1, dtype=jnp.int32)
         plan = Plan(qualities, histogram, ranks.max(), self.entropy(proposed))
-        return epsilon_greedy(tie_key, ranks), _Actor(plan, memory), ()
+        return policies.epsilon_greedy(tie_key, ranks), _Actor(plan, memory), ()
 
     def returns(
         self, training: Any, key: jax.Array, simulator: Simulator, start: _Rollout, actions: Any
@@ -133,12 +129,10 @@ class _Algorithm(Hyperparameters):
         """Returns the discounted return of a rollout for each of the first actions [N]."""
 
         def take(rollout: _Rollout, key: jax.Array, action: jax.Array) -> _Rollout:
-            outcome = simulator.step(rollout.state, key, action)
-            total = rollout.total + jnp.where(
-                rollout.weight > 0, rollout.weight * outcome.reward, 0
-            )
-            weight = rollout.weight * self.discount * outcome.timestep.discount
-            return _Rollout(outcome.state, outcome.timestep, rollout.memory, total, weight)
+            state, timestep = simulator.step(rollout.state, key, action)
+            gain = jnp.where(rollout.weight > 0, rollout.weight * timestep.reward, 0)
+            weight = rollout.weight * self.discount * timestep.discount
+            return _Rollout(state, timestep, rollout.memory, rollout.total + gain, weight)
 
         def follow(rollout: _Rollout, keys: jax.Array) -> _Rollout:
             action, memory = self.rollout_policy(
@@ -159,10 +153,10 @@ class _Algorithm(Hyperparameters):
 
     def final_value(self, training: Any, end: _Rollout) -> jax.Array:
         if self.guide and self.bootstrap:
-            return self.guide.algorithm.estimate(
+            return self.guide.algorithm.state_value(
                 self.guide_state(training, end.memory), end.timestep
             )
-        value = jnp.float32(self.value_fn(end.timestep.observation) if self.value_fn else 0)
+        value = jnp.float32(self.own_value_fn(end.timestep.observation) if self.own_value_fn else 0)
         if value.shape:
             raise ValueError(f"value_fn must return a scalar, not the shape {value.shape}.")
         return value
@@ -183,13 +177,16 @@ class _Algorithm(Hyperparameters):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         return state, {}
 
+    def last_plan(self, state: AgentState) -> Plan:
+        return state.actor.plan
+
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
         qualities, histogram, value, entropy = state.actor.plan
-        spread = _diagnostics.spread("quality", qualities, histogram > 0)
+        spread = diagnostics.spread("quality", qualities, histogram > 0)
         return spread | {"plan_value": value, "entropy": entropy}
 
 
-class Shooting(PrivilegedAgent):
+class Shooting(AlgorithmAgent, algorithm=Algorithm):
     """Shooting whose rollouts follow a copy of `rollout_agent` as it is now, or random actions.
 
     `value_fn` is a JAX function from an observation to the value of a rollout cut off there.
@@ -197,27 +194,27 @@ class Shooting(PrivilegedAgent):
 
     def __init__(
         self,
-        obs_spec: Any,
-        action_spec: specs.DiscreteArray,
+        obs_spec: Spec,
+        action_spec: Spec,
         seed: int = 0,
         *,
         rollout_agent: AlgorithmAgent | None = None,
-        value_fn: Callable[[Any], jax.Array] | None = None,
-        **hyperparameters: Any,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
     ) -> None:
-        algorithm = _Algorithm(_specs.num_actions(action_spec)).using(rollout_agent, value_fn)
+        configured = algorithm(action_spec, rollout_agent=rollout_agent, **settings)
         if rollout_agent is not None:
-            rollout_agent._check_fit(obs_spec, action_spec, name="For rollout_agent: this spec")
-        super().__init__(algorithm.configure(**hyperparameters), obs_spec, action_spec, seed)
+            rollout_agent.check_fit(obs_spec, action_spec, "For rollout_agent: this spec")
+        super().__init__(configured, obs_spec, action_spec, seed)
 
     @property
     def last_plan(self) -> Plan:
         """What the rollouts found before the latest action."""
-        return self._actor().plan
+        return self.inspect("last_plan")
 
 
 def default_agent(
-    obs_spec: Any, action_spec: specs.DiscreteArray, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> Shooting:
     """Returns shooting with random rollouts. Any hyperparameter can be set by name."""
     return Shooting(obs_spec, action_spec, seed, **hyperparameters)

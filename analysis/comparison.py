@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import _conclusions, _hierarchy, _nuts, _pairing, logs
-from ._experiments import EXPERIMENTS, TAGS
-from ._run import Run
+from . import logs
+from .models import hierarchy, nuts, pairing
+from .reading.logged_run import Run
+from .scoring.suite import EXPERIMENTS, TAGS
+from .text import conclusions
 
 __all__ = ["Comparison", "compare"]
 
@@ -33,7 +35,7 @@ class Comparison:
 
     @property
     def sentences(self) -> list[str]:
-        return [*_conclusions.on_effects(self), *self._notes]
+        return [*conclusions.on_effects(self), *self._notes]
 
     def __repr__(self) -> str:
         return "\n".join(self.sentences)
@@ -53,21 +55,21 @@ def compare(
     warmup: int = 200,
 ) -> Comparison:
     """Estimates each agent's lead over each other one in score per run, overall and by tag."""
-    _nuts.check_prob(prob)
-    sampler = _nuts.Sampler(seed, chains, draws, warmup)
+    nuts.check_prob(prob)
+    sampler = nuts.Sampler(seed, chains, draws, warmup)
     loaded = logs.load(folders)._only(extra=False)
     if not loaded._runs:
         raise _IncomparableError(
             "A comparison takes bsuite's experiments, and these are all extra."
         )
-    loaded, notes = _pairing.on_equal_terms(loaded)
+    loaded, notes = pairing.on_equal_terms(loaded)
     agents = loaded._agents
     if not 2 <= len(agents) <= _MAX_AGENTS:
         raise _IncomparableError(
             f"A comparison takes from 2 to {_MAX_AGENTS} agents, and these logs have "
             f"{len(agents)}. {' '.join(notes) or 'To compare two seeds, name the folder of each.'}"
         )
-    runs, unlike = _pairing.paired(loaded._runs)
+    runs, unlike = pairing.paired(loaded._runs)
     notes += unlike
     if not runs:
         raise _IncomparableError(
@@ -86,7 +88,7 @@ def compare(
     hyperparameters = pd.DataFrame(
         [
             change | row
-            for change, pairs in _pairing.grid(loaded)
+            for change, pairs in pairing.grid(loaded)
             for row in leads.summarise(pairs, prob)
         ],
         columns=["agent", "hyperparameter", "value", "baseline_value", *_MEASURES],
@@ -96,23 +98,23 @@ def compare(
     if unpaired := [agent for agent in agents if not seeds[agent]]:
         notes.append(f"Not compared, for want of runs to pair: {', '.join(unpaired)}.")
     typical = {agent: statistics.median_low(each) for agent, each in seeds.items() if each}
-    notes[:0] = _conclusions.on_intervals(typical, prob)
-    doubts = _nuts.judge(effects, leads.divergences)
+    notes[:0] = conclusions.on_intervals(typical, prob)
+    doubts = nuts.judge(effects, leads.divergences)
     return Comparison(effects, hyperparameters, prob, leads.divergences, notes, doubts)
 
 
 class _Leads:
     """The posterior of one agent's lead over another, in each experiment."""
 
-    def __init__(self, runs: Sequence[Run], agents: list[str], sampler: _nuts.Sampler) -> None:
+    def __init__(self, runs: Sequence[Run], agents: list[str], sampler: nuts.Sampler) -> None:
         self._agents = agents
         self._ids = {
             agent: {run.bsuite_id for run in runs if run.agent == agent} for agent in agents
         }
         self._fits = []
-        for solved_or_not, fit in enumerate((_hierarchy.fit_linear, _hierarchy.fit_logistic)):
+        for solved_or_not, fit in enumerate((hierarchy.fit_linear, hierarchy.fit_logistic)):
             if part := [run for run in runs if run.experiment.rule.solved_or_not == solved_or_not]:
-                results, names = _pairing.tabulate(part, agents)
+                results, names = pairing.tabulate(part, agents)
                 # The two fits' draws are added, so they must not share random numbers.
                 own = dataclasses.replace(sampler, seed=(2 * sampler.seed + solved_or_not) % 2**32)
                 self._fits.append((names, fit(results, own)))
@@ -131,7 +133,7 @@ class _Leads:
                         leads[name].append(lead[..., place])
         for tag in ("overall", *TAGS):
             if names := [name for name in leads if tag in ("overall", *EXPERIMENTS[name].tags)]:
-                row = _nuts.summarise(np.mean([np.mean(leads[n], 0) for n in names], 0), prob)
+                row = nuts.summarise(np.mean([np.mean(leads[n], 0) for n in names], 0), prob)
                 row |= {"effect": row["mean"], "p_better": row["p_positive"]}
                 count = sum(len(ids.intersection(EXPERIMENTS[name].ids)) for name in names)
                 yield {"tag": tag, "ids": count, **row}

@@ -12,9 +12,11 @@ from typing import Any
 
 import pandas as pd
 
-from ..environments import _catalogue
-from . import _diagnostics, _folders, _run, _stored
-from ._run import Run
+from ..environments import catalogue
+from ..formats import diagnostic_files, paths, records
+from ..formats.versions import DamagedError
+from .reading import discovery, logged_run
+from .reading.logged_run import Run
 
 __all__ = ["Logs", "load"]
 
@@ -58,14 +60,17 @@ class Logs:
         """The diagnostics, and the warnings about them."""
         keys, frames, faults = ["agent", "seed", "bsuite_id", "experiment"], [], []
         for run in self._runs:
-            if _stored.DIAGNOSTICS_KEY in run.record:
+            if diagnostic_files.RECORD_KEY in run.record:
                 whose = run.agent, run.seed, run.bsuite_id, run.experiment.name
+                path, version = (
+                    paths.diagnostics_path(run.path),
+                    run.record[diagnostic_files.RECORD_KEY],
+                )
                 try:
-                    frames.append(
-                        _diagnostics.read(run).assign(**dict(zip(keys, whose, strict=True)))
-                    )
+                    frame = diagnostic_files.read(path, version, discovery.MAX_FILE_BYTES)
+                    frames.append(frame.assign(**dict(zip(keys, whose, strict=True))))
                 except ValueError as error:
-                    faults.append(_folders.printable(str(error)))
+                    faults.append(discovery.printable(str(error)))
         if faults[_FILES_NAMED:]:
             faults[_FILES_NAMED:] = [f"{len(faults) - _FILES_NAMED:,} more cannot be read."]
         for fault in faults:
@@ -94,11 +99,10 @@ class Logs:
 
     def _settings(self, agent: str) -> dict[str, Any]:
         """Returns the agent's recorded name and hyperparameters, or nothing if it has no record."""
-        records = (run.record for run in self._runs if run.agent == agent and run.record)
-        return next((_settings(record) for record in records), {})
+        return next((_settings(r.record) for r in self._runs if r.agent == agent and r.record), {})
 
 
-_Source = Logs | _folders.Locations
+_Source = Logs | discovery.Locations
 
 
 def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
@@ -109,7 +113,7 @@ def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
     """
     if isinstance(folders, Logs):
         return folders
-    found, notes = _folders.find(folders)
+    found, notes = discovery.find(folders)
     bad: _Notes = []
     read = [(folder, list(_read(folder, notes, bad))) for folder in found]
     runs = _with_seeds(read)
@@ -123,13 +127,13 @@ def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
     return Logs(runs, messages)
 
 
-def _read(folder: _folders.Folder, notes: _Notes, bad: _Notes) -> Iterator[Run]:
+def _read(folder: discovery.Folder, notes: _Notes, bad: _Notes) -> Iterator[Run]:
     for bsuite_id, path in folder.logs:
         beside, packed = path.with_suffix(".json"), folder.packed
-        record = _stored.parse_record(beside, packed[beside]) if packed else _record(beside, notes)
+        record = records.parse(beside, packed[beside]) if packed else _record(beside, notes)
         try:
             content = packed[path] if packed else _content(path)
-            log, doubts = _run.read_log(bsuite_id, content, record)
+            log, doubts = logged_run.read_log(bsuite_id, content, record)
         except ValueError as error:
             bad.append((path, str(error)))
         else:
@@ -146,19 +150,19 @@ def _content(path: Path) -> bytes:
         raise ValueError(f"cannot be read: {error.strerror}.") from error
 
 
-def _record(path: Path, notes: _Notes) -> _stored.Record:
+def _record(path: Path, notes: _Notes) -> records.Record:
     try:
         if not path.is_file():
             return {}
-        if path.stat().st_size <= _folders.MAX_FILE_BYTES:
-            return _stored.parse_record(path, path.read_bytes())
-    except (_stored.DamagedRecordError, OSError):
+        if path.stat().st_size <= discovery.MAX_FILE_BYTES:
+            return records.parse(path, path.read_bytes())
+    except (DamagedError, OSError):
         pass
     notes.append((path, "is no sound run record, so its log is scored without it."))
     return {}
 
 
-def _with_seeds(read: list[tuple[_folders.Folder, list[Run]]]) -> list[Run]:
+def _with_seeds(read: list[tuple[discovery.Folder, list[Run]]]) -> list[Run]:
     """Takes a folder's seed from its records or its name, or else gives it a free number."""
     known = [
         min((run.record["seed"] for run in runs if run.record), default=folder.seed)
@@ -177,19 +181,19 @@ def _with_seeds(read: list[tuple[_folders.Folder, list[Run]]]) -> list[Run]:
                     f"seed {seed}. Give their folders different names, as in name=DIR."
                 )
             unique[run.agent, seed, run.bsuite_id] = dataclasses.replace(run, seed=seed)
-    paths = collections.Counter((run.agent, run.path) for run in unique.values())
-    if twice := [path for (_, path), count in paths.items() if count > 1]:
+    counts = collections.Counter((run.agent, run.path) for run in unique.values())
+    if twice := [path for (_, path), count in counts.items() if count > 1]:
         raise ValueError(f"The folder {twice[0].parent} is named twice.")
 
     agents = {agent: n for n, agent in enumerate(dict.fromkeys(key[0] for key in unique))}
-    ids = {bsuite_id: n for n, bsuite_id in enumerate(_catalogue.ALL)}
+    ids = {bsuite_id: n for n, bsuite_id in enumerate(catalogue.ALL)}
     return sorted(unique.values(), key=lambda r: (agents[r.agent], r.seed, ids[r.bsuite_id]))
 
 
 def _worded(notes: _Notes) -> Iterator[str]:
     """Names each file with its cause, up to a number of files after which nobody reads on."""
     for path, cause in notes[:_FILES_NAMED]:
-        yield _folders.printable(f"{path} {cause}")
+        yield discovery.printable(f"{path} {cause}")
     rest = collections.Counter(cause for _, cause in notes[_FILES_NAMED:])
     if len(rest) > _FILES_NAMED:
         yield f"{rest.total():,} more files have faults of their own."
@@ -197,8 +201,9 @@ def _worded(notes: _Notes) -> Iterator[str]:
         yield from (f"Each of {count:,} more files {cause}" for cause, count in rest.items())
 
 
-def _settings(record: _stored.Record) -> dict[str, Any]:
-    return {"agent": record["agent"], **record["hyperparameters"]}
+def _settings(record: records.Record) -> dict[str, Any]:
+    code = {"code digest": record["code"]} if "code" in record else {}
+    return {"agent": record["agent"], **code, **record["hyperparameters"]}
 
 
 def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
@@ -220,7 +225,7 @@ def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
     for folder, found in seeds.items():
         if len(found) > 1:
             yield f"{folder} holds runs with the seeds {sorted(found)}, which count as one seed."
-    for agent, paths in settings.items():
-        if len(paths) > 1:
-            one, other, *_ = paths.values()
-            yield f"{agent} mixes runs with different settings, such as {one} and {other}."
+    for agent, examples in settings.items():
+        if len(examples) > 1:
+            one, other, *_ = examples.values()
+            yield f"{agent} mixes runs with different settings or code, such as {one} and {other}."

@@ -12,7 +12,7 @@ import pandas as pd
 from numpyro import distributions as dist
 from scipy import special
 
-from . import _design, _nuts
+from .models import design_matrix, nuts
 
 __all__ = ["Fit", "linear", "logistic"]
 
@@ -36,7 +36,7 @@ class Fit:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Returns a row for each parameter, with its HPD interval of size `prob`."""
-        rows = [_nuts.summarise(draws, prob) for draws in self._draws.values()]
+        rows = [nuts.summarise(draws, prob) for draws in self._draws.values()]
         return pd.DataFrame(rows, index=list(self._draws))
 
     def effect(
@@ -53,7 +53,7 @@ class Fit:
         before, after = between
         slope = self._draws[column]
         if not self._logistic:
-            return pd.Series(_nuts.summarise(slope * (after - before), prob), name=column)
+            return pd.Series(nuts.summarise(slope * (after - before), prob), name=column)
 
         others = self._design.to_numpy() * [name != column for name in names]
         rows, counts = np.unique(others, axis=0, return_counts=True)
@@ -63,7 +63,7 @@ class Fit:
             rest = rows @ draw
             change = special.expit(rest + step * after) - special.expit(rest + step * before)
             changes[place] = change @ counts / counts.sum()
-        return pd.Series(_nuts.summarise(changes.reshape(slope.shape), prob), name=column)
+        return pd.Series(nuts.summarise(changes.reshape(slope.shape), prob), name=column)
 
 
 def linear(
@@ -79,10 +79,10 @@ def linear(
     warmup: int = 500,
 ) -> Fit:
     """Fits outcome [N] ~ Normal(design [N, P] @ coefficients, sigma)."""
-    sampler = _nuts.Sampler(seed, chains, draws, warmup)
-    frame, y = _design.check(design, outcome, intercept, reserved="sigma")
+    sampler = nuts.Sampler(seed, chains, draws, warmup)
+    frame, y = design_matrix.check(design, outcome, intercept, reserved="sigma")
     x, size = frame.to_numpy(), float(np.sqrt(np.mean(y**2))) or 1.0
-    mean, scale = _design.prior(frame, prior_mean, prior_scale, reach=2.5 * size)
+    mean, scale = design_matrix.prior(frame, prior_mean, prior_scale, reach=2.5 * size)
 
     # Residuals of the rotated rows have the same sum of squares, so a step's cost is free of N.
     rotated: Any = np.linalg.qr(np.column_stack([x, y]), mode="r")
@@ -110,11 +110,11 @@ def logistic(
     warmup: int = 500,
 ) -> Fit:
     """Fits outcome [N] ~ Bernoulli(sigmoid(design [N, P] @ coefficients))."""
-    sampler = _nuts.Sampler(seed, chains, draws, warmup)
-    frame, y = _design.check(design, outcome, intercept)
+    sampler = nuts.Sampler(seed, chains, draws, warmup)
+    frame, y = design_matrix.check(design, outcome, intercept)
     if (other := np.flatnonzero((y != 0) & (y != 1))).size:
         raise ValueError(f"The outcome must be 0 or 1, not {y[other[0]]:g} as in row {other[0]}.")
-    mean, scale = _design.prior(frame, prior_mean, prior_scale, reach=2.5)
+    mean, scale = design_matrix.prior(frame, prior_mean, prior_scale, reach=2.5)
 
     # Equal rows make one binomial observation.
     x, which, trials = np.unique(frame.to_numpy(), axis=0, return_inverse=True, return_counts=True)
@@ -164,12 +164,12 @@ def _logistic_model(data: dict[str, Any]) -> None:
 
 
 def _fit(
-    sampler: _nuts.Sampler, model: Callable[[Any], None], data: Any, frame: pd.DataFrame
+    sampler: nuts.Sampler, model: Callable[[Any], None], data: Any, frame: pd.DataFrame
 ) -> Fit:
     sites, divergences = sampler.run(model, data, dense_mass=True, target_accept_prob=0.9)
     draws = dict(zip(frame, np.moveaxis(sites["coefficients"], -1, 0), strict=True))
     if "sigma" in sites:
         draws["sigma"] = sites["sigma"]
     fit = Fit(divergences, draws, frame, _logistic=model is _logistic_model)
-    _nuts.judge(fit.summary(), divergences)
+    nuts.judge(fit.summary(), divergences)
     return fit

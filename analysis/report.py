@@ -14,8 +14,9 @@ import jinja2
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from . import _conclusions, _coverage, _wording, logs, plots, scores
-from ._experiments import EXPERIMENTS, EXTRA
+from . import logs, plots, scores
+from .scoring.suite import EXPERIMENTS, EXTRA
+from .text import conclusions, coverages, wording
 
 if TYPE_CHECKING:
     from .comparison import Comparison
@@ -71,7 +72,7 @@ def _write(
         by_extra=scores.by_extra(loaded),
         by_experiment=scores.by_experiment(loaded),
         by_tag=scores.by_tag(loaded),
-        coverages=_coverage.describe(scores.by_run(loaded)),
+        coverages=coverages.describe(scores.by_run(loaded)),
         settings={agent: _recorded(loaded, agent) for agent in loaded._agents},
         warnings=[
             *loaded.warnings,
@@ -83,8 +84,8 @@ def _write(
         comparison=compared,
         why_not=why_not,
         pictures=pictures,
-        conclusions=_conclusions,
-        wording=_wording,
+        conclusions=conclusions,
+        wording=wording,
         version=metadata.version("bsuite-zoo"),
     )
     page.write_text(html, encoding="utf-8")

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from . import logs
-from ._experiments import EVERY, EXPERIMENTS, EXTRA, TAGS, Experiment
-from ._run import Run
+from .reading.logged_run import Run
+from .scoring.suite import EVERY, EXPERIMENTS, EXTRA, TAGS, Experiment
 
 __all__ = ["by_experiment", "by_extra", "by_run", "by_seed", "by_tag", "published"]
 

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bsuite_zoo.analysis import _nuts, comparison
-from bsuite_zoo.analysis._experiments import EXPERIMENTS, TAGS
+from bsuite_zoo.analysis import comparison
+from bsuite_zoo.analysis.models import nuts
+from bsuite_zoo.analysis.scoring.suite import EXPERIMENTS, TAGS
 
 # Whether the agents differ, how many seeds each has, and how much luck a seed's runs share.
 CASES = {
@@ -70,7 +71,7 @@ def one_round(world: int, differ: bool, seeds: int, luck: float) -> pd.DataFrame
         for name, scores in simulate(world, np.random.default_rng([world, 2]), differ, seeds, luck)
         for (agent, seed, place), score in np.ndenumerate(scores)
     ]
-    leads = comparison._Leads(runs, AGENTS, _nuts.Sampler(world, chains=1, draws=400, warmup=150))
+    leads = comparison._Leads(runs, AGENTS, nuts.Sampler(world, chains=1, draws=400, warmup=150))
     rows = pd.DataFrame(leads.summarise([("a", "b")], prob=0.95))
     known = rows.tag.map(truth(world, differ, luck))
     return rows.assign(covered=(rows.low <= known) & (known <= rows.high))

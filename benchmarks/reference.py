@@ -15,7 +15,9 @@ from typing import Any
 
 import pandas as pd
 
-from bsuite_zoo.analysis import _reference, _stored, logs, plots, scores
+from bsuite_zoo.analysis import logs, plots, scores
+from bsuite_zoo.analysis.reading import shipped
+from bsuite_zoo.formats import paths, reference_results
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
@@ -38,14 +40,15 @@ def train(agent: str, folder: Path, selection: str, workers: int | None) -> None
     """Goes one family of experiments at a time, so that an interruption loses few timings."""
     import jax
 
-    from bsuite_zoo.environments._suite import family_name
-    from bsuite_zoo.experiments import _selection, sweep
+    from bsuite_zoo.environments.tasks import family_name
+    from bsuite_zoo.experiments import sweep
+    from bsuite_zoo.experiments.scheduling.selection import select
 
     on_cpu = bool(workers) or jax.default_backend() == "cpu"
     machine = processor() if on_cpu else jax.devices()[0].device_kind
-    times, ids = read_times(folder), pd.Series(_selection.select(selection))
+    times, ids = read_times(folder), pd.Series(select(selection))
     for name, group in ids.groupby(ids.map(family_name), sort=False):
-        for mode in _reference.MODES[: 1 + (name == "mnist")]:
+        for mode in reference_results.MODES[: 1 + (name == "mnist")]:
             options = {"mnist_pixels": mode, "stop_when_solved": agent in STOP_WHEN_SOLVED}
             done = sweep.run(group, agent, save_path=folder / mode, workers=workers, **options)
             for run in done[done.status == "done"].itertuples():
@@ -62,21 +65,20 @@ def read_times(folder: Path) -> dict[str, dict[str, Any]]:
 
 def unpack(agent: str, folder: Path) -> None:
     """Adds the shipped runs to the folder, except those that it has finished itself."""
-    members = _reference.unpack((SHIPPED / (agent + _reference.SUFFIX)).read_bytes())
-    shipped, own = json.loads(members.pop(_reference.ABOUT))["runs"], finished(folder)
+    (about, members), own = shipped.read(agent), finished(folder)
     kept = {path.with_suffix("") for path in own.values()}
     for name, content in members.items():
         if (path := folder / name).with_suffix("") not in kept:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-    times = read_times(folder) | {name: shipped[name] for name in shipped.keys() - own.keys()}
+    times = read_times(folder) | {name: about["runs"][name] for name in about["runs"].keys() - own}
     (folder / TIMES).write_text(json.dumps(times))
 
 
 def finished(folder: Path) -> dict[str, Path]:
     """Returns the record of each finished run, by a name such as int8/catch/0."""
-    paths = sorted(folder.glob(f"*/{_stored.PREFIX}*.json"))
-    records = {path: json.loads(path.read_bytes()) for path in paths}
+    found = sorted(folder.glob(f"*/{paths.PREFIX}*.json"))
+    records = {path: json.loads(path.read_bytes()) for path in found}
     return {
         f"{path.parent.name}/{record['bsuite_id']}": path
         for path, record in records.items()
@@ -92,9 +94,8 @@ def pack(agent: str, folder: Path) -> bytes:
         for path in (record, record.with_suffix(".csv"))
     }
     runs = {name: times.get(name, {"cpu_seconds": None, "hardware": None}) for name in records}
-    about = {"format": _reference.FORMAT, "version": _reference.VERSION, "agent": agent, "seed": 0}
-    about |= {"partial": len(runs) < IDS + MNIST_IDS, "runs": runs}
-    return _reference.pack(members | {_reference.ABOUT: json.dumps(about, indent=1).encode()})
+    about = {"agent": agent, "seed": 0, "partial": len(runs) < IDS + MNIST_IDS, "runs": runs}
+    return reference_results.pack(about, members)
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -114,9 +115,9 @@ def cells(loaded: logs.Logs, rows: list[str] | slice) -> pd.DataFrame:
 
 
 def tables() -> dict[str, str]:
-    agents = [agent for agent in ORDER if agent in _reference.agents()]
-    shipped, unsigned = (
-        logs.load({a: f"ref:{a}:{mode}" for a in agents}) for mode in _reference.MODES
+    agents = [agent for agent in ORDER if agent in shipped.agents()]
+    signed, unsigned = (
+        logs.load({a: f"ref:{a}:{mode}" for a in agents}) for mode in reference_results.MODES
     )
     published = scores._published()
     published = published.join(scores._summaries(published)).T.map("{:.2f}".format)
@@ -128,16 +129,14 @@ def tables() -> dict[str, str]:
 
     facts = {}
     for agent in agents:
-        runs = pd.DataFrame(_reference.about(agent)["runs"]).T
-        main = runs[runs.index.str.startswith(_reference.MODES[0])]
-        minutes = f"{main.cpu_seconds.sum() / 60:.0f}"
-        if untimed := main.cpu_seconds.isna().sum():
-            minutes = (
-                "not recorded" if untimed == len(main) else f"{minutes}, {untimed} runs untimed"
-            )
+        runs = pd.DataFrame(shipped.read(agent)[0]["runs"]).T
+        main = runs[runs.index.str.startswith(reference_results.MODES[0])]
+        minutes = (
+            "at least " * int(main.cpu_seconds.isna().any()) + f"{main.cpu_seconds.sum() / 60:.0f}"
+        )
         facts[agent] = [f"{len(main)} of 468", minutes, ", ".join(main.hardware.dropna().unique())]
     return {
-        "shipped": beside_published(cells(shipped, slice(None))),
+        "shipped": beside_published(cells(signed, slice(None))),
         "unsigned": beside_published(
             cells(unsigned, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])
         ),
@@ -167,11 +166,9 @@ def main() -> None:
         if given.extend:
             unpack(given.agent, folder)
         train(given.agent, folder, selection, given.workers)
-        (SHIPPED / (given.agent + _reference.SUFFIX)).write_bytes(pack(given.agent, folder))
+        (SHIPPED / (given.agent + reference_results.SUFFIX)).write_bytes(pack(given.agent, folder))
     PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
-    whole = [
-        a for a in ORDER[::-1] if a in _reference.agents() and not _reference.about(a)["partial"]
-    ]
+    whole = [a for a in ORDER[::-1] if a in shipped.agents() and not shipped.read(a)[0]["partial"]]
     plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(
         PAGE.with_name("radar.png"), dpi=110
     )

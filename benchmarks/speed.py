@@ -32,10 +32,11 @@ from bsuite.baselines import experiment as their_experiment  # noqa: E402
 from bsuite.baselines.jax import actor_critic_rnn as their_rnn  # noqa: E402
 from bsuite.baselines.jax import boot_dqn as their_boot_dqn  # noqa: E402
 
-from bsuite_zoo.agents._registry import AGENTS  # noqa: E402
-from bsuite_zoo.environments._suite import Task  # noqa: E402
-from bsuite_zoo.experiments import _plan  # noqa: E402
-from bsuite_zoo.experiments._run import Run  # noqa: E402
+from bsuite_zoo.agents import find  # noqa: E402
+from bsuite_zoo.agents.runtime.registry import AGENTS  # noqa: E402
+from bsuite_zoo.environments.tasks import Task  # noqa: E402
+from bsuite_zoo.experiments.scheduling import plans  # noqa: E402
+from bsuite_zoo.experiments.scheduling.run import Run  # noqa: E402
 
 # The least speed-up over the baseline, by id and backend.
 TARGETS = {
@@ -61,7 +62,7 @@ def baseline(name: str, obs_spec: Any, action_spec: Any) -> Any:
 
 
 def recurrent_baseline(obs_spec: Any, action_spec: Any) -> Any:
-    ours = AGENTS["actor_critic_rnn"].algorithm(action_spec.num_values).values()
+    ours = find("actor_critic_rnn").Algorithm(action_spec.num_values).hyperparameters()
 
     def network(observations: jax.Array, state: hk.LSTMState) -> Any:
         torso = hk.nets.MLP(ours["hidden_sizes"], activate_final=True)(hk.Flatten()(observations))
@@ -116,7 +117,7 @@ def baseline_loop(agent: Any, task: Task) -> Iterator[int]:
 
 def our_loop(name: str, backend: str, task: Task) -> Iterator[int]:
     """Yields steps as the command line gets them, with a log row made for every episode."""
-    (job,) = _plan.expand(task.bsuite_id, name, backend=backend, num_episodes=10**9)
+    (job,) = plans.expand(task.bsuite_id, name, backend=backend, num_episodes=10**9)
     for rows in Run(job):
         yield sum(row["episode_len"] for row in rows)
 
@@ -145,7 +146,7 @@ def operations_per_step(name: str, task: Task) -> float | None:
     """Counts the products that a step needs: none for one-hot inputs, padding or masked rows."""
     if name not in ("dqn", "boot_dqn", "actor_critic"):
         return None
-    (job,) = _plan.expand(task.bsuite_id, name)
+    (job,) = plans.expand(task.bsuite_id, name)
     settings, twin = job.settings, task.twin().compact()
     inputs = math.prod(getattr(twin.observation_spec(), "shape", [0]))
     outputs = twin.action_spec().num_values + (name == "actor_critic")

@@ -16,7 +16,8 @@ from typing import Any
 
 import jax
 
-from bsuite_zoo.experiments import _leg, _plan, _pools, sweep
+from bsuite_zoo.experiments import sweep
+from bsuite_zoo.experiments.scheduling import legs, plans, pools
 
 SPEED_UP, GIGABYTES = 1.7, 2.0
 
@@ -48,11 +49,11 @@ def peak_gigabytes() -> float:
 
 def memory(agents: str) -> float:
     """Takes one worker through a checkpoint of each agent's two largest runs."""
-    with contextlib.closing(_pools.Workers(1)) as pool:
-        for job in _plan.expand("mnist/0,deep_sea/20", agents):
+    with contextlib.closing(pools.Workers(1)) as pool:
+        for job in plans.expand("mnist/0,deep_sea/20", agents):
             checkpoint = None
             for _ in range(2):
-                (report,) = pool.submit(_leg.advance, [job], [checkpoint], 0.5).result()
+                (report,) = pool.submit(legs.advance, [job], [checkpoint], 0.5).result()
                 assert report.status == "running", report.error
                 checkpoint = report.checkpoint
             peak = pool.submit(peak_gigabytes).result()

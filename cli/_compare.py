@@ -56,14 +56,14 @@ def main(values: flags.FlagValues, *folders: str) -> None:
 
 
 def _show(result: "Comparison") -> None:
-    from ..analysis import _conclusions, _wording
+    from ..analysis.text import conclusions, wording
 
-    for a, b, effects in _conclusions.contrasts(result):
+    for a, b, effects in conclusions.contrasts(result):
         print(f"A = {a}, B = {b}")
         rows = [
-            [r.tag, _wording.effect(r), _wording.chance(r.p_better)] for r in effects.itertuples()
+            [r.tag, wording.effect(r), wording.chance(r.p_better)] for r in effects.itertuples()
         ]
         header = ["", f"A - B [{100 * result.prob:g}% interval]", "P(A beats B)"]
         _tables.print_table(header, [*rows, None])
-    for sentence in [*result.sentences, _conclusions.on_sampling(result)]:
+    for sentence in [*result.sentences, conclusions.on_sampling(result)]:
         _tables.print_wrapped(sentence)

@@ -12,4 +12,6 @@ def refusing(*kinds: type[Exception]) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except kinds as error:
-        sys.exit(f"Error: {error}")
+        # JAX adds a note on its tracebacks, of which none is shown here.
+        notes = [note for note in getattr(error, "__notes__", ()) if "JAX" not in note]
+        sys.exit(" ".join([f"Error: {error}", *notes]))

@@ -12,9 +12,8 @@ def main(values: flags.FlagValues) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from ..agents._driver import is_privileged
-    from ..agents._registry import AGENTS
-    from ..environments import _catalogue
+    from ..agents.runtime import registry
+    from ..environments import catalogue
 
     console = Console(highlight=False, markup=False)
 
@@ -27,21 +26,22 @@ def main(values: flags.FlagValues) -> None:
             console.print(table)
         console.print()
 
-    for name, entry in AGENTS.items():
+    for name, summary in registry.AGENTS.items():
+        algorithm = registry.find(name).Algorithm
         rows = [
-            [key, str(field.default).strip("()").replace(" ", ""), field.metadata["meaning"]]
-            for key, field in entry.algorithm.declared().items()
+            [key, str(field.default).strip("()").replace(" ", ""), field.meaning]
+            for key, field in algorithm.declared().items()
         ]
-        mark = " (privileged)" * is_privileged(entry.algorithm)
-        show(f"--agent={name}{mark}: {entry.summary}", ["--set", "default", "meaning"], rows)
+        mark = " (privileged)" * algorithm.needs_simulator
+        show(f"--agent={name}{mark}: {summary}", ["--set", "default", "meaning"], rows)
 
     rows = [
         [
             f"{name}/0-{len(ids) - 1}",
-            f"{_catalogue.EPISODES[ids[0]]:,}",
+            f"{catalogue.EPISODES[ids[0]]:,}",
             ", ".join(tag for tag, tagged in sweep.TAGS.items() if ids[0] in tagged)
             or "EXTRA: no part of bsuite",
         ]
-        for name, ids in _catalogue.experiments().items()
+        for name, ids in catalogue.experiments().items()
     ]
     show("Experiments", ["--bsuite_id", "episodes", "tags"], rows)

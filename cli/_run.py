@@ -1,6 +1,5 @@
 """Train agents on one bsuite id, or sweep many."""
 
-import contextlib
 import dataclasses
 import os
 import sys
@@ -11,8 +10,7 @@ from absl import flags
 from . import _assignments, _errors
 
 if TYPE_CHECKING:
-    from ..experiments._execution import Options
-    from ..experiments._job import Job
+    from ..experiments.scheduling.job import Job
 
 # The flags that are passed on under their own names.
 _WHAT = (
@@ -36,7 +34,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_string("env", None, "In place of an id, such as gym:CartPole-v1.", **ours)
     flags.DEFINE_string(
-        "agent", "dqn", "Agents from `bsuite-zoo list`, or my_module:my_factory.", **ours
+        "agent", "dqn", "Names from `bsuite-zoo list`, my_agent.py or my_module:my_factory.", **ours
     )
     flags.DEFINE_multi_string("set", [], "A hyperparameter, as name=value", **ours)
     flags.DEFINE_multi_string("grid", [], "Values to try, as name=value1,value2", **ours)
@@ -83,9 +81,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    from ..experiments import _execution, _plan, _process
+    from ..experiments.scheduling import execution, plans, processes
 
-    _process.configure_jax()
+    processes.configure_jax()
     if ":" in values.agent:
         sys.path.insert(0, os.getcwd())
     given: dict[str, Any] = values.flag_values_dict()
@@ -100,48 +98,37 @@ def main(values: flags.FlagValues) -> None:
             if not values.env.startswith("gym:"):
                 raise ValueError(f"--env must be such as gym:CartPole-v1, not {values.env!r}.")
             given["bsuite_id"] = values.env
-        options = _execution.Options(
-            **{name: given[name] for name in _HOW}, print_log=values.verbose or not saving
-        )
-        plan = _plan.expand(
+        plan = plans.expand(
             **{name: given[name] for name in _WHAT},
             hyperparameters=_assignments.settings(values.set, values.num_ensemble),
             grid=_assignments.grid(values.grid),
         )
-    if not saving:
-        plan = [dataclasses.replace(job, folder=None) for job in plan]
+        if not saving:
+            plan = [dataclasses.replace(job, folder=None) for job in plan]
+        elsewhere = values.dry_run or values.workers is not None or values.scheduler or values.shard
+        options = execution.Options(
+            **{name: given[name] for name in _HOW},
+            print_rows="all" if values.verbose else "none" if saving else "logged",
+            alone=len(plan) == 1 and not elsewhere,
+        )
+        results = execution.execute(plan, options)
 
-    if len(plan) == 1 and not (
-        values.dry_run or values.workers or values.scheduler or values.shard
-    ):
-        _run_alone(plan[0], options, values.verbose)
+    if errors := [result.error for result in results.values() if result.status == "failed"]:
+        summary = (
+            errors[0] if options.alone else f"{len(errors):,} of {len(results):,} runs failed."
+        )
+        sys.exit(f"Error: {summary}")
+    if options.alone:
+        _name_files(plan[0])
+
+
+def _name_files(job: "Job") -> None:
+    from ..formats import paths
+
+    if not job.folder:
+        print("Nothing saved (--logging_mode=terminal).")
         return
-    with _errors.refusing(ValueError, OSError, MemoryError):
-        results = _execution.execute(plan, options)
-    if failed := sum(result.status == "failed" for result in results.values()):
-        sys.exit(f"Error: {failed:,} of {len(results):,} runs failed.")
-
-
-def _run_alone(job: "Job", options: "Options", verbose: bool) -> None:
-    from ..experiments import _alone, _resources
-    from ..experiments._run import Run
-    from ._progress import Progress
-
-    with contextlib.ExitStack() as stack:
-        with _errors.refusing(ValueError, OSError, MemoryError):
-            _resources.count_workers([[job]], wanted=1)
-            run, folder, finished = Run(job), None, False
-            if job.folder:
-                folder, finished = stack.enter_context(_alone.opened(run, options.overwrite))
-        if finished:
-            print(f"Skipped: {job}, is finished already. Pass --overwrite to redo it.")
-        else:
-            progress = Progress(run.job, run.latest, verbose=verbose, print_log=not folder)
-            with _errors.refusing(FloatingPointError, OSError), progress:
-                _alone.train(run, folder, options.checkpoint_seconds, show=progress.add)
-            print(progress.summary())
-            if run.stopped_early:
-                print(f"Stopped early, as the score is decided: {run.stopped_early}.")
-    print(f"Log: {folder.log_path(job)}" if folder else "Nothing saved (--logging_mode=terminal).")
-    if folder and job.record_episodes and folder.episodes_path(job).exists():
-        print(f"Episodes: {folder.episodes_path(job)}")
+    log = job.folder / f"{paths.file_stem(job.task.bsuite_id)}.csv"
+    print(f"Log: {log}")
+    if job.record_episodes and paths.episodes_path(log).exists():
+        print(f"Episodes: {paths.episodes_path(log)}")

@@ -21,7 +21,8 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues, *folders: str) -> None:
-    from ..analysis import _coverage, _wording, logs, scores
+    from ..analysis import logs, scores
+    from ..analysis.text import coverages, wording
 
     if values["by"].present and values.format != "csv":
         sys.exit("Error: --by needs --format=csv.")
@@ -40,24 +41,24 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         return
 
     shown = [frame("experiment"), frame("tag")] if loaded._only(extra=False)._runs else []
-    coverages = _coverage.describe(frame("run")) if shown else []
+    covered = coverages.describe(frame("run")) if shown else []
     if extra := loaded._only(extra=True)._runs:
         shown.append(frame("extra"))
     rows: list[list[str] | None] = []
     for table in shown:
         for name, group in table.groupby(table.columns[1], sort=False):
-            rows.append([str(name), *map(_wording.score, group.itertuples())])
+            rows.append([str(name), *map(wording.score, group.itertuples())])
         rows.append(None)
     _tables.print_table(["", *map(loaded._title, loaded._agents)], rows)
     if not all(table.finished.all() for table in shown):
-        print(_wording.PARTIAL)
+        print(wording.PARTIAL)
     if loaded._privileged:
-        print(_wording.PRIVILEGED)
+        print(wording.PRIVILEGED)
     if extra:
-        _tables.print_wrapped(_wording.EXTRA)
+        _tables.print_wrapped(wording.EXTRA)
     if any(table.low.notna().any() for table in shown):
-        print(_wording.INTERVALS)
-    for coverage in coverages:
+        print(wording.INTERVALS)
+    for coverage in covered:
         print(f"{coverage.agent}: {coverage.headline}.")
         for detail in coverage.details:
             _tables.print_wrapped(f"  {detail}")

@@ -7,11 +7,11 @@ import dm_env
 import jax
 import numpy as np
 
-from ._twin import Twin
+from .twins.base import Twin
 
 
 class Stepped(dm_env.Environment):
-    """All that outlasts an episode is a number in an attribute, where `_real_state` finds it."""
+    """All that outlasts an episode is a number in an attribute, where `real_state` finds it."""
 
     def __init__(self, twin: Twin, seed: int) -> None:
         self._twin, self._seed, self._calls = twin, seed, 0

@@ -5,10 +5,10 @@ import os
 import pandas as pd
 
 from ..agents import AlgorithmAgent
-from ..agents._hyperparameters import COUNT
-from ..environments._suite import Task
-from . import _log
-from ._compiled_backend import Compiled
+from ..checks.kinds import COUNT
+from ..environments.tasks import Task
+from ..formats import log_rows
+from .backends.compiled_backend import Compiled
 
 __all__ = ["run"]
 
@@ -30,8 +30,8 @@ def run(
     task = Task.create(bsuite_id, seed, mnist_dir, mnist_pixels)
     total = task.num_episodes if num_episodes is None else COUNT.check("num_episodes", num_episodes)
     return pd.DataFrame(
-        _log.typed(row)
+        log_rows.typed(row)
         for rows in Compiled(agent, task, total)
         for row in rows
-        if _log.is_logged(row["episode"], total)
+        if log_rows.is_logged(row["episode"], total)
     )

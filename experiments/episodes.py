@@ -11,14 +11,17 @@ import dm_env
 import jax
 import numpy as np
 
-from ..agents import AlgorithmAgent, _files
-from ..agents._hyperparameters import COUNT
-from ..environments._suite import family_name
+from ..agents import AlgorithmAgent
+from ..checks.kinds import COUNT
+from ..environments.tasks import family_name
+from ..formats import episode_files, files
+from ..formats.episode_files import Episode
+from ..formats.versions import DamagedError
 from ..replay import prioritised, uniform
 from ..replay.sequences import Sequences
 from ..replay.steps import Entry, Step
-from . import _archive, _pictures, _recording
-from ._recording import Episode
+from . import _pictures
+from .backends import recording
 
 __all__ = ["Episode", "Episodes", "evaluate", "load"]
 
@@ -85,7 +88,7 @@ class Episodes:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the file that `load` reads."""
-        _files.write(Path(path).expanduser(), _recording.encode(self._episodes, self.bsuite_id))
+        files.write(Path(path).expanduser(), episode_files.encode(self._episodes, self.bsuite_id))
 
     def render(
         self, path: str | os.PathLike[str], index: int = -1, *, experiment: str | None = None
@@ -97,7 +100,7 @@ class Episodes:
         if name is None:
             raise ValueError('These episodes have no id. Pass one, as in experiment="catch".')
         family = family_name(name).removesuffix("_stochastic").removesuffix("_swingup")
-        _files.write(out, _pictures.gif(self[index].observations, family))
+        files.write(out, _pictures.gif(self[index].observations, family))
         return out
 
 
@@ -120,8 +123,8 @@ def load(path: str | os.PathLike[str]) -> Episodes:
             f"{file} is no file. Name one such as runs/dqn/episodes/catch-0.npz."
         )
     try:
-        return Episodes(*_recording.decode(file.read_bytes()))
-    except _archive.DamagedError as error:
+        return Episodes(*episode_files.decode(file.read_bytes()))
+    except DamagedError as error:
         raise ValueError(f"{file} is damaged, or holds no episodes: {error}.") from error
 
 
@@ -131,13 +134,13 @@ def evaluate(
     """Plays as `agent.evaluate` does, and returns the episodes themselves."""
     if not isinstance(agent, AlgorithmAgent):
         raise ValueError(f"Expected an agent that is built on a base.Algorithm, not {agent!r}.")
-    recorder = _recording.Recorder()
+    recorder = recording.Recorder()
 
     def before(timestep: dm_env.TimeStep, actor: Any) -> None:
-        recorder.before(timestep, agent._outputs(timestep, actor))
+        recorder.before(timestep, agent.stepper.outputs(timestep, actor))
 
     count = COUNT.check("num_episodes", num_episodes)
-    for action, timestep in agent._play_greedily(environment, count, seed, before):
+    for action, timestep in agent.stepper.play_greedily(environment, count, seed, before):
         recorder.after(action, timestep)
     task = getattr(environment, "_zoo_task", None)
     return Episodes(recorder.episodes, task and task.bsuite_id)

@@ -2,19 +2,21 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from . import _execution, _plan, _results
+from .scheduling import execution, plans
+from .scheduling.factories import Agent
+from .scheduling.results import to_frame
 
 __all__ = ["run"]
 
 
 def run(
     bsuite_id: str | Iterable[str],
-    agent: str | Callable[..., Any] | Iterable[str | Callable[..., Any]] = "dqn",
+    agent: Agent | Iterable[Agent] = "dqn",
     *,
     save_path: str | os.PathLike[str] | None = None,
     hyperparameters: Mapping[str, Any] | None = None,
@@ -33,17 +35,17 @@ def run(
     shard: str | None = None,
     vmap: bool | None = None,
     memory_gb: float | None = None,
-    checkpoint_seconds: float = _execution.CHECKPOINT_SECONDS,
+    checkpoint_seconds: float = execution.CHECKPOINT_SECONDS,
     overwrite: bool = False,
     dry_run: bool = False,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Does what `bsuite-zoo run` does with flags of these names. Returns a row for each run.
 
-    An agent is a name, or a function from (obs_spec, action_spec) to an agent. A run that fails
-    raises nothing: it gets a warning, and its `status` and `error` in the result.
+    An agent is a name, a file, an algorithm's class, or a function from (obs_spec, action_spec) to
+    an agent. A run that fails raises nothing: it gets a warning, and its `status` and `error`.
     """
-    options = _execution.Options(
+    options = execution.Options(
         workers=workers,
         scheduler=scheduler,
         shard=shard,
@@ -54,7 +56,7 @@ def run(
         dry_run=dry_run,
         progress=progress,
     )
-    plan = _plan.expand(
+    plan = plans.expand(
         bsuite_id,
         agent,
         hyperparameters=hyperparameters,
@@ -70,7 +72,7 @@ def run(
         mnist_dir=mnist_dir,
         mnist_pixels=mnist_pixels,
     )
-    results = _execution.execute(plan, options)
+    results = execution.execute(plan, options)
     if failed := [f"{job}: {result.error}" for job, result in results.items() if result.error]:
         warnings.warn(f"{len(failed)} runs failed. The first is {failed[0]}", stacklevel=2)
-    return _results.to_frame(results, grid or {})
+    return to_frame(results, grid or {})

@@ -6,18 +6,21 @@ Sums of outer products and matrix-vector products, in contrast, it compiles itse
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 _FEW_TERMS = 8
 _FEW_COLUMNS = 4
 
 
 def product(inputs: jax.Array, weights: jax.Array) -> jax.Array:
-    """Returns `inputs @ weights`, [B, m] by [m, n]."""
-    if len(inputs) == 1 or jax.default_backend() != "cpu":
+    """Returns `inputs @ weights`, for weights [m, n]."""
+    usual = inputs.ndim == 2 and inputs.dtype == weights.dtype
+    if not usual or len(inputs) == 1 or jax.default_backend() != "cpu":
         return inputs @ weights
     if len(inputs) == 2:
         return (inputs[:, :, None] * weights).sum(axis=1)
-    return _product(inputs, weights)
+    return _PRODUCT.bind(inputs, weights)
 
 
 def _multiply(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -36,14 +39,14 @@ def _multiply_transposed(a: jax.Array, b: jax.Array) -> jax.Array:
     return jax.lax.optimization_barrier(a.T) @ b
 
 
-def _forward(inputs: jax.Array, weights: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    return _multiply(inputs, weights), (inputs, weights)
-
-
-def _backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-    inputs, weights = saved
-    return _multiply(gradient, weights.T), _multiply_transposed(inputs, gradient)
-
-
-_product = jax.custom_vjp(_multiply)
-_product.defvjp(_forward, _backward)
+# A `custom_vjp` would rule out `jax.jvp`. A bilinear primitive has derivatives of any kind.
+_PRODUCT = Primitive("thin_matrix_product")
+_PRODUCT.def_impl(_multiply)
+_PRODUCT.def_abstract_eval(lambda a, b: a.update(shape=(a.shape[0], b.shape[1]), weak_type=False))
+mlir.register_lowering(_PRODUCT, mlir.lower_fun(_multiply, multiple_results=False))
+batching.primitive_batchers[_PRODUCT] = lambda args, axes: (jax.vmap(_multiply, axes)(*args), 0)
+ad.defbilinear(
+    _PRODUCT,
+    lambda gradient, _, weights: _multiply(gradient, weights.T),
+    lambda gradient, inputs, _: _multiply_transposed(inputs, gradient),
+)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from . import _checks, _columns, uniform
+from . import _checks, storage, uniform
 from .steps import Entry
 
 
@@ -20,7 +20,7 @@ def following(ring: uniform.Ring, starts: Any, length: int) -> tuple[jax.Array, 
 
     A span stops at the newest step, and before the next episode, even if its own was abandoned.
     """
-    stored, capacity = entries(ring), _columns.capacity(ring.items)
+    stored, capacity = entries(ring), storage.capacity(ring.items)
     _checks.not_empty(ring.added)
     starts = jnp.asarray(starts, jnp.int32)
     if starts.ndim != 1:

@@ -8,22 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import _checks, _columns
+from . import _checks, storage
+from .storage import Items, Spec
 
 __all__ = ["Buffer", "add", "init", "sample", "size"]
 
 
 class Buffer(NamedTuple):
-    items: Any  # Each leaf is [buckets * capacity, ...], one bucket after another.
+    items: Items  # Each leaf is [buckets * capacity, ...], one bucket after another.
     added: jax.Array  # The items ever added to each bucket, with an axis for each level.
 
 
-def init(spec: Any, capacity: int, levels: Sequence[int]) -> Buffer:
+def init(spec: Spec, capacity: int, levels: Sequence[int]) -> Buffer:
     """Returns empty buckets of `capacity` items each. Levels (2, 3) are two groups of three."""
     if np.ndim(levels) != 1 or not len(levels):
         raise ValueError(f"levels must be counts of buckets such as (2, 3), not {levels!r}.")
     shape = tuple(_checks.count("Each of levels", level) for level in levels)
-    items = _columns.zeros(spec, math.prod(shape) * _checks.count("capacity", capacity))
+    items = storage.zeros(spec, math.prod(shape) * _checks.count("capacity", capacity))
     return Buffer(items, jnp.zeros(shape, jnp.int32))
 
 
@@ -31,7 +32,7 @@ def size(buffer: Buffer) -> jax.Array:
     return jnp.minimum(buffer.added, _capacity(buffer)).sum()
 
 
-def add(buffer: Buffer, item: Any, bucket: Any) -> Buffer:
+def add(buffer: Buffer, item: Items, bucket: Any) -> Buffer:
     """Stores an item in the bucket with these indices, one for each level."""
     levels, indices = buffer.added.shape, jnp.atleast_1d(jnp.asarray(bucket))
     if indices.shape != (len(levels),) or jnp.issubdtype(indices.dtype, jnp.floating):
@@ -40,7 +41,7 @@ def add(buffer: Buffer, item: Any, bucket: Any) -> Buffer:
     _checks.require(indices, lambda x: (x >= 0) & (x < levels), message)
     number = jnp.ravel_multi_index(tuple(indices.astype(jnp.int32)), levels, mode="clip")
     capacity, added = _capacity(buffer), buffer.added.ravel()
-    items = _columns.put(buffer.items, number * capacity + added[number] % capacity, item)
+    items = storage.put(buffer.items, number * capacity + added[number] % capacity, item)
     return Buffer(items, added.at[number].add(1).reshape(levels))
 
 
@@ -61,11 +62,11 @@ def sample(buffer: Buffer, key: jax.Array, batch_size: int, return_buckets: bool
 
     capacity = _capacity(buffer)
     sizes = jnp.minimum(buffer.added.ravel()[numbers], capacity).astype(jnp.uint32)
-    items = _columns.take(buffer.items, numbers * capacity + (item_draws % sizes).astype(jnp.int32))
+    items = storage.take(buffer.items, numbers * capacity + (item_draws % sizes).astype(jnp.int32))
     if return_buckets:
         return items, jnp.stack(jnp.unravel_index(numbers, buffer.added.shape), axis=1)
     return items
 
 
 def _capacity(buffer: Buffer) -> int:
-    return _columns.capacity(buffer.items) // buffer.added.size
+    return storage.capacity(buffer.items) // buffer.added.size

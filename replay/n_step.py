@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from . import _checks, _columns, _spans, uniform
+from . import _checks, _spans, storage, uniform
 from .steps import Step
 
 __all__ = ["read", "sample"]
@@ -34,5 +34,5 @@ def read(ring: uniform.Ring, slots: Any, n: int, discount: Any) -> Step:
         return jax.tree.map(lambda new, old: jnp.where(mask[:, k], new, old), longer, folded)
 
     r_t, d_t, ends = jax.lax.fori_loop(1, n, extend, (r_t, d_t, ends), unroll=8)
-    o_tm1, a_tm1 = _columns.take((steps.o_tm1, steps.a_tm1), slots[:, 0])
-    return Step(o_tm1, a_tm1, r_t, d_t, _columns.take(steps.o_t, ends))
+    o_tm1, a_tm1 = storage.take((steps.o_tm1, steps.a_tm1), slots[:, 0])
+    return Step(o_tm1, a_tm1, r_t, d_t, storage.take(steps.o_t, ends))

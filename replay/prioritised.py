@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import _checks, _columns, _sum_tree, uniform
+from . import _checks, _sum_tree, storage, uniform
+from .storage import Items, Spec
 
 __all__ = ["Buffer", "Sample", "add", "init", "sample", "size", "update"]
 
@@ -21,13 +22,13 @@ class Buffer(NamedTuple):
 
 
 class Sample(NamedTuple):
-    items: Any  # Each leaf is [B, ...].
+    items: Items  # Each leaf is [B, ...].
     slots: jax.Array  # [B], for `update`, and for reading n steps or sequences from the ring.
     weights: jax.Array  # [B], (1 / probability) ^ importance_exponent, scaled to a maximum of 1.
     probabilities: jax.Array  # [B]
 
 
-def init(spec: Any, capacity: int) -> Buffer:
+def init(spec: Spec, capacity: int) -> Buffer:
     return Buffer(uniform.init(spec, capacity), _sum_tree.init(capacity), jnp.float32(0))
 
 
@@ -35,7 +36,7 @@ def size(buffer: Buffer) -> jax.Array:
     return uniform.size(buffer.ring)
 
 
-def add(buffer: Buffer, item: Any, priority: Any = None) -> Buffer:
+def add(buffer: Buffer, item: Items, priority: Any = None) -> Buffer:
     """Stores an item. Without a priority it gets the highest so far, or 1 if none was given yet."""
     slot, ring = uniform._next_slot(buffer.ring)[None], uniform.add(buffer.ring, item)
     if priority is not None:
@@ -53,7 +54,7 @@ def sample(
     _checks.require(total, lambda x: x > 0, "Cannot sample, as every priority is 0.")
     slots, priorities = _sum_tree.sample(buffer.tree, key, _checks.count("batch_size", batch_size))
     weights = (priorities.min() / priorities) ** importance_exponent
-    return Sample(_columns.take(buffer.ring.items, slots), slots, weights, priorities / total)
+    return Sample(storage.take(buffer.ring.items, slots), slots, weights, priorities / total)
 
 
 def update(buffer: Buffer, slots: Any, priorities: Any) -> Buffer:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from . import _checks, _columns, _spans, uniform
+from . import _checks, _spans, storage, uniform
+from .storage import Observation
 
 __all__ = ["Sequences", "read", "sample", "sample_episodes"]
 
@@ -13,7 +14,7 @@ __all__ = ["Sequences", "read", "sample", "sample_episodes"]
 class Sequences(NamedTuple):
     """Up to T steps each of one episode. Padding is zero."""
 
-    observations: Any  # [B, T + 1, ...]. The one at `length` follows the last step.
+    observations: Observation  # [B, T + 1, ...]. The one at `length` follows the last step.
     actions: jax.Array  # [B, T]
     rewards: jax.Array  # [B, T]
     discounts: jax.Array  # [B, T]
@@ -33,7 +34,7 @@ def sample_episodes(ring: uniform.Ring, key: jax.Array, batch_size: int, length:
 
     It takes time in proportion to the capacity.
     """
-    stored, capacity = _spans.entries(ring), _columns.capacity(ring.items)
+    stored, capacity = _spans.entries(ring), storage.capacity(ring.items)
     _checks.not_empty(ring.added)
     ages = jnp.arange(capacity)
     slots = (ring.added + ages) % capacity  # From the oldest on. Unused ones have no flag set.
@@ -51,11 +52,11 @@ def read(ring: uniform.Ring, slots: Any, length: int) -> Sequences:
     def padded(columns: Any) -> Any:
         return jax.tree.map(
             lambda x: jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, x.dtype.type(0)),
-            _columns.take(columns, slots),
+            storage.take(columns, slots),
         )
 
     steps = ring.items.step
-    start = _columns.take(steps.o_tm1, slots[:, :1])
+    start = storage.take(steps.o_tm1, slots[:, :1])
     rows: tuple[Any, Any, Any, Any] = padded((steps.a_tm1, steps.r_t, steps.d_t, ring.items.extras))
     return Sequences(
         jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), start, padded(steps.o_t)),

@@ -6,20 +6,22 @@ import dm_env
 import jax
 import jax.numpy as jnp
 
+from .storage import Observation, Spec
+
 __all__ = ["Entry", "Step"]
 
 
 class Step(NamedTuple):
     """A transition. Its target is `r_t + discount * d_t * value(o_t)`."""
 
-    o_tm1: Any
+    o_tm1: Observation
     a_tm1: Any
     r_t: Any
     d_t: Any
-    o_t: Any
+    o_t: Observation
 
     @classmethod
-    def spec(cls, obs_spec: Any) -> "Step":
+    def spec(cls, obs_spec: Spec) -> "Step":
         scalar = jax.ShapeDtypeStruct((), jnp.float32)
         return cls(obs_spec, jax.ShapeDtypeStruct((), jnp.int32), scalar, scalar, obs_spec)
 
@@ -38,7 +40,7 @@ class Entry(NamedTuple):
     extras: Any  # Anything else to keep with it.
 
     @classmethod
-    def spec(cls, obs_spec: Any, extras: Any = ()) -> "Entry":
+    def spec(cls, obs_spec: Spec, extras: Any = ()) -> "Entry":
         flag = jax.ShapeDtypeStruct((), jnp.bool)
         return cls(Step.spec(obs_spec), flag, flag, extras)
 

@@ -1,41 +1,42 @@
 """A time-ordered ring of pytrees that overwrites its oldest item, with uniform sampling."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from . import _checks, _columns
+from . import _checks, storage
+from .storage import Items, Spec
 
 __all__ = ["Ring", "add", "init", "sample", "size"]
 
 
 class Ring(NamedTuple):
-    items: Any  # Each leaf is [capacity, ...]. Item number n lies in slot n % capacity.
+    items: Items  # Each leaf is [capacity, ...]. Item number n lies in slot n % capacity.
     added: jax.Array  # Items ever added, overwritten ones included.
 
 
-def init(spec: Any, capacity: int) -> Ring:
+def init(spec: Spec, capacity: int) -> Ring:
     """Returns an empty ring for items like `spec`, whose leaves have a shape and a dtype."""
-    items = _columns.zeros(spec, _checks.count("capacity", capacity))
+    items = storage.zeros(spec, _checks.count("capacity", capacity))
     return Ring(items, added=jnp.zeros((), jnp.int32))
 
 
 def size(ring: Ring) -> jax.Array:
-    return jnp.minimum(ring.added, _columns.capacity(ring.items))
+    return jnp.minimum(ring.added, storage.capacity(ring.items))
 
 
-def add(ring: Ring, item: Any) -> Ring:
-    return Ring(_columns.put(ring.items, _next_slot(ring), item), ring.added + 1)
+def add(ring: Ring, item: Items) -> Ring:
+    return Ring(storage.put(ring.items, _next_slot(ring), item), ring.added + 1)
 
 
-def sample(ring: Ring, key: jax.Array, batch_size: int) -> Any:
+def sample(ring: Ring, key: jax.Array, batch_size: int) -> Items:
     """Draws items with replacement. Each leaf is [batch_size, ...]."""
-    return _columns.take(ring.items, _draw_slots(ring, key, batch_size))
+    return storage.take(ring.items, _draw_slots(ring, key, batch_size))
 
 
 def _next_slot(ring: Ring) -> jax.Array:
-    return ring.added % _columns.capacity(ring.items)
+    return ring.added % storage.capacity(ring.items)
 
 
 def _draw_slots(ring: Ring, key: jax.Array, batch_size: int) -> jax.Array:

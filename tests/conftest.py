@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import pytest
 
-from bsuite_zoo.experiments import _pools
+from bsuite_zoo import agents
+from bsuite_zoo.experiments.scheduling import pools
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30
@@ -18,9 +19,29 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+SAMPLE = {"dqn", "boot_dqn", "actor_critic", "random"}
+SAMPLE |= {
+    "bandit",
+    "catch",
+    "catch_noise",
+    "cartpole",
+    "deep_sea_stochastic",
+    "mnist",
+    "memory_len",
+}
+
+gc.set_threshold(50_000)  # Tracing makes so many objects that collecting them takes a tenth of it.
+
+# Short tests spend their time compiling, and these flags halve it. An unknown flag would abort XLA.
+QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+
+
 def pytest_configure(config):
     """Shares compiled programs between the tests of one session, and their subprocesses."""
     if not hasattr(config, "workerinput"):
+        if config.option.markexpr != "slow":  # Those compile as a user's runs do.
+            os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {QUICK_COMPILATION}"
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
         os.environ["XDG_CACHE_HOME"] = os.path.join(cache.name, "home")
@@ -28,6 +49,14 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A `sampled` test's cases are named for an agent or an experiment first."""
+    for item in items:
+        if item.get_closest_marker("sampled") and item.callspec.id.partition("-")[0] not in SAMPLE:
+            item.add_marker("wide")
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +89,22 @@ def _limit_programs():
         gc.collect()
 
 
+@pytest.fixture(scope="session")
+def tiny():
+    """Gives an agent's small settings. Tests that share them share compiled programs too."""
+    sizes = {"hidden_sizes": 8, "replay_capacity": 200, "num_ensemble": 3, "core_size": 4}
+    sizes |= {"sequence_length": 12, "rollout_length": 32, "num_epochs": 2, "table_size": 64}
+    sizes |= {"num_simulations": 3, "num_rollouts": 6, "unroll_steps": 2}
+    sizes |= {"risk_hidden_sizes": 8, "risk_capacity": 200}
+
+    def settings(name, **more):
+        declared = agents.find(name).Algorithm.declared()
+        return {key: value for key, value in (sizes | more).items() if key in declared}
+
+    return settings
+
+
 @pytest.fixture
 def in_process(monkeypatch):
     """Spares a sweep the seconds that its workers take to start."""
-    monkeypatch.setattr(_pools, "Workers", lambda count: _pools.Here())
+    monkeypatch.setattr(pools, "Workers", lambda count: pools.Here())

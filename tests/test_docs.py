@@ -1,5 +1,7 @@
 """The manual describes the code as it is."""
 
+import ast
+import functools
 import importlib
 import re
 from pathlib import Path
@@ -7,7 +9,9 @@ from pathlib import Path
 import pytest
 from absl import flags
 
-from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.agents import find
+from bsuite_zoo.agents.runtime import forking
+from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.cli import _assignments, _compare, _report, _run, _score
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +22,7 @@ def read(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("page", [p for p in PAGES if "```python" in read(p)], ids=lambda p: p.stem)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -26,21 +31,60 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
         assert capsys.readouterr().out
 
 
-def test_links_lead_to_files():
+def test_links_lead_to_files_and_headings():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", read(page)):
-            assert (page.parent / target).exists(), (page, target)
+        for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", read(page)):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page, target)
+            titles = re.findall(r"^#+ (.*)", read(linked).lower(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles], page
+
+
+@functools.cache
+def offered():
+    """Returns the names in each module's `__all__`, which are those that users may rely on."""
+    found = {}
+    for path in (
+        path for marker in ROOT.glob("*/py.typed") for path in marker.parent.rglob("*.py")
+    ):
+        if "__all__ =" in read(path):
+            parts = path.relative_to(ROOT).with_suffix("").parts
+            name = ".".join(["bsuite_zoo", *parts]).removesuffix(".__init__")
+            found[name] = importlib.import_module(name).__all__
+    return found
 
 
 def test_the_api_page_names_all_that_is_public():
     api = read("docs/api.md")
-    for marker in ROOT.glob("*/py.typed"):
-        for path in [marker.with_name("__init__.py"), *marker.parent.glob("[a-z]*.py")]:
-            name = f"bsuite_zoo.{path.parent.name}.{path.stem}".removesuffix(".__init__")
-            public = getattr(importlib.import_module(name), "__all__", [])
-            assert public or path.stem == "__init__", name
-            assert name in api or not public
-            assert all(re.search(rf"[`.]{member}\b", api) for member in public), name
+    assert set(re.findall(r"^\| `(bsuite_zoo[\w.]+)` \|", api, re.MULTILINE)) <= offered().keys()
+    for name, public in offered().items():
+        assert name in api
+        assert all(re.search(rf"[`.]{member}\b", api) for member in public), name
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_fork_uses_only_public_names(name, tmp_path):
+    public = {f"{module}.{member}" for module, names in offered().items() for member in names}
+    used = set()
+    forking.fork(name, tmp_path / "mine.py")
+    for path in tmp_path.rglob("*.py"):
+        nodes, modules = list(ast.walk(ast.parse(read(path)))), {}
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom) and node.level:
+                assert node.level == 1
+                assert path.with_name(f"{node.module or node.names[0].name}.py").exists()
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("bsuite_zoo"):
+                modules |= {x.asname or x.name: f"{node.module}.{x.name}" for x in node.names}
+        used |= set(modules.values()) - offered().keys()
+        for node in (node for node in nodes if isinstance(node, ast.Attribute)):
+            owner = getattr(node.value, "id", None)
+            assert owner == "self" or not re.fullmatch(
+                r"stepper|_(?!replace$|_init__$)\w+", node.attr
+            )
+            if modules.get(owner) in offered():
+                used.add(f"{modules[owner]}.{node.attr}")
+    assert used
+    assert used <= public
 
 
 @pytest.mark.parametrize(
@@ -64,6 +108,6 @@ def stated_defaults(name):
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agents_page_gives_its_defaults(name):
-    algorithm, stated = AGENTS[name].algorithm(2), stated_defaults(name)
-    assert stated.keys() == algorithm.values().keys()
-    assert algorithm.configure(**stated).values() == algorithm.values()
+    algorithm, stated = find(name).Algorithm(2), stated_defaults(name)
+    assert stated.keys() == algorithm.hyperparameters().keys()
+    assert algorithm.configure(**stated).hyperparameters() == algorithm.hyperparameters()

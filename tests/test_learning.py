@@ -1,19 +1,44 @@
-"""Full-length learning on both backends, as a mean of seeds 0, 1 and 2. Prints each figure."""
+"""The three core agents learn: briefly, and at full length with seeds 0, 1 and 2."""
 
 import itertools
 
 import numpy as np
 import pytest
 
-from bsuite_zoo.experiments import _plan
-from bsuite_zoo.experiments._run import Run
+from bsuite_zoo import agents, environments
+from bsuite_zoo.experiments import compiled, experiment
+from bsuite_zoo.experiments.scheduling import plans
+from bsuite_zoo.experiments.scheduling.run import Run
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["compiled", "dm_env"])]
+both_backends = pytest.mark.parametrize("backend", ["compiled", "dm_env"])
+
+
+def default_agent(name, environment, **settings):
+    specs = environment.observation_spec(), environment.action_spec()
+    return agents.find(name).default_agent(*specs, **settings)
+
+
+@pytest.mark.parametrize(("name", "length"), [("dqn", 600), ("actor_critic", 3000)])
+def test_catches_the_ball_in_real_bsuite_after_a_short_run(name, length):
+    environment = environments.load("catch/0")
+    agent = default_agent(name, environment)
+    assert agent.evaluate(environment, 50).mean() < 0
+    compiled.run(agent, "catch/0", length)
+    assert agent.evaluate(environment, 50).mean() > 0.8
+
+
+def test_boot_dqn_learns_the_way_to_the_treasure_in_a_small_real_deep_sea():
+    """Random play finds it once in 1,024 episodes."""
+    environment = environments.load("deep_sea/0")
+    agent = default_agent("boot_dqn", environment, num_ensemble=8, batch_size=32, hidden_sizes=32)
+    experiment.run(agent, environment, 300)
+    assert environment.bsuite_info()["denoised_return"] > 100
+    assert agent.evaluate(environment, 1) == pytest.approx(0.99)
 
 
 def episodes(bsuite_id, agent, backend, num_episodes=None):
     """Yields the three seeds' rows for one episode after another."""
-    jobs = _plan.expand(bsuite_id, agent, seeds=3, backend=backend, num_episodes=num_episodes)
+    jobs = plans.expand(bsuite_id, agent, seeds=3, backend=backend, num_episodes=num_episodes)
     return zip(*(itertools.chain.from_iterable(Run(job)) for job in jobs), strict=True)
 
 
@@ -22,6 +47,8 @@ def shares_of_bad_episodes(agent, backend):
         yield rows[0]["episode"], np.array([r["total_bad_episodes"] / r["episode"] for r in rows])
 
 
+@pytest.mark.slow
+@both_backends
 @pytest.mark.parametrize(
     ("agent", "bsuite_id", "limit"),
     [("dqn", "catch/0", 0.20), ("dqn", "bandit/0", 0.06), ("actor_critic", "catch/0", 0.30)],
@@ -34,15 +61,20 @@ def test_mean_regret(agent, bsuite_id, limit, backend):
     assert regrets.mean() <= limit
 
 
+@pytest.mark.slow
+@both_backends
 def test_boot_dqn_solves_deep_sea(backend):
-    for episode, shares in shares_of_bad_episodes("boot_dqn", backend):
-        if shares.max() < 0.9:
-            print(f"every seed is below 0.9 at episode {episode}: {shares.round(3)}")
-            return
-    print(f"after 2,000 episodes: {shares.round(3)}")
-    assert shares.mean() < 0.9
+    history = shares_of_bad_episodes("boot_dqn", backend)
+    episode, shares = next(((n, x) for n, x in history if x.max() < 0.9), (None, None))
+    assert episode, "A seed has not solved it after 2,000 episodes."
+    print(f"every seed is below 0.9 at episode {episode}: {shares.round(3)}")
+    # Each must have learned the way, and not just stumbled on it.
+    later, after = next((n, x) for n, x in history if n == episode + 50)
+    assert (later * after - episode * shares).max() < 25
 
 
+@pytest.mark.slow
+@both_backends
 def test_dqn_does_not_solve_deep_sea(backend):
     lowest = min(shares.min() for _, shares in shares_of_bad_episodes("dqn", backend))
     print(f"lowest share of bad episodes of any seed at any time: {lowest:.3f}")

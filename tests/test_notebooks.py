@@ -3,9 +3,12 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pytest
 
 
-def test_the_tutorial_runs_and_finds_what_it_looks_for(tmp_path):
+@pytest.mark.wide
+def test_the_tutorial_runs_and_finds_what_it_looks_for(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # So that it compiles as a user's would.
     notebook = nbformat.read(Path(__file__).parents[1] / "notebooks/tutorial.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, timeout=600).execute(cwd=str(tmp_path))
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from bsuite_zoo.agents import actor_critic
-from bsuite_zoo.replay._window import Window
+from bsuite_zoo.replay.windows import Window
 
 SPECS = specs.Array((3,), np.float32), specs.DiscreteArray(2)
 STATES = np.eye(3, dtype=np.float32)
-BASE = actor_critic._Algorithm(2).using(lambda x: tables(x), optax.sgd(1.0))
-sgd_step = jax.jit(actor_critic._Algorithm.sgd_step)
+BASE = actor_critic.Algorithm(2, network=lambda x: tables(x), optimizer=optax.sgd(1.0))
+sgd_step = jax.jit(actor_critic.Algorithm.sgd_step)
 
 
 def tables(observations):
@@ -25,20 +25,20 @@ def tables(observations):
     return logits, observations @ hk.get_parameter("values", (3,), init=jnp.zeros)
 
 
-def descend(algorithm, logits, values, states, actions, rewards, discounts, length):
+def one_step(algorithm, logits, values, states, actions, rewards, discounts, length):
     """Returns the metrics, and minus the gradient for the logits and for the values."""
     params = {"~": {"logits": np.float32(logits), "values": np.float32(values)}}
     window = Window(
         STATES[states], np.int32(actions), np.float32(rewards), np.float32(discounts), length, True
     )
     state = actor_critic.TrainingState(params, algorithm.optimizer.init(params))
-    state, metrics = sgd_step(algorithm, state, window)
+    state, metrics = sgd_step(algorithm, state, window, jax.random.key(0))
     return metrics, state.params["~"]["logits"] - logits, state.params["~"]["values"] - values
 
 
 def test_a_short_window_that_bootstraps_by_hand():
     algorithm = BASE.configure(discount=0.5, td_lambda=0.5)
-    metrics, logits, values = descend(
+    metrics, logits, values = one_step(
         algorithm,
         logits=np.zeros((3, 2)),
         values=np.array([1, 2, 4]),
@@ -62,7 +62,7 @@ def test_gradients_equal_the_textbook_sums_whatever_the_padding(seed, length, la
     logits, values, rewards = rng.normal(size=(3, 2)), rng.normal(size=3), rng.normal(size=4)
     states, actions, discounts = rng.integers(3, size=5), *rng.integers(2, size=(2, 4))
     algorithm = BASE.configure(discount=0.9, td_lambda=lambda_, entropy_cost=0.3)
-    _, *steps = descend(algorithm, logits, values, states, actions, rewards, discounts, length)
+    _, *steps = one_step(algorithm, logits, values, states, actions, rewards, discounts, length)
 
     deltas = rewards + 0.9 * discounts * values[states[1:]] - values[states[:-1]]
     expected = np.zeros((3, 2)), np.zeros(3)

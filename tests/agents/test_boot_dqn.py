@@ -8,7 +8,7 @@ import pytest
 from dm_env import specs
 from scipy import stats
 
-from bsuite_zoo.agents import _bundle, boot_dqn
+from bsuite_zoo.agents import boot_dqn
 from bsuite_zoo.replay.steps import Step
 
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
@@ -36,26 +36,24 @@ def build(**changes):
     return boot_dqn.BootstrappedDqn(*SPECS, **arguments | changes)
 
 
-def inner_state(agent):
-    return _bundle.unpack(agent._catch_up())[1].state
-
-
 def test_loss_and_gradient_by_hand():
-    algorithm = boot_dqn._Algorithm(2, discount=0.5, prior_scale=2.0, noise_scale=0.5)
-    algorithm = algorithm.using(table, optax.sgd(1.0))
+    algorithm = boot_dqn.Algorithm(
+        2, num_ensemble=2, discount=0.5, prior_scale=2.0, noise_scale=0.5
+    )
+    algorithm = algorithm.configure(network=table, optimizer=optax.sgd(1.0))
     online = {"~": {"q": jnp.array([[[1.0, 2], [3, 4]], [[0, 0], [0, 0]]])}}
     target = {"~": {"q": jnp.array([[[0.0, 0], [4, 1]], [[0, 0], [2, 0]]])}}
     opt_state = algorithm.optimizer.init(online)
     state = boot_dqn.TrainingState(online, target, opt_state, jnp.int32(0), prior_params={})
     # Twice S0 -> S1 with reward 1, by action 0 and by action 1. Views are [step, member, ...].
     steps = Step(jnp.array([S0, S0]), jnp.arange(2), jnp.ones(2), jnp.ones(2), jnp.array([S1, S1]))
-    view = boot_dqn._View(
+    view = boot_dqn.View(
         mask=jnp.array([[1.0, 0], [1, 1]]),
         noise=jnp.array([[2.0, 9], [0, -2]]),
         prior_tm1=jnp.array([[[1.0, 0], [0, 1]]] * 2),
         prior_t=jnp.array([[[0.0, 2.5], [0, 0]]] * 2),
     )
-    state, metrics = algorithm.sgd_step(state, (steps, view))
+    state, metrics = algorithm.sgd_step(state, (steps, view), jax.random.key(0))
     # Member 0's next value is max(4 + 0, 1 + 5) = 6, so its prior changes the best action. Its
     # errors are (1 + 1) + 3 - (1 + 2) = 2 and 1 + 3 - 2 = 2. Member 1 sees only the second step,
     # with the error (1 - 1) + 2 / 2 - (0 + 2) = -1. The mean is over the whole batch.
@@ -104,11 +102,11 @@ def test_one_member_acts_for_a_whole_episode_and_each_gets_its_turn():
         first, second = dm_env.restart(S0), dm_env.transition(0.0, S1)
         actions = [agent.select_action(first), agent.select_action(second)]
         agent.update(first, actions[0], second)
-        members.append(int(inner_state(agent).actor.member))
+        members.append(int(agent.agent_state().actor.member))
         assert actions == best[members[-1]].tolist()
     assert stats.chisquare(np.bincount(members, minlength=4)).pvalue > 1e-3
 
-    view = jax.tree.map(lambda leaf: np.array(leaf[:300]), inner_state(agent).buffer.items[1])
+    view = jax.tree.map(lambda leaf: np.array(leaf[:300]), agent.agent_state().buffer.items[1])
     assert stats.binomtest(int(view.mask.sum()), view.mask.size, 0.3).pvalue > 1e-3
     assert stats.kstest(view.noise.ravel(), "norm").pvalue > 1e-3
     assert np.abs(np.corrcoef(np.hstack([view.mask, view.noise]).T) - np.eye(8)).max() < 0.25

@@ -12,33 +12,32 @@ import pytest
 from bsuite.baselines import experiment as their_experiment
 
 from bsuite_zoo import agents, environments
-from bsuite_zoo.agents import base
-from bsuite_zoo.agents._attached import AttachedAgent
-from bsuite_zoo.agents._driver import Purpose, key_for, root_key
-from bsuite_zoo.agents._registry import AGENTS
-from bsuite_zoo.environments._simulator import Simulator
-from bsuite_zoo.environments._suite import Task
-from bsuite_zoo.experiments import _compiled_backend, experiment
-from bsuite_zoo.experiments._compiled_backend import Compiled
+from bsuite_zoo.agents import base, find
+from bsuite_zoo.agents.runtime.driver import Purpose, key_for, root_key
+from bsuite_zoo.agents.runtime.registry import AGENTS
+from bsuite_zoo.environments.simulators import Simulator
+from bsuite_zoo.environments.tasks import Task
+from bsuite_zoo.experiments import experiment
+from bsuite_zoo.experiments.backends import compiled_backend
+from bsuite_zoo.experiments.backends.compiled_backend import Compiled
 
+pytestmark = pytest.mark.sampled
 every_agent = pytest.mark.parametrize("name", AGENTS)
 
-# Small enough to be quick, and for the replay to wrap around.
-SMALL = {"num_ensemble": 3, "replay_capacity": 200, "rollout_length": 32, "num_epochs": 2}
-SMALL |= {"num_simulations": 3, "num_rollouts": 6, "unroll_steps": 2}
 
+@pytest.fixture
+def build(tiny):
+    def build(name, seed=0):
+        environment = environments.load("catch/0")
+        specs = environment.observation_spec(), environment.action_spec()
+        return find(name).default_agent(*specs, seed=seed, **tiny(name))
 
-def build(name, seed=0):
-    entry, environment = AGENTS[name], environments.load("catch/0")
-    settings = {key: value for key, value in SMALL.items() if key in entry.algorithm.declared()}
-    specs = environment.observation_spec(), environment.action_spec()
-    return entry.module.default_agent(*specs, seed=seed, **settings)
+    return build
 
 
 def play(agent, environment, steps, timestep=None, between=lambda: None):
     actions = []
-    if isinstance(agent, AttachedAgent):
-        agent.attach(environment)
+    agent.attach(environment)
     for _ in range(steps):
         if timestep is None or timestep.last():
             timestep = environment.reset()
@@ -52,7 +51,7 @@ def play(agent, environment, steps, timestep=None, between=lambda: None):
 
 @pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic", "actor_critic_rnn", "random"])
 def test_takes_the_arguments_of_bsuites_class(name):
-    ours = AGENTS[name].agent
+    ours = find(name).Algorithm.agent_class
     module = "bsuite.baselines.random" if name == "random" else f"bsuite.baselines.jax.{name}"
     theirs = list(
         inspect.signature(getattr(importlib.import_module(module), ours.__name__)).parameters
@@ -63,13 +62,12 @@ def test_takes_the_arguments_of_bsuites_class(name):
 
 
 @every_agent
-def test_runs_the_same_in_bsuites_loop_and_ours(name):
+def test_runs_the_same_in_bsuites_loop_and_ours(name, build):
     first, second = build(name), build(name)
     assert isinstance(first, base.Agent)
     assert first.losses == {}
     environment = environments.load("catch/0")
-    if isinstance(first, AttachedAgent):
-        first.attach(environment)
+    first.attach(environment)
     their_experiment.run(first, environment, 20)
     experiment.run(second, environments.load("catch/0"), 20)
     chex.assert_trees_all_equal(first.state, second.state)
@@ -78,7 +76,7 @@ def test_runs_the_same_in_bsuites_loop_and_ours(name):
 
 
 @every_agent
-def test_the_seed_alone_fixes_the_actions(name):
+def test_the_seed_alone_fixes_the_actions(name, build):
     first, again, other = (
         play(build(name, seed), environments.load("catch/0"), 200)[0] for seed in (0, 0, 1)
     )
@@ -88,7 +86,7 @@ def test_the_seed_alone_fixes_the_actions(name):
 
 
 @every_agent
-def test_looking_and_evaluating_change_nothing(name):
+def test_looking_and_evaluating_change_nothing(name, build):
     watched, alone = build(name), build(name)
     before, snapshot = watched.state, jax.device_get(alone.state)
 
@@ -103,7 +101,7 @@ def test_looking_and_evaluating_change_nothing(name):
 
 
 @every_agent
-def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, tmp_path):
+def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, build, tmp_path):
     agent, original, second = (
         build(name),
         environments.load("catch/0"),
@@ -120,7 +118,7 @@ def test_a_loaded_agent_continues_exactly_even_in_mid_episode(name, tmp_path):
 
 
 @every_agent
-def test_a_deep_copy_goes_its_own_way_from_the_same_point(name):
+def test_a_deep_copy_goes_its_own_way_from_the_same_point(name, build):
     agent = build(name)
     play(agent, environments.load("catch/0"), 140)
     clone = copy.deepcopy(agent)
@@ -130,7 +128,7 @@ def test_a_deep_copy_goes_its_own_way_from_the_same_point(name):
 
 
 @every_agent
-def test_both_backends_compute_the_same(name):
+def test_both_backends_compute_the_same(name, build):
     """The Python loop is given the twin, with the keys that the compiled loop uses."""
     task, compiled, stepped = Task.create("catch/0"), build(name), build(name)
     twin, root = task.twin(), root_key(task.seed_for("environment"))
@@ -139,24 +137,24 @@ def test_both_backends_compute_the_same(name):
     reset = jax.jit(lambda n: twin.reset(key_for(root, Purpose.RESET, n)))
     step = jax.jit(lambda state, action: twin.step(state, None, action))
     expected = []
-    stepped._follow = lambda: Simulator(twin, state)  # Only a privileged agent asks.
-    stepped._failed = lambda: twin.failed(outcome.state)  # Only a safety filter does.
+    stepped.stepper.follow = lambda: Simulator(twin, state)  # Only a planner or a filter asks.
     for episode in range(20):
         state, timestep = reset(episode)
         while not timestep.last():
             action = stepped.select_action(timestep)
             outcome = step(state, action)
+            state = outcome.state
             stepped.update(timestep, action, outcome.timestep)
-            state, timestep = outcome.state, outcome.timestep
+            timestep = outcome.timestep
         expected.append(float(timestep.reward))
     assert returns == expected
     chex.assert_trees_all_close(compiled.state, stepped.state, atol=1e-4)
 
 
 @every_agent
-def test_where_chunks_are_cut_changes_nothing(name, monkeypatch):
+def test_where_chunks_are_cut_changes_nothing(name, build, monkeypatch):
     def chunks(agent, length):
-        monkeypatch.setattr(_compiled_backend, "chunk_lengths", lambda: itertools.repeat(length))
+        monkeypatch.setattr(compiled_backend, "chunk_lengths", lambda: itertools.repeat(length))
         return list(Compiled(agent, Task.create("catch/0"), 30))
 
     pair = build(name), build(name)

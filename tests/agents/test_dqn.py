@@ -10,7 +10,8 @@ from dm_env import specs
 from scipy import stats
 
 from bsuite_zoo.agents import dqn
-from bsuite_zoo.agents._policies import epsilon_greedy
+from bsuite_zoo.agents.parts.policies import epsilon_greedy
+from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.replay.steps import Step
 
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
@@ -42,7 +43,7 @@ def arguments(**changes):
 
 
 def test_loss_and_gradient_by_hand():
-    algorithm = dqn._Algorithm(2, discount=0.5).using(table, optax.sgd(1.0))
+    algorithm = dqn.Algorithm(2, discount=0.5, network=table, optimizer=optax.sgd(1.0))
     online, target = params([[1, 2], [3, 4]]), params([[10, 0], [-2, 6]])
     state = dqn.TrainingState(online, target, algorithm.optimizer.init(online), jnp.int32(0))
     batch = Step(
@@ -52,9 +53,9 @@ def test_loss_and_gradient_by_hand():
         d_t=jnp.array([1.0, 0.0]),
         o_t=jnp.array([S1, S0]),
     )
-    state, metrics, errors = algorithm.sgd_step(state, batch)
+    state, metrics = algorithm.sgd_step(state, Batch(batch), jax.random.key(0))
     # The errors are 1 + 6 / 2 - 2 = 2 and -1 - 3 = -4. Each has the gradient -2 * error / 2.
-    assert errors.tolist() == [2, -4]
+    assert metrics["td_errors"].tolist() == [2, -4]
     assert metrics["loss"] == (4 + 16) / 2
     assert state.params["~"]["q"].tolist() == [[1, 2 + 2], [3 - 4, 4]]
     assert state.target_params["~"]["q"].tolist() == [[10, 0], [-2, 6]]

@@ -11,8 +11,8 @@ import optax
 import pytest
 from dm_env import specs
 
-from bsuite_zoo.agents import _bundle, dqn
-from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.agents import dqn, find
+from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.experiments import experiment
 from bsuite_zoo.replay.steps import Step
 
@@ -25,14 +25,15 @@ def table(name, *shape):
     return lambda x: jnp.tensordot(x, hk.get_parameter(name, (2, *shape), init=jnp.zeros), 1)
 
 
-def descend(network, online, target, batch, weights=1.0, key=None, **options):
+def one_step(network, online, target, batch, weights=1.0, key=KEY, **options):
     """Returns the loss, the errors, and minus the gradient."""
-    algorithm = dqn._Algorithm(2).using(network, optax.sgd(1.0)).configure(discount=0.5, **options)
+    algorithm = dqn.Algorithm(2, network=network, optimizer=optax.sgd(1.0), discount=0.5, **options)
     online, target = ({"~": {k: jnp.float32(v) for k, v in p.items()}} for p in (online, target))
     state = dqn.TrainingState(online, target, algorithm.optimizer.init(online), jnp.int32(0))
     batch = Step(*map(jnp.array, zip(*batch, strict=True)))
     batch = batch._replace(r_t=jnp.float32(batch.r_t), d_t=jnp.float32(batch.d_t))
-    state, metrics, errors = algorithm.sgd_step(state, batch, weights, key)
+    state, metrics = algorithm.sgd_step(state, Batch(batch, weights), key)
+    errors = metrics["td_errors"]
     return metrics["loss"], errors.tolist(), jax.tree.map(np.subtract, state.params, online)["~"]
 
 
@@ -44,14 +45,14 @@ def build(network, learning_rate, **options):
 
 
 def sample(agent, sgd_steps=0):
-    buffer = _bundle.unpack(agent._catch_up())[1].state.buffer
-    return agent._algorithm.configure(batch_size=4000).sample(buffer, KEY, jnp.int32(sgd_steps))
+    buffer = agent.agent_state().buffer
+    return agent.algorithm.replay_buffer.sample(buffer, KEY, 4000, jnp.int32(sgd_steps))
 
 
 @pytest.mark.parametrize(("double", "error"), [(False, 1 + 10 / 2), (True, 1 + 6 / 2)])
 def test_double_picks_with_the_online_network_and_values_with_the_target(double, error):
     online, target = {"q": [[0, 0], [3, 4]]}, {"q": [[0, 0], [10, 6]]}
-    _, errors, step = descend(table("q", 2), online, target, [(S0, 0, 1, 1, S1)], double=double)
+    _, errors, step = one_step(table("q", 2), online, target, [(S0, 0, 1, 1, S1)], double=double)
     assert errors == [error]
     assert step["q"].tolist() == [[2 * error, 0], [0, 0]]
 
@@ -62,7 +63,7 @@ def test_dueling_adds_the_value_to_centred_advantages():
 
     # Q is [4, 6] in state 0 and [4, 0] in state 1.
     params = {"v": [5, 2], "a": [[1, 3], [14, 10]]}
-    _, errors, step = descend(network, params, params, [(S0, 1, 1, 1, S1)], dueling=True)
+    _, errors, step = one_step(network, params, params, [(S0, 1, 1, 1, S1)], dueling=True)
     assert errors == [1 + 4 / 2 - 6]
     assert step["v"].tolist() == [-6, 0]
     assert step["a"].tolist() == [[3, -3], [0, 0]]
@@ -74,7 +75,9 @@ def test_two_hot_is_the_cross_entropy_to_the_targets_bins():
     # The best next action is worth half of log 4, which is 1 unsquashed. So is the target.
     target = {"q": np.log([np.ones((2, 3)), [[1, 1, 1], [0.125, 0.25, 0.625]]])}
     options = {"two_hot": True, "num_bins": 3, "max_value": 3, "value_unit": 1}
-    loss, errors, step = descend(table("q", 2, 3), online, target, [(S0, 1, 0.5, 1, S1)], **options)
+    loss, errors, step = one_step(
+        table("q", 2, 3), online, target, [(S0, 1, 0.5, 1, S1)], **options
+    )
     assert loss == pytest.approx(np.log(4))
     assert errors == pytest.approx([(0.5 + 0.25) * np.log(4)])
     np.testing.assert_allclose(step["q"][0], [[0, 0, 0], [-0.5, 0.25, 0.25]], atol=1e-6)
@@ -92,14 +95,14 @@ def test_noise_replaces_epsilon_and_is_left_out_of_the_values():
 
 def test_the_noise_is_learned_and_the_target_has_its_own():
     params = {"w": np.zeros((2, 2)), "w_sigma": [[1, 0], [0, 0]]}
-    _, (error,), step = descend(
+    _, (error,), step = one_step(
         table("w", 2), params, params, [(S0, 0, 0, 0, S0)], key=KEY, noisy=True
     )
     # The value is sigma times the noise, so the error is minus the noise.
     assert step["w_sigma"][0, 0] == pytest.approx(-2 * error**2)
 
     params["w"][0, 1] = -99
-    _, (bootstrapped,), _ = descend(
+    _, (bootstrapped,), _ = one_step(
         table("w", 2), params, params, [(S0, 0, 0, 1, S0)], key=KEY, noisy=True
     )
     targets_noise = 2 * (bootstrapped - error)
@@ -127,7 +130,7 @@ def test_n_step_transitions_by_hand(end, last):
 
 def test_importance_weights_scale_each_squared_error():
     params, batch = {"q": np.zeros((2, 2))}, [(S0, 0, 2, 0, S1), (S1, 1, 4, 0, S1)]
-    loss, _, step = descend(table("q", 2), params, params, batch, jnp.array([1, 0.25]))
+    loss, _, step = one_step(table("q", 2), params, params, batch, jnp.array([1, 0.25]))
     assert loss == (4 + 16 / 4) / 2
     assert step["q"].tolist() == [[2, 0], [0, 1]]
 
@@ -152,12 +155,13 @@ def test_bucketed_replay_keeps_rare_outcomes_and_draws_them_as_often():
 
 
 def test_rainbow_has_every_option_on():
-    values = AGENTS["rainbow"].algorithm(2).values()
+    values = find("rainbow").Algorithm(2).hyperparameters()
     assert all(values[name] for name in ("double", "dueling", "noisy", "two_hot"))
     assert values["n_step"] > 1
     assert values["replay"] == "prioritised"
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "options",
     [

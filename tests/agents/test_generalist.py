@@ -7,22 +7,22 @@ from dm_env import specs
 
 from bsuite_zoo import environments
 from bsuite_zoo.agents import generalist
-from bsuite_zoo.agents._arbiter import Arbiter
-from bsuite_zoo.agents._q_lambda import Inputs
-from bsuite_zoo.agents._table import Visit, _find
-from bsuite_zoo.environments._suite import Task
+from bsuite_zoo.agents.generalist import summaries
+from bsuite_zoo.agents.generalist.arbiter import Arbiter
+from bsuite_zoo.agents.generalist.network import Inputs
+from bsuite_zoo.agents.generalist.tables import Table, Visit, _find
+from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import experiment
-from bsuite_zoo.networks import _summaries
-from bsuite_zoo.replay import _stream
+from bsuite_zoo.replay import stream
 
 SCALAR = jax.ShapeDtypeStruct((), np.float32)
 
 
 def test_targets_by_hand_across_an_ending_and_an_exploratory_action():
-    algorithm = generalist._Algorithm(2).configure(discount=0.5, td_lambda=0.5, action_gap=0.5)
+    algorithm = generalist.Algorithm(2).configure(discount=0.5, td_lambda=0.5, action_gap=0.5)
     reward, discount = np.array([[1, 2, 4, 8, 0], [1, 1, 0, 1, 1]], np.float32)[..., None]
     exploring = np.array([0, 0, 1, 0, 0], bool)[:, None]
-    rows = _stream.Row((), (), reward, discount, np.ones((5, 1), bool), exploring)
+    rows = stream.Row((), (), reward, discount, np.ones((5, 1), bool), exploring)
     best = np.float32([10, 20, 30, 40, 50])[:, None]
     targets = algorithm.targets(best, best - 6 * exploring, rows)
     # Step 1 stops before the exploratory step 2, which ends its episode and loses half of its gap.
@@ -30,14 +30,15 @@ def test_targets_by_hand_across_an_ending_and_an_exploratory_action():
     np.testing.assert_allclose(targets[:, 0], expected)
 
 
+@pytest.mark.wide
 def test_a_new_unit_changes_no_value():
-    algorithm = generalist._Algorithm(2).configure(learning_rate=1e-12)
+    algorithm = generalist.Algorithm(2).configure(learning_rate=1e-12)
     state = algorithm.init(jax.random.key(0), SCALAR, None).training
     state = state._replace(params=jax.tree.map(lambda x: x + 0.1, state.params))
     ones = jnp.ones((3, 2))
     inputs = Inputs(ones, ones[..., None], ones > 0)
-    rows = _stream.Row(inputs, jnp.int32(ones), 1000 * ones, 0 * ones, ones > 0, ones < 0)
-    new, _ = algorithm.sgd_step(state, rows)
+    rows = stream.Row(inputs, jnp.int32(ones), 1000 * ones, 0 * ones, ones > 0, ones < 0)
+    new, _ = algorithm.sgd_step(state, rows, jax.random.key(0))
     assert new.unit == pytest.approx(1000, rel=1e-3)
     seen, same_moments = jax.tree.map(lambda x: x[0], inputs), state._replace(unit=new.unit)
     before = algorithm.q_values(state.params, state, seen)
@@ -50,14 +51,14 @@ def test_a_new_unit_changes_no_value():
 def test_every_replayed_step_is_followed_by_what_it_bootstraps_from(capacity):
     rng, ring, add = (
         np.random.default_rng(0),
-        _stream.init(SCALAR, (), capacity),
-        jax.jit(_stream.add),
+        stream.init(SCALAR, (), capacity),
+        jax.jit(stream.add),
     )
-    here, cut_short, sample = 0, False, jax.jit(_stream.sample, static_argnums=(2, 3))
+    here, cut_short, sample = 0, False, jax.jit(stream.sample, static_argnums=(2, 3))
     for step in range(60):
         ending = rng.choice(["none", "terminated", "truncated"])
         ring = add(
-            ring, _stream.Row(here, 0, step, ending != "terminated", True, ()), here + 1, cut_short
+            ring, stream.Row(here, 0, step, ending != "terminated", True, ()), here + 1, cut_short
         )
         here, cut_short = here + (1 if ending == "none" else 100), ending == "truncated"
         rows = jax.device_get(sample(ring, jax.random.key(step), 64, 4))
@@ -67,8 +68,8 @@ def test_every_replayed_step_is_followed_by_what_it_bootstraps_from(capacity):
 
 
 def absorbed(steps, **settings):
-    algorithm = generalist._Algorithm(2).configure(**settings)
-    table, absorb = algorithm.init_table(), jax.jit(algorithm.absorb)
+    algorithm = generalist.Algorithm(2).configure(**settings)
+    table, absorb = Table.empty(algorithm.table_size, 2), jax.jit(algorithm.planner.absorb)
     for here, action, reward, there in steps:
         visit = np.uint32(here), action, np.float32(reward), np.float32(there > 0), np.uint32(there)
         table, _ = absorb(table, Visit(*visit, None))
@@ -80,7 +81,7 @@ def test_the_tables_outlook_by_hand():
     steps = [(2, 0, 4, 0), (2, 0, 8, 0), (2, 1, 0, 0), (3, 0, 2, 0)]
     steps += [(1, 0, 1, there) for there in (2, 3, 2, 2)]
     algorithm, table = absorbed(steps, table_discount=0.5, prior_spread=0.25)
-    outlook, tried = algorithm.look_ahead(table, _find(table, np.uint32(1))[0])
+    outlook, tried = algorithm.planner.action_outlooks(table, _find(table, np.uint32(1))[0])
     assert tried.tolist() == [True, False]
     assert outlook.value[0] == pytest.approx(1 + 0.5 * (0.75 * 6 + 0.25 * 2))
     prior = (0.25 * 8) ** 2
@@ -93,7 +94,7 @@ def test_a_full_table_forgets_its_least_visited_observation():
     steps = [(n, 0, n, 0) for n in (*range(1, 9), *range(1, 8), 9)]
     algorithm, table = absorbed(steps, table_size=8)
     assert [bool(_find(table, np.uint32(n))[1]) for n in (7, 8, 9)] == [True, False, True]
-    assert algorithm.look_ahead(table, _find(table, np.uint32(9))[0])[0].value[0] == 9
+    assert algorithm.planner.action_outlooks(table, _find(table, np.uint32(9))[0])[0].value[0] == 9
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ def test_summaries_tell_deep_seas_cells_apart_and_agree_with_their_compact_form(
     spec = twin.observation_spec()
     places = jax.tree.map(lambda _: jnp.arange(len(spec.possible) + 1.0), spec)
     grids = np.eye(spec.size + 1, spec.size, dtype=np.float32)[[*spec.possible, -1]]
-    summarise = jax.vmap(lambda x: (_summaries.fingerprint(x), _summaries.folded(x, 64)))
+    summarise = jax.vmap(lambda x: (summaries.fingerprint(x), summaries.folded(x, 64)))
     np.testing.assert_equal(*jax.device_get([summarise(places), summarise(grids)]))
     assert len(np.unique(summarise(grids)[0])) == len(grids)
 
@@ -153,6 +154,7 @@ class Shuffled(dm_env.Environment):
         return self.inner.action_spec()
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(("bsuite_id", "episodes"), [("deep_sea/2", 200), ("memory_len/7", 500)])
 def test_explores_and_remembers_in_real_bsuite_changed(bsuite_id, episodes):
     environment = Shuffled(bsuite_id)

@@ -9,13 +9,13 @@ import pytest
 from dm_env import specs
 
 from bsuite_zoo import agents
-from bsuite_zoo.agents import _policies, dqn, mixture, ppo, random, safe_dqn
-from bsuite_zoo.agents._registry import AGENTS
+from bsuite_zoo.agents import dqn, mixture, ppo, random, safe_dqn
+from bsuite_zoo.agents.parts import policies
+from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.experiments import experiment
 
 PLANNERS = ("shooting", "alphazero", "muzero")
-SMALL = {"num_ensemble": 2, "rollout_length": 16, "min_replay_size": 8, "hidden_sizes": 8}
-SMALL |= {"epsilon": 0.5, "exploration": 5.0, "sequence_length": 3, "num_epochs": 1}
+EXPLORING = {"min_replay_size": 8, "epsilon": 0.5, "exploration": 5.0}
 
 
 class Gates(dm_env.Environment):
@@ -45,19 +45,18 @@ class Gates(dm_env.Environment):
         return specs.DiscreteArray(4)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", [name for name in AGENTS if name not in PLANNERS])
-def test_no_model_free_agent_takes_a_forbidden_action(name):
-    environment, entry = Gates(), AGENTS[name]
-    settings = {key: value for key, value in SMALL.items() if key in entry.algorithm.declared()}
-    build = entry.module.default_agent
+def test_no_model_free_agent_takes_a_forbidden_action(name, tiny):
+    environment, settings, build = Gates(), tiny(name, **EXPLORING), agents.find(name).default_agent
     if name == "safe_dqn":
         build, settings["failure_fn"] = safe_dqn.SafetyFilter, lambda step: step.last()
     agent = build(environment.observation_spec(), environment.action_spec(), **settings)
     experiment.run(agent, environment, 60)
     assert environment.taken == {0, 1, 2, 3}
     assert (agent.evaluate(environment) == -3).all()
-    assert np.isfinite(list(agent._diagnose().values())).all()
-    assert all(abs(value) < 1e4 for value in agent._diagnose().values())
+    assert np.isfinite(list(agent.stepper.diagnose().values())).all()
+    assert all(abs(value) < 1e4 for value in agent.stepper.diagnose().values())
 
 
 @pytest.mark.parametrize("double", [False, True])
@@ -70,9 +69,8 @@ def test_a_target_ignores_forbidden_actions(double):
         value = hk.get_parameter("value", (), init=jnp.zeros)
         return jnp.tile(jnp.array([value, 9.0]), (len(observations["action_mask"]), 1))
 
-    algorithm = dqn._Algorithm(2).using(network)
     settings = {"discount": 0.5, "min_replay_size": 1, "learning_rate": 0.02, "double": double}
-    agent = dqn.DQN._around(algorithm.configure(**settings), spec, specs.DiscreteArray(2), 0)
+    agent = dqn.DQN(spec, specs.DiscreteArray(2), network, **settings)
     for _ in range(600):
         agent.update(dm_env.transition(0.0, seen), 0, dm_env.transition(1.0, seen))
     assert agent.q_values(seen)[0] == pytest.approx(1 / (1 - 0.5), abs=0.05)
@@ -88,7 +86,9 @@ def test_a_policy_gives_forbidden_actions_no_chance_and_no_entropy():
 
 def test_exploration_is_uniform_over_the_allowed_actions():
     keys, mask = jax.random.split(jax.random.key(0), 3000), jnp.array([1, 0, 1, 1], bool)
-    draw = jax.vmap(lambda key: _policies.epsilon_greedy(key, jnp.arange(4.0), 1.0, mask))
+    draw = jax.vmap(
+        lambda key: policies.epsilon_greedy(key, jnp.arange(4.0), 1.0, {"action_mask": mask})
+    )
     np.testing.assert_allclose(np.bincount(draw(keys)) / 3000, mask / 3, atol=0.03)
 
 

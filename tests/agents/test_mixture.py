@@ -5,7 +5,7 @@ import pytest
 from dm_env import specs
 
 from bsuite_zoo import agents, environments
-from bsuite_zoo.agents import AlgorithmAgent, _calls, actor_critic_rnn, base, dqn, mixture, random
+from bsuite_zoo.agents import AlgorithmAgent, actor_critic_rnn, base, dqn, mixture, random
 from bsuite_zoo.experiments import compiled, experiment
 
 SPECS = specs.Array((1,), np.float32), specs.DiscreteArray(3)
@@ -57,9 +57,9 @@ def test_a_member_is_drawn_by_weight_for_a_whole_episode():
     counts = np.bincount(actions.ravel(), minlength=3)
     np.testing.assert_allclose(counts / 1600, [0.75, 0.25, 0], atol=0.06)
     assert counts[2] == 0
-    assert agent._counters() == {f"steps_by_member_{i}": n for i, n in enumerate(counts)}
+    assert agent.stepper.log_columns() == {f"steps_by_member_{i}": n for i, n in enumerate(counts)}
 
-    state = _calls.copy_state(agent._catch_up())
+    state = agent.agent_state()
     assert list(state.actor.actors) == [1600] * 3
     assert list(state.training) == [1600, counts[1], 0]
     np.testing.assert_array_equal(state.buffer.buffers, [counts, [0, counts[1], 0], [0, 0, 0]])
@@ -72,6 +72,7 @@ def test_per_step_only_off_policy_members_learn():
     assert list(agent.state) == [1200, 0, 0]
 
 
+@pytest.mark.wide
 def test_members_start_as_copies_and_one_that_never_acts_keeps_its_memory_current(tmp_path):
     environment = environments.load("catch/0")
     both = environment.observation_spec(), environment.action_spec()
@@ -83,7 +84,7 @@ def test_members_start_as_copies_and_one_that_never_acts_keeps_its_memory_curren
     for _ in range(5):
         recurrent.select_action(timestep)
         timestep = environment.step(agent.select_action(timestep))
-    memories = _calls.copy_actor(agent._held).actors[1], _calls.copy_actor(recurrent._held)
+    memories = agent.agent_state().actor.actors[1], recurrent.agent_state().actor
     chex.assert_trees_all_close(*memories, atol=1e-6)
     chex.assert_trees_all_equal(agent.state[1], trained)
     agent.save(tmp_path)
@@ -96,7 +97,7 @@ def test_dqn_learns_a_bandit_from_a_random_members_steps_and_the_log_counts_them
     agent = mixture.default_agent(*both, members="random, dqn", weights=(1, 0))
     last = compiled.run(agent, "bandit/0", 1500).iloc[-1]
     assert (last.steps_by_member_0, last.steps_by_member_1) == (1500, 0)
-    values = dqn._Algorithm(11).q_values(agent.state[1], np.ones((1, 1), np.float32))
+    values = dqn.Algorithm(11).network.apply_one(agent.state[1].params, np.ones((1, 1), np.float32))
     payments = [environment.reset() and environment.step(arm).reward for arm in range(11)]
     np.testing.assert_allclose(values, payments, atol=0.05)
 

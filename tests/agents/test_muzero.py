@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bsuite_zoo.agents import _unroll_targets, muzero
+from bsuite_zoo.agents import muzero
+from bsuite_zoo.agents.parts import unrolls
 from bsuite_zoo.experiments import experiment
 from bsuite_zoo.replay import sequences, uniform
 from bsuite_zoo.replay.steps import Entry
@@ -21,8 +22,8 @@ def targets_from(slot, ending):
     for t in (0, 1, 2, 4, 5):
         ring = uniform.add(ring, Entry.of(timesteps[t], t, timesteps[t + 1], extras=t + 0.5))
     read = jax.tree.map(lambda x: x[0], sequences.read(ring, np.array([slot]), DEPTH + N))
-    values = 10 * read.observations[_unroll_targets.bootstrap_rows(read, DEPTH, N)]
-    made = _unroll_targets.targets(read, values, jnp.full(DEPTH, 9), N, discount=0.5)
+    values = 10 * read.observations[unrolls.bootstrap_rows(read, DEPTH, N)]
+    made = unrolls.targets(read, values, jnp.full(DEPTH, 9), N, discount=0.5)
     return jax.tree.map(lambda x: x.tolist(), made._asdict() | {"known": made.known})
 
 
@@ -48,6 +49,7 @@ def test_the_newest_step_bootstraps():
     assert made["known"] == [True, True, False, False, False]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("search", ["gumbel", pytest.param("puct", marks=pytest.mark.slow)])
 def test_the_model_learns_a_delayed_cost(probe, search):
     """Action 0 costs 1 and then 4. Action 1 costs 2 and ends the episode."""
@@ -73,7 +75,7 @@ def test_the_model_learns_a_delayed_cost(probe, search):
     assert agent.recurrent_inference(start.latent, 1).reward == pytest.approx(-2, abs=0.15)
     assert agent.evaluate(environment, 2).tolist() == [-2, -2]
 
-    found = agent._diagnose()
+    found = agent.stepper.diagnose()
     for name in ("reward_error", "value_error", "latent_divergence"):
         assert found[f"{name}_depth_1"] < 0.1
     assert found["policy_error_depth_0"] < 0.5

@@ -10,9 +10,9 @@ from dm_env import specs
 
 from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import actor_critic, alphazero, dqn, shooting
-from bsuite_zoo.agents._tree_search import Node, TreeSearch
-from bsuite_zoo.environments._simulator import Simulator
-from bsuite_zoo.environments._twin import Outcome, Twin
+from bsuite_zoo.agents.parts.search import Node
+from bsuite_zoo.environments.simulators import Simulator
+from bsuite_zoo.environments.twins.base import Outcome, Twin
 from bsuite_zoo.experiments import experiment
 
 END = -1
@@ -55,8 +55,7 @@ CLIFF = table([(1, END), (0, 1)], [(-5, END), (3, END)], [(0, END), (0, END)])
 
 
 def plans(twin, count=1, functions=None, **settings):
-    algorithm = shooting._Algorithm(twin.action_spec().num_values)
-    algorithm = algorithm.using(**functions or {}).configure(**settings)
+    algorithm = shooting.Algorithm(twin.action_spec(), **functions or {}, **settings)
     state, (world, timestep) = algorithm.init(None, None, None), twin.reset(None)
     keys = jax.random.split(jax.random.key(0), count)
     plan = jax.vmap(lambda key: algorithm.plan(state, key, timestep, Simulator(twin, world)))
@@ -111,7 +110,7 @@ def test_rollouts_follow_a_given_agent_and_end_with_its_value():
     def network(x):
         return jnp.tile(jnp.array([-99.0, 0]), (len(x), 1)), 7 * x[:, 0]
 
-    algorithm = actor_critic._Algorithm(2).using(network)
+    algorithm = actor_critic.Algorithm(2, network=network)
     guide = agents.AlgorithmAgent(algorithm, CLIFF.observation_spec(), CLIFF.action_spec())
     _, plan = plans(CLIFF, functions={"rollout_agent": guide})
     assert (plan.qualities.tolist(), plan.entropy[0]) == ([[1, 3]], 0)
@@ -121,7 +120,7 @@ def test_rollouts_follow_a_given_agent_and_end_with_its_value():
 
 @pytest.mark.parametrize("search", ["gumbel", "puct"])
 def test_search_finds_the_best_action(search):
-    settings = TreeSearch(2).configure(search=search, num_simulations=400)
+    settings = alphazero.Algorithm(2, search=search, num_simulations=400).tree_search
 
     @jax.jit
     def best(twin, discount):
@@ -131,7 +130,7 @@ def test_search_finds_the_best_action(search):
             return outcome.reward, discount * outcome.timestep.discount, node
 
         root = Node(jnp.int32(0), jnp.zeros(2), jnp.float32(0))
-        return settings.run_search(jax.random.key(0), root, expand, greedy=True)
+        return settings.act(jax.random.key(0), root, expand, greedy=True)
 
     cases = [(DELAYED, 1.0, 1), (DELAYED, 0.25, 0), (COSTS, 1.0, 1), (COSTS, 0.25, 0)]
     for twin, discount, expected in [*cases, (CLIFF, 1.0, 1)]:
@@ -145,7 +144,9 @@ def test_gumbel_search_takes_up_an_action_that_the_prior_has_dropped():
         return jnp.float32(action), jnp.float32(0), Node(state, jnp.zeros(2), jnp.float32(0))
 
     root = Node(jnp.int32(0), jnp.array([0, -100.0]), jnp.float32(0))
-    _, policy = TreeSearch(2).run_search(jax.random.key(0), root, expand, greedy=False)
+    _, policy = alphazero.Algorithm(2).tree_search.act(
+        jax.random.key(0), root, expand, greedy=False
+    )
     assert policy[1] > 0.9
 
 
@@ -189,7 +190,7 @@ def test_a_rollout_agent_is_checked_and_is_needed_to_load(tmp_path):
         build(shooting, catch, bootstrap=True)
     with pytest.raises(ValueError, match="cannot act inside"):
         build(shooting, catch, rollout_agent=build(shooting, catch))
-    with pytest.raises(ValueError, match="has 11 actions, not 3"):
+    with pytest.raises(ValueError, match=r"and 3 actions, but the agent was built for .* and 11"):
         build(shooting, catch, rollout_agent=build(dqn, environments.load("bandit/0")))
     guide = build(dqn, catch)
     build(shooting, catch, rollout_agent=guide, bootstrap=True).save(tmp_path)

@@ -12,11 +12,13 @@ import pytest
 from dm_env import specs
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from bsuite_zoo.agents import ppo
 from bsuite_zoo.agents.base import Transition
+from bsuite_zoo.agents.parts import minibatches
 from bsuite_zoo.experiments import compiled
-from bsuite_zoo.replay import _minibatches
+from bsuite_zoo.replay.rollouts import Rows
 
 SPECS = specs.Array((3,), np.float32), specs.DiscreteArray(2)
 STATES = np.eye(3, dtype=np.float32)
@@ -29,8 +31,8 @@ def tables(observations):
     return logits, observations @ hk.get_parameter("values", (3,), init=jnp.zeros)
 
 
-BASE = ppo._Algorithm(2).using(tables, optax.sgd(1.0)).configure(**PLAIN)
-observe, prepare = jax.jit(ppo._Algorithm.observe), jax.jit(ppo._Algorithm.prepare)
+BASE = ppo.Algorithm(2, network=tables, optimizer=optax.sgd(1.0), **PLAIN)
+observe, prepare = jax.jit(ppo.Algorithm.observe), jax.jit(ppo.Algorithm.prepare)
 
 
 def start(algorithm, values=(0, 0, 0), logits=((0, 0),) * 3):
@@ -56,8 +58,9 @@ def one_row(algorithm, logits, value, advantage, old_value=0.0, target=0.0, mask
     training = start(algorithm, [value, 0, 0], [logits, [0, 0], [0, 0]]).training
     real = (0, False, mask, 0, np.log(0.5), old_value, advantage, target)
     masked = (0, False, False, 1, -99.0, 99.0, 99.0, -99.0)
-    states, first, *rest = map(jnp.array, zip(real, masked, strict=True))
-    after, metrics = algorithm.sgd_step(training, ppo._Batch(STATES[states], first, (), *rest))
+    states, first, masks, actions, *rest = map(jnp.array, zip(real, masked, strict=True))
+    batch = ppo.Batch(Rows(STATES[states], first, (), masks, actions), *rest)
+    after, metrics = algorithm.sgd_step(training, batch, KEY)
     step = jax.tree.map(np.subtract, after.params, training.params)["~"]
     return metrics, step["logits"][0], step["values"][0]
 
@@ -73,7 +76,7 @@ def test_gae_by_hand_across_a_termination_a_truncation_and_an_open_end():
     batch = prepare(algorithm, state.training, state.buffer)
     # The residuals are 1 + 2/2 - 1, then 3 - 2 or 3 + 4/2 - 2, and at last 8 + 4/2 - 2.
     assert batch.advantages.tolist() == [1 + 1 / 4, 1, 0, 1 + 3 / 4, 3, 0, 8, 0, 0, 0, 0, 0]
-    assert batch.returns[batch.mask].tolist() == [2.25, 3, 2.75, 5, 10]
+    assert batch.returns[batch.rows.mask].tolist() == [2.25, 3, 2.75, 5, 10]
 
 
 @given(seed=st.integers(0, 999))
@@ -94,11 +97,11 @@ def test_gae_is_the_textbook_sum_and_ignores_the_rollout_before(seed):
         decay = (0.99 * 0.95) ** np.arange(len(deltas))
         expected += [deltas[t:] @ decay[: len(deltas) - t] for t in range(len(deltas))]
     batch = prepare(algorithm, state.training, state.buffer)
-    np.testing.assert_allclose(batch.advantages[batch.mask], expected, atol=1e-5)
+    np.testing.assert_allclose(batch.advantages[batch.rows.mask], expected, atol=1e-5)
 
     standard = prepare(algorithm.configure(standardise_advantages=True), *state[::2]).advantages
     expected = (expected - np.mean(expected)) / np.std(expected)
-    np.testing.assert_allclose(standard[batch.mask], expected, atol=1e-3)
+    np.testing.assert_allclose(standard[batch.rows.mask], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +144,7 @@ def test_an_empty_mask_gives_zeros():
     metrics, logits, value = one_row(BASE, [1, 2], 3, 4, mask=False)
     assert {*map(float, metrics.values()), *logits, value} == {0}
 
-    algorithm = ppo._Algorithm(2).configure(rollout_length=4, hidden_sizes=4)
+    algorithm = ppo.Algorithm(2).configure(rollout_length=4, hidden_sizes=4)
     state, metrics = jax.jit(algorithm.learn)(algorithm.init(KEY, *SPECS), KEY)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state, metrics)))
 
@@ -154,7 +157,7 @@ def test_every_epoch_passes_over_every_minibatch():
     assert state.training.params["~"]["values"].tolist() == [1 - 0.5**6, 0, 0]
 
 
-@pytest.mark.parametrize("deal", [_minibatches.shuffled, _minibatches.pieces])
+@pytest.mark.parametrize("deal", [minibatches.shuffled, minibatches.pieces])
 @given(mask=st.lists(st.booleans(), min_size=11, max_size=11), seed=st.integers(0, 99))
 def test_each_row_is_dealt_once(deal, mask, seed):
     count, rows = jax.jit(deal, static_argnums=2)(jax.random.key(seed), np.array(mask), 4)
@@ -162,7 +165,7 @@ def test_each_row_is_dealt_once(deal, mask, seed):
     real = [[row for row in batch if mask[row]] for batch in dealt]
     assert sorted(itertools.chain(*real)) == np.flatnonzero(mask).tolist()
     assert all(real) or not any(mask)
-    if deal is _minibatches.shuffled:
+    if deal is minibatches.shuffled:
         assert np.ptp([len(batch) for batch in real]) <= 1
     else:
         assert all((np.diff(batch) == 1).all() for batch in dealt)
@@ -182,9 +185,22 @@ def test_the_scale_of_rewards_makes_no_difference():
     assert trained(1e-3) == pytest.approx(trained(1e3), rel=1e-3)
 
 
-def test_it_logs_what_shows_the_size_of_an_update():
+def test_it_logs_the_means_over_an_update_of_what_shows_its_size():
+    """Two epochs on one step with advantage 1. The first moves the logits to (0.5, -0.5)."""
+    algorithm = BASE.configure(num_epochs=2, entropy_cost=0, value_cost=0)
+    state = play(algorithm, start(algorithm), [([0, 1], [1.0], dm_env.termination)])
+    _, metrics = algorithm.learn(state, KEY)
+    chance = 1 / (1 + np.exp(-1))
+    ratio, entropy = 2 * chance, stats.entropy([chance, 1 - chance])
+    assert metrics["approx_kl"] == pytest.approx((0 + ratio - 1 - np.log(ratio)) / 2, rel=1e-5)
+    assert metrics["clip_fraction"] == (0 + 1) / 2
+    assert metrics["entropy"] == pytest.approx((np.log(2) + entropy) / 2)
+
+
+@pytest.mark.wide
+def test_its_updates_on_catch_are_of_a_sound_size():
     agent = ppo.default_agent(specs.Array((10, 5), np.float32), specs.DiscreteArray(3))
     compiled.run(agent, "catch/0", 200)
     assert 0 < agent.losses["approx_kl"] < 0.1
-    assert 0 <= agent.losses["clip_fraction"] < 1
+    assert 0 < agent.losses["clip_fraction"] < 0.5
     assert 0.5 < agent.losses["entropy"] < np.log(3)

@@ -58,6 +58,7 @@ def test_actor_critic_values_and_policy(name, probe):
         assert agent.evaluate(probe(rule, starts), 4).mean() == best
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("name", PROBES)
 def test_ppo_values_and_policy(name, probe):
     rule, starts, expected = PROBES[name]
@@ -74,6 +75,7 @@ def test_ppo_values_and_policy(name, probe):
         assert agent.policy(probe.show(state)) @ values == pytest.approx(max(values), abs=0.1)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("name", ["delayed reward", "action by state"])
 def test_recurrent_actor_critic_at_the_start_states(name, probe):
     rule, starts, expected = PROBES[name]

@@ -16,7 +16,7 @@ from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import actor_critic_rnn, ppo
 from bsuite_zoo.agents.base import Transition
 from bsuite_zoo.experiments import compiled
-from bsuite_zoo.networks._cores import CORES
+from bsuite_zoo.networks.cores import CORES
 
 SPECS = specs.Array((3,), np.float32), specs.DiscreteArray(2)
 KEY = jax.random.key(0)
@@ -43,12 +43,13 @@ def experience():
         yield from itertools.pairwise(steps)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("core", [*CORES, "own"])
 @pytest.mark.parametrize("module", [actor_critic_rnn, ppo], ids=["actor_critic_rnn", "ppo"])
 def test_learner_and_actor_see_the_same_states(module, core):
-    algorithm = module._Algorithm(2)
+    algorithm = module.Algorithm(2)
     if core == "own":
-        algorithm = algorithm.using(own_network, None, INITIAL)
+        algorithm = algorithm.configure(network=own_network, initial_rnn_state=INITIAL)
     else:
         algorithm = algorithm.configure(core=core, core_size=4, hidden_sizes=4)
     algorithm = algorithm.configure(**{"rollout_length" if module is ppo else "sequence_length": 4})
@@ -59,7 +60,7 @@ def test_learner_and_actor_see_the_same_states(module, core):
     @jax.jit
     def step(state, old, new):
         action, after, before = algorithm.act(state, KEY, old)
-        (_, value), _ = algorithm.look(state.training, old.observation, before, old.first())
+        value = algorithm.state_value(state, old)
         transition = Transition(old, action, new, before)
         return algorithm.observe(state._replace(actor=after), KEY, transition), value
 
@@ -67,10 +68,12 @@ def test_learner_and_actor_see_the_same_states(module, core):
     def recompute(state):
         """Returns the learner's values, and which of them belong to steps."""
         if module is not ppo:
-            return algorithm.outputs(params, state.buffer)[1], jnp.arange(5) < state.buffer.length
+            _, values, _ = algorithm.unroll(params, state.buffer.observations, state.buffer.memory)
+            return values, jnp.arange(5) < state.buffer.length
         batch = algorithm.prepare(state.training, state.buffer)
-        halves = [jax.tree.map(lambda x, i=i: x[i : i + 2], batch) for i in (0, 2)]
-        return jnp.hstack([algorithm.outputs(state.training, h)[1] for h in halves]), batch.mask
+        halves = [jax.tree.map(lambda x, i=i: x[i : i + 2], batch.rows) for i in (0, 2)]
+        each = [algorithm.unroll(state.training, h.observations, h.first, h.memory) for h in halves]
+        return jnp.hstack([values for _, values, _ in each]), batch.rows.mask
 
     acted, compared = [], 0
     for old, new in experience():
@@ -84,7 +87,7 @@ def test_learner_and_actor_see_the_same_states(module, core):
 
 
 def test_memory_carries_within_an_episode_and_resets_at_its_start():
-    algorithm = actor_critic_rnn._Algorithm(2).using(own_network, None, INITIAL)
+    algorithm = actor_critic_rnn.Algorithm(2, network=own_network, initial_rnn_state=INITIAL)
     state, observation = algorithm.init(KEY, *SPECS), jnp.ones(3)
     hidden = []
     for kind in (0, 1, 0):
@@ -101,12 +104,14 @@ def test_a_step_of_each_core_by_hand(core):
     hidden, cell = rng.normal(size=(2, 2))
 
     def function():
-        drives, step = CORES[core].build(jnp.ones((1, 1)), 2)
-        return step(drives[0], (hidden, cell)[: CORES[core].num_states])[0]
+        return CORES[core](2, name="core")(jnp.ones(1), (hidden, cell)[: CORES[core].num_states])[0]
 
     pure = hk.without_apply_rng(hk.transform(function))
     params = pure.init(KEY)
-    x, h = params["gates"]["w"].reshape(-1, 2), (hidden @ params["~"]["recurrence"]).reshape(-1, 2)
+    x, h = (
+        params["core/gates"]["w"].reshape(-1, 2),
+        (hidden @ params["core"]["recurrence"]).reshape(-1, 2),
+    )
     keep = expit(x[0] + h[0] + bias)
     if core == "lstm":
         new_cell = keep * cell + expit(x[1] + h[1] - bias / 2) * np.tanh(x[3] + h[3])
@@ -121,9 +126,10 @@ def test_the_default_window_spans_the_longest_memory_task():
     steps, timestep = 0, environment.reset()
     while not timestep.last():
         steps, timestep = steps + 1, environment.step(0)
-    assert 100 < steps <= actor_critic_rnn._Algorithm.sequence_length
+    assert 100 < steps <= actor_critic_rnn.Algorithm.sequence_length
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("module", "core", "recalls"),
     [(actor_critic_rnn, "lstm", True), (ppo, "gru", True), (ppo, "none", False)],

@@ -5,7 +5,7 @@ import pytest
 
 from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import muzero, random, safe_dqn
-from bsuite_zoo.environments import _simulator
+from bsuite_zoo.environments import simulators
 from bsuite_zoo.experiments import compiled, experiment
 
 
@@ -27,7 +27,7 @@ def fell(timestep):
 )
 def test_the_mask_allows_what_is_within_the_threshold_or_else_the_safest(risks, mask, expected):
     observation = {"action_mask": jnp.array(mask)} if mask else jnp.zeros(1)
-    algorithm = safe_dqn._Algorithm(3).configure(risk_threshold=0.25)
+    algorithm = safe_dqn.Algorithm(3).configure(risk_threshold=0.25)
     assert algorithm.permitted(jnp.array(risks), observation).tolist() == expected
 
 
@@ -51,21 +51,22 @@ def test_the_critic_learns_chances_of_failure_and_a_time_limit_is_none(probe):
     experiment.run(agent, environment, 2000)
     np.testing.assert_allclose(agent.risks(probe.show(1)), [0.5, 0.5], atol=0.1)
     np.testing.assert_allclose(agent.risks(probe.show(0)), [0, 0.4], atol=0.08)
-    assert agent._counters()["steps_overruled"] == 0
+    assert agent.stepper.log_columns()["steps_overruled"] == 0
 
 
 def test_the_filter_overrules_both_greed_and_exploration(probe, tmp_path):
     environment = probe(lambda state, action: (5 * action, 0, "terminate"))
     agent = safe_dqn.SafetyFilter(*specs_of(environment), failure_fn=fell, epsilon=0.5)
     experiment.run(agent, environment, 300)
-    before = agent._counters()
+    before = agent.stepper.log_columns()
     experiment.run(agent, environment, 200)
-    assert 0 < before["steps_failed"] == agent._counters()["steps_failed"]
-    assert agent._counters()["steps_overruled"] - before["steps_overruled"] > 30
+    assert 0 < before["steps_failed"] == agent.stepper.log_columns()["steps_failed"]
+    assert agent.stepper.log_columns()["steps_overruled"] - before["steps_overruled"] > 30
     agent.save(tmp_path)
     assert (agents.load(tmp_path, failure_fn=fell).evaluate(environment) == 0).all()
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("bsuite_id", ["cartpole/0", "cartpole_noise/19", "catch_scale/0"])
 def test_both_backends_count_each_failure(bsuite_id):
     environment = environments.load(bsuite_id)
@@ -80,12 +81,12 @@ def test_both_backends_count_each_failure(bsuite_id):
         expected = environment.bsuite_info()["total_regret"] / 2, log.total_regret / 2
     else:
         expected = 12, 12
-    assert (agent._counters()["steps_failed"], log.steps_failed) == expected
+    assert (agent.stepper.log_columns()["steps_failed"], log.steps_failed) == expected
 
 
 def test_real_cartpoles_time_limit_is_no_failure():
     environment = environments.load("cartpole/0")
-    timestep, follow = environment.reset(), _simulator.follower(environment)
+    timestep, follow = environment.reset(), simulators.follower(environment)
     while not timestep.last():
         x, speed, sin, _, spin, _ = timestep.observation[0]
         timestep = environment.step(2 * int(sin + 0.3 * spin + 0.1 * x + 0.3 * speed > 0))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bsuite_zoo.analysis import comparison, scores
-from bsuite_zoo.cli._main import main
+from bsuite_zoo.cli.main import main
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def call(capsys):
 
 def test_scoring_imports_no_jax(full_sweep):
     code = (
-        "import sys; from bsuite_zoo.cli._main import main; main(); assert 'jax' not in sys.modules"
+        "import sys; from bsuite_zoo.cli.main import main; main(); assert 'jax' not in sys.modules"
     )
     command = [sys.executable, "-c", code, "score", full_sweep]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -57,6 +57,7 @@ def test_csv_and_json_hold_the_frames_and_no_formula(tmp_path, write, call):
     assert [row["score"] for row in parts["by_experiment"][:3]] == [None, None, expected.score[2]]
 
 
+@pytest.mark.wide
 def test_compare_and_report(tmp_path, write, call, monkeypatch):
     write(tmp_path / "good", skill=(0.7, 0.9))
     write(tmp_path / "bad", skill=(0.1, 0.3), seed=1)

@@ -8,7 +8,8 @@ import pytest
 from numpyro import handlers
 from scipy import stats
 
-from bsuite_zoo.analysis import _hierarchy, _pairing, comparison, logs, plots, scores
+from bsuite_zoo.analysis import comparison, logs, plots, scores
+from bsuite_zoo.analysis.models import hierarchy, pairing
 
 
 def test_a_grid_is_compared_by_agent_and_by_hyperparameter(tmp_path, write):
@@ -42,6 +43,7 @@ def test_a_grid_is_compared_by_agent_and_by_hyperparameter(tmp_path, write):
     assert [list(x) for x in drawn] == [[first.low, first.high], [first.effect]]
 
 
+@pytest.mark.wide
 def test_luck_that_a_seeds_runs_share_widens_the_interval(tmp_path, write):
     for agent, levels in {"a": [0.3, 0.5, 0.7], "b": [0.25, 0.45, 0.65]}.items():
         for seed, low in enumerate(levels):
@@ -57,9 +59,9 @@ def test_luck_that_a_seeds_runs_share_widens_the_interval(tmp_path, write):
 def test_integrating_out_the_ids_gives_the_multivariate_normal():
     scores = np.random.default_rng(0).random((3, 1, 4))
     scores[1, 0, 2] = np.nan
-    data = _hierarchy._prepare(_hierarchy.Results(scores, np.array([0, 0, 1, 1])))
+    data = hierarchy._prepare(hierarchy.Results(scores, np.array([0, 0, 1, 1])))
     with jax.enable_x64():
-        sites = handlers.trace(handlers.seed(_hierarchy._linear_model, 0)).get_trace(data)
+        sites = handlers.trace(handlers.seed(hierarchy._linear_model, 0)).get_trace(data)
         ours = float(sites["ids"]["fn"].log_factor)
     mean, noise = np.array(sites["mean"]["value"]), np.array(sites["id_noise"]["value"])
     expected = 11 / 2 * np.log(2 * np.pi) + 4 * np.log(0.5)  # The constants that we omit.
@@ -75,7 +77,7 @@ def test_only_runs_of_one_id_and_length_are_paired(tmp_path, write):
     write(tmp_path / "b", ["catch/0"], episodes=20_000)
     write(tmp_path / "b", ["catch/1", "mnist/0"], episodes=500)
     write(tmp_path / "c", ["catch/0", "catch/1"], episodes=500)
-    runs, notes = _pairing.paired(logs.load(tmp_path)._runs)
+    runs, notes = pairing.paired(logs.load(tmp_path)._runs)
     assert [run.agent + run.bsuite_id[-1] for run in runs] == ["a0", "b0", "b1", "c1"]
     assert [note.rpartition(" ")[2] for note in notes] == ["1.", "2.", "1.", "2."]
 
@@ -85,14 +87,14 @@ def test_whether_deep_sea_is_paired_does_not_depend_on_success(tmp_path, write, 
     for agent, skill in {"solves": 1, "fails": 0}.items():
         write(tmp_path / agent, ["deep_sea/5"], skill=skill, episodes=1000, record=record)
     write(tmp_path / "full", ["deep_sea/5"], skill=0)
-    runs, _ = _pairing.paired(logs.load(tmp_path)._runs)
+    runs, _ = pairing.paired(logs.load(tmp_path)._runs)
     assert {run.agent: run.score for run in runs} == {"solves": 1, "fails": 0}
 
     log = runs[1].log
     decided = int(runs[1].experiment.rule.solved_at(log))
     stopped = record if record is None else {"stopped_early": "solved", "num_episodes": 10_000}
     write(tmp_path / "solves", ["deep_sea/5"], skill=1, episodes=decided, record=stopped)
-    runs, _ = _pairing.paired(logs.load(tmp_path)._runs)
+    runs, _ = pairing.paired(logs.load(tmp_path)._runs)
     assert {run.agent: run.score for run in runs} == {"solves": 1, "full": 0}
 
 

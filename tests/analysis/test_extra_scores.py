@@ -3,8 +3,9 @@ import pytest
 from bsuite.logging import csv_load
 
 from bsuite_zoo.analysis import comparison, report, scores
-from bsuite_zoo.cli._main import main
-from bsuite_zoo.experiments import _selection, sweep
+from bsuite_zoo.cli.main import main
+from bsuite_zoo.experiments import sweep
+from bsuite_zoo.experiments.scheduling import selection
 
 
 def add_extra(folder, late_regret=300):
@@ -56,9 +57,9 @@ def test_the_table_and_the_report_have_a_section(official, write, tmp_path, caps
 
 
 def test_only_extra_selects_them():
-    extra = set(_selection.select("EXTRA"))
+    extra = set(selection.select("EXTRA"))
     assert len(extra) == 17
-    assert not extra & set(_selection.select("SWEEP,quick,memory"))
+    assert not extra & set(selection.select("SWEEP,quick,memory"))
 
 
 @pytest.mark.usefixtures("in_process")

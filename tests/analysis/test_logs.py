@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from bsuite_zoo.analysis import _folders, logs
+from bsuite_zoo.analysis import logs
+from bsuite_zoo.analysis.reading import discovery
 
 ONE = ["catch/0"]
 LOG = "bsuite_id_-_catch-0.csv"
@@ -117,7 +118,7 @@ def test_limits_are_checked_before_any_file_is_read(tmp_path, write, monkeypatch
     os.truncate(tmp_path / LOG, 16_100_000)
     with pytest.raises(ValueError, match=r"catch-0.csv has 16.1 MB.*16 MB"):
         logs.load(tmp_path)
-    monkeypatch.setattr(_folders, "MAX_FILES", 19)
+    monkeypatch.setattr(discovery, "MAX_FILES", 19)
     with pytest.raises(ValueError, match="limit of 19 files"):
         logs.load(tmp_path)
 

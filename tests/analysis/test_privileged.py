@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from bsuite_zoo.analysis import _pairing, comparison, logs, plots, report, scores
-from bsuite_zoo.cli._main import main
+from bsuite_zoo.analysis import comparison, logs, plots, report, scores
+from bsuite_zoo.analysis.models import pairing
+from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
 
 
@@ -45,7 +46,7 @@ def test_privileged_agents_are_compared_only_among_themselves(folders, write, tm
     with pytest.raises(ValueError, match="Left out as privileged: seer"):
         comparison.compare(folders)
     both = logs.load([folders[0], write(tmp_path / "oracle", record={"privileged": True})])
-    kept, (note,) = _pairing.on_equal_terms(both)
+    kept, (note,) = pairing.on_equal_terms(both)
     assert kept._agents == ["seer", "oracle"]
     assert "All of these agents are privileged" in note
 

@@ -1,33 +1,34 @@
-import json
 import runpy
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from bsuite_zoo.agents._registry import AGENTS
-from bsuite_zoo.analysis import _reference, logs, scores
-from bsuite_zoo.cli._main import main
+from bsuite_zoo.agents import find
+from bsuite_zoo.analysis import logs, scores
+from bsuite_zoo.analysis.reading import shipped
+from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
+from bsuite_zoo.formats import reference_results
 
 ROOT = Path(__file__).parents[2]
-every_agent = pytest.mark.parametrize("agent", _reference.agents())
+every_agent = pytest.mark.parametrize("agent", shipped.agents())
 
 
 @every_agent
 def test_a_file_holds_what_it_says_and_todays_defaults(agent):
-    loaded, about = logs.load(f"ref:{agent}"), _reference.about(agent)
+    loaded, about = logs.load(f"ref:{agent}"), shipped.read(agent)[0]
     assert loaded.warnings == []
     assert (about["format"], about["version"]) == ("bsuite-zoo reference", 1)
     assert about["partial"] or scores.by_experiment(loaded).finished.all()
     assert {f"int8/{run.bsuite_id}" for run in loaded._runs} <= about["runs"].keys()
     recorded = loaded._settings(f"ref:{agent}")
-    algorithm = AGENTS[recorded.pop("agent")].algorithm(2)
-    assert algorithm.configure(**recorded).values() == algorithm.values()
+    algorithm = find(recorded.pop("agent")).Algorithm(2)
+    assert algorithm.configure(**recorded).hyperparameters() == algorithm.hyperparameters()
 
 
 def test_scores_as_the_unpacked_folder_does(tmp_path):
-    for path, content in _reference.files("ref:dqn").items():
+    for path, content in shipped.files("ref:dqn").items():
         (tmp_path / path.name).write_bytes(content)
     ours, unpacked = (scores.by_experiment({"dqn": place}) for place in ("ref:dqn", tmp_path))
     pd.testing.assert_frame_equal(ours, unpacked)
@@ -57,7 +58,7 @@ def test_the_manuals_tables_are_those_of_the_files():
 
 
 @every_agent
-@pytest.mark.parametrize("mode", _reference.MODES)
+@pytest.mark.parametrize("mode", reference_results.MODES)
 def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent, mode):
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     section = page.partition("## Where we fall short")[2].partition("\n## ")[0]
@@ -71,18 +72,17 @@ def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent,
 
 def test_extending_a_file_keeps_its_runs_and_prefers_the_folders(tmp_path, in_process):
     script = runpy.run_path(ROOT / "benchmarks/reference.py")
-    shipped = _reference.unpack(_reference.FOLDER.joinpath("random.tar.xz").read_bytes())
+    said, files = shipped.read("random")
     script["train"]("random", tmp_path, "bandit/0", workers=1)
     own = script["read_times"](tmp_path)
     (log,) = tmp_path.glob("int8/*.csv")
     log.write_bytes(marked := log.read_bytes() + b"\n")
     script["unpack"]("random", tmp_path)
-    packed = _reference.unpack(script["pack"]("random", tmp_path))
-    assert packed.keys() == shipped.keys()
+    about, packed = reference_results.unpack(script["pack"]("random", tmp_path))
+    assert packed.keys() == files.keys()
     assert packed[f"int8/{log.name}"] == marked
-    assert all(packed[name] == shipped[name] for name in shipped if "catch" in name)
-    about = json.loads(packed[_reference.ABOUT])
-    assert (about["runs"], about["partial"]) == (_reference.about("random")["runs"] | own, False)
+    assert all(packed[name] == files[name] for name in files if "catch" in name)
+    assert (about["runs"], about["partial"]) == (said["runs"] | own, False)
 
 
 @pytest.mark.slow

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from bsuite_zoo.analysis import _nuts, regression
+from bsuite_zoo.analysis import regression
+from bsuite_zoo.analysis.models import nuts
 
 strict = pytest.mark.filterwarnings("error:The intervals may be wrong")
 
@@ -56,7 +57,7 @@ def test_linear_regression_matches_the_textbook_whatever_the_units():
 
 def test_an_interval_is_the_shortest_and_not_the_central_one():
     draws = np.random.default_rng(0).exponential(size=(4, 5000))
-    summary = _nuts.summarise(draws, 0.9)
+    summary = nuts.summarise(draws, 0.9)
     assert [summary["low"], summary["high"]] == pytest.approx([0, stats.expon.ppf(0.9)], abs=0.06)
 
 
@@ -72,7 +73,7 @@ def test_an_interval_is_the_shortest_and_not_the_central_one():
 def test_bad_sampling_gets_a_warning(change, divergences, message):
     draws = change(np.random.default_rng(0).normal(size=(4, 1000)))
     with pytest.warns(UserWarning, match=message):
-        _nuts.judge(pd.DataFrame([_nuts.summarise(draws, 0.95)]), divergences)
+        nuts.judge(pd.DataFrame([nuts.summarise(draws, 0.95)]), divergences)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 from bsuite.logging import csv_load
 
-from bsuite_zoo.agents._registry import AGENTS
-from bsuite_zoo.cli._main import main
-from bsuite_zoo.environments._catalogue import experiments
+from bsuite_zoo.agents import find
+from bsuite_zoo.agents.runtime.registry import AGENTS
+from bsuite_zoo.cli.main import main
+from bsuite_zoo.environments.catalogue import experiments
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = [sys.executable, ROOT / "run_bsuite.py"]
@@ -103,6 +104,7 @@ def test_format_version_1_is_still_written_and_loads():
     assert csv_load.load_bsuite(str(fixture))[0].episode.max() == 15
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("backend", ["compiled", "dm_env"])
 def test_the_same_command_gives_the_same_bytes_in_another_process(backend):
     flags = f"--backend={backend} --num_episodes=100 --save_path"
@@ -137,9 +139,10 @@ def test_a_users_agent_runs_with_its_settings(factory, flag, backend):
 
 
 @pytest.mark.parametrize("arm", [-1, 3])
-def test_an_impossible_action_stops_a_compiled_run(arm):
-    with pytest.raises(ValueError, match=f"action must be from 0 to 2, not {arm}"):
+def test_an_impossible_action_stops_a_compiled_run(arm, capsys):
+    with pytest.raises(SystemExit, match=f"action must be from 0 to 2, not {arm}"):
         run(f"--agent=mine:Pure --set arm={arm}")
+    assert "Traceback" in capsys.readouterr().err
 
 
 def test_a_users_factory_may_return_an_agent_of_the_zoo_for_compiling():
@@ -206,7 +209,10 @@ def test_a_finished_run_is_skipped_and_replaced_only_with_overwrite(capsys):
         ("--agent=random --save_path=mine.py", "folder mine.py: it is a file"),
         ("--agent=random --save_path=mine.py/below", "Cannot write to the folder"),
         ("--agent=absent:f", "No module named 'absent'"),
-        ("--agent=./mine.py:f", "my_module:my_factory"),
+        ("--agent=./mine.py:Fixd", "nearest is 'Fixed'"),
+        ("--agent=./absent.py", "my_module:my_factory"),
+        ("--agent=mine", "write mine.py"),
+        ("--agent=mine.py", "as in mine.py:MyAgent"),
         ("--agent=mine:Fixd", "nearest is 'Fixed'"),
         ("--agent=mine:Fixed --set ar=1", "nearest is 'arm'"),
         ("--agent=mine:Fixed --backend=compiled", "cannot be compiled"),
@@ -307,10 +313,10 @@ def test_a_sweep_in_terminal_mode_prints_each_row_once(in_process, capsys):
 def test_list_shows_every_agent_hyperparameter_and_experiment(capsys):
     main(["list"])
     out = capsys.readouterr().out
-    for name, entry in AGENTS.items():
+    for name in AGENTS:
         mark = " (privileged)" * (name in ("shooting", "alphazero"))
         assert f"--agent={name}{mark}:" in out
-        assert all(f" {key} " in out for key in entry.algorithm.declared())
+        assert all(f" {key} " in out for key in find(name).Algorithm.declared())
     assert all(f" {name}/0-{len(ids) - 1} " in out for name, ids in experiments().items())
 
 

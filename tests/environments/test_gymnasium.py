@@ -11,9 +11,10 @@ from gymnasium import spaces
 
 from bsuite_zoo import environments
 from bsuite_zoo.agents import dqn, ppo
-from bsuite_zoo.cli._main import main
-from bsuite_zoo.experiments import _plan, experiment, sweep
-from bsuite_zoo.experiments._run import Run
+from bsuite_zoo.cli.main import main
+from bsuite_zoo.experiments import experiment, sweep
+from bsuite_zoo.experiments.scheduling import plans
+from bsuite_zoo.experiments.scheduling.run import Run
 
 TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
 NESTED = spaces.Dict(
@@ -76,6 +77,7 @@ def test_the_seed_fixes_each_episode():
     assert len({*starts(0), *starts(1)}) == 6
 
 
+@pytest.mark.wide
 def test_ppo_runs_on_nested_observations_and_actions():
     environment = environments.from_gymnasium(Echo())
     agent = ppo.default_agent(
@@ -98,16 +100,14 @@ def test_taxis_mask_keeps_dqn_from_illegal_moves():
 
 
 def test_a_run_resumes_to_the_same_log():
-    (job,) = _plan.expand("gym:CartPole-v1", "dqn", num_episodes=12)
+    (job,) = plans.expand("gym:CartPole-v1", "dqn", num_episodes=12)
     whole, resumed = Run(job), Run(job)
     for rows in whole:
         if rows[-1]["episode"] == 6:
             resumed.resume(whole.pause().checkpoint)
     assert len(list(resumed)) == 6
     assert resumed.report("finished").rows == whole.report("finished").rows
-    assert jax.tree.all(
-        jax.tree.map(np.array_equal, resumed.backend.agent.state, whole.backend.agent.state)
-    )
+    assert jax.tree.all(jax.tree.map(np.array_equal, resumed.agent.state, whole.agent.state))
 
 
 def test_the_command_line_logs_skips_and_guards_its_folder(tmp_path, monkeypatch, capsys):

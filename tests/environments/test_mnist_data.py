@@ -8,8 +8,8 @@ import threading
 import numpy as np
 import pytest
 
-from bsuite_zoo.environments import _mnist_data
-from bsuite_zoo.environments._suite import Task
+from bsuite_zoo.environments import mnist_data
+from bsuite_zoo.environments.tasks import Task
 
 IMAGES, LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
 
@@ -34,8 +34,8 @@ def requests(folder, tmp_path, monkeypatch):
         name[:-3]: hashlib.sha256(gzip.decompress((folder / name).read_bytes())).hexdigest()
         for name in (IMAGES, LABELS)
     }
-    monkeypatch.setattr(_mnist_data, "_MIRROR", f"http://127.0.0.1:{server.server_port}/")
-    monkeypatch.setattr(_mnist_data, "_SHA256", checksums)
+    monkeypatch.setattr(mnist_data, "_MIRROR", f"http://127.0.0.1:{server.server_port}/")
+    monkeypatch.setattr(mnist_data, "_SHA256", checksums)
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("BSUITE_ZOO_MNIST_DIR")
@@ -51,7 +51,7 @@ def rewrite(path, change):
 def test_downloads_once_however_the_mirror_compresses(requests, folder, mnist_arrays):
     rewrite(folder / IMAGES, lambda content: content)
     for _ in range(2):
-        np.testing.assert_array_equal(_mnist_data.load(None, "unsigned")[0], mnist_arrays[0])
+        np.testing.assert_array_equal(mnist_data.load(None, "unsigned")[0], mnist_arrays[0])
     assert requests == [f"/{IMAGES}", f"/{LABELS}"]
 
 
@@ -66,22 +66,22 @@ def test_downloads_once_however_the_mirror_compresses(requests, folder, mnist_ar
 def test_a_bad_download_is_explained_and_not_kept(requests, folder, tmp_path, spoil, cause):
     spoil(folder / IMAGES)
     with pytest.raises(OSError, match=f"{cause}.*--mnist_dir"):
-        _mnist_data.load(None, "int8")
+        mnist_data.load(None, "int8")
     assert list((tmp_path / "cache" / "mnist").iterdir()) == []
 
 
 def test_a_changed_cache_is_refused(requests, tmp_path):
-    _mnist_data.load(None, "int8")
+    mnist_data.load(None, "int8")
     rewrite(tmp_path / "cache" / "mnist" / IMAGES, lambda content: content[:-1] + b"?")
     with pytest.raises(ValueError, match=r"checksum.*Delete it"):
-        _mnist_data.load(None, "int8")
+        mnist_data.load(None, "int8")
 
 
 def test_a_folder_may_hold_uncompressed_files_and_other_data_gets_a_warning(folder, mnist_arrays):
     (folder / IMAGES[:-3]).write_bytes(gzip.decompress((folder / IMAGES).read_bytes()))
     (folder / IMAGES).unlink()
     with pytest.warns(UserWarning, match="scores will not be comparable"):
-        np.testing.assert_array_equal(_mnist_data.load(folder, "unsigned")[0], mnist_arrays[0])
+        np.testing.assert_array_equal(mnist_data.load(folder, "unsigned")[0], mnist_arrays[0])
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_folder_may_hold_uncompressed_files_and_other_data_gets_a_warning(fold
 def test_a_damaged_file_is_named(folder, name, change, cause):
     rewrite(folder / name, change)
     with pytest.raises(ValueError, match=f"{name}.*{cause}"):
-        _mnist_data.load(folder, "int8")
+        mnist_data.load(folder, "int8")
 
 
 @pytest.mark.parametrize(("pixels", "wrap"), [("int8", 256), ("unsigned", 0)])

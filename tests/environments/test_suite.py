@@ -8,7 +8,7 @@ from bsuite import sweep
 from bsuite.utils import datasets
 
 from bsuite_zoo import environments
-from bsuite_zoo.environments._suite import Task
+from bsuite_zoo.environments.tasks import Task
 
 
 def settings(environment):
@@ -18,7 +18,8 @@ def settings(environment):
     own.pop("_zoo_task", None)
     if "_env" in own:
         own["_env"] = settings(own["_env"])
-    return type(environment), own
+    # Ours is a subclass for MNIST, with a constructor that takes the data.
+    return next(x for x in type(environment).__mro__ if x.__module__.startswith("bsuite.")), own
 
 
 def history(environment):

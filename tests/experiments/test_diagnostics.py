@@ -2,15 +2,19 @@ import itertools
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from bsuite.logging import csv_load
 
-from bsuite_zoo.agents import _calls, _diagnostics
+from bsuite_zoo.agents.parts import diagnostics
+from bsuite_zoo.agents.runtime import calls
 from bsuite_zoo.analysis import logs, plots, report
-from bsuite_zoo.experiments import _compiled_backend, _plan, sweep
-from bsuite_zoo.experiments._run import Run
+from bsuite_zoo.experiments import sweep
+from bsuite_zoo.experiments.backends import compiled_backend
+from bsuite_zoo.experiments.scheduling import plans
+from bsuite_zoo.experiments.scheduling.run import Run
 
 # Written by a released version, so never regenerate it.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "diagnostics_v1"
@@ -27,11 +31,12 @@ def run(folder, agent, **options):
 
 def test_the_statistics_by_hand():
     values, mask = np.float32([[1, 2], [3, 10], [-99, 99]]), np.array([True, True, False])
-    assert _diagnostics.spread("x", values, mask) == {"x_mean": 4, "x_min": 1, "x_max": 10}
-    norms = _diagnostics.norms({"a": np.float32([3]), "b": np.float32([[4]])}, [np.ones(4)])
+    assert diagnostics.spread("x", values, mask) == {"x_mean": 4, "x_min": 1, "x_max": 10}
+    norms = diagnostics.norms({"a": np.float32([3]), "b": np.float32([[4]])}, [np.ones(4)])
     assert norms == {"weight_norm": 5, "gradient_norm": 2}
 
 
+@pytest.mark.sampled
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     ("agent", "backend", "columns"),
@@ -48,18 +53,31 @@ def test_they_lie_at_the_log_points_and_change_nothing(agent, backend, columns, 
     assert frame[["steps", "episode"]].equals(log[["steps", "episode"]])
     assert np.isfinite(frame[list(columns)].iloc[-1]).all()
     assert frame.weight_norm.nunique() > 1
-    assert (frame.value_min <= frame.value_max).all()
+    assert ((frame.value_min <= frame.value_mean) & (frame.value_mean <= frame.value_max)).all()
+    assert frame.value_min.iloc[-1] < frame.value_max.iloc[-1]
     assert not (off / "diagnostics").exists()
 
 
+def test_they_are_those_of_the_agents_own_weights_and_values():
+    """On a bandit every observation is the same, so a batch's values are those of any one."""
+    run = Run(*plans.expand("bandit/0", "dqn", num_episodes=140, diagnostics=True))
+    list(run)
+    last, agent = run.report("finished").diagnostics[-1], run.agent
+    weights = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(agent.state.params)])
+    values = agent.q_values(np.ones((1, 1)))
+    expected = {"value_min": values.min(), "value_mean": values.mean(), "value_max": values.max()}
+    expected |= {"weight_norm": np.linalg.norm(weights), "loss": agent.losses["loss"]}
+    assert {name: last[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+
+
 def test_when_off_they_are_never_computed(tmp_path, monkeypatch):
-    monkeypatch.delattr(_calls, "diagnose")
+    monkeypatch.delattr(calls, "diagnose")
     assert run(tmp_path, "dqn")
 
 
 def test_a_resumed_run_has_the_same(monkeypatch):
-    monkeypatch.setattr(_compiled_backend, "chunk_lengths", lambda: itertools.repeat(50))
-    (job,) = _plan.expand("catch/0", "dqn", num_episodes=40, diagnostics=True)
+    monkeypatch.setattr(compiled_backend, "chunk_lengths", lambda: itertools.repeat(50))
+    (job,) = plans.expand("catch/0", "dqn", num_episodes=40, diagnostics=True)
     whole, first, second = Run(job), Run(job), Run(job)
     list(itertools.islice(first, 15))
     second.resume(first.pause().checkpoint)

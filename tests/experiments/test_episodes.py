@@ -9,11 +9,14 @@ import pytest
 from PIL import Image
 
 from bsuite_zoo import environments
-from bsuite_zoo.agents import _calls, actor_critic_rnn, ppo, random
+from bsuite_zoo.agents import actor_critic_rnn, ppo, random
 from bsuite_zoo.analysis import logs
-from bsuite_zoo.cli._main import main
-from bsuite_zoo.experiments import _plan, _recording, episodes, experiment, sweep
-from bsuite_zoo.experiments._run import Run
+from bsuite_zoo.cli.main import main
+from bsuite_zoo.experiments import episodes, experiment, sweep
+from bsuite_zoo.experiments.backends import recording
+from bsuite_zoo.experiments.scheduling import plans
+from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.formats import episode_files
 from bsuite_zoo.replay import prioritised, sequences, uniform
 from bsuite_zoo.replay.steps import Entry, Step
 
@@ -24,7 +27,7 @@ SPEC = {"x": jax.ShapeDtypeStruct((), np.float32)}
 
 def by_hand():
     """Two steps that terminate, then three that are truncated. Observation n follows action n."""
-    recorder, count = _recording.Recorder(), itertools.count()
+    recorder, count = recording.Recorder(), itertools.count()
     for length, end in ((2, dm_env.termination), (3, dm_env.truncation)):
         timestep = dm_env.restart({"x": np.float32(next(count))})
         for t in range(length):
@@ -83,12 +86,12 @@ def test_fills_a_replay_buffer():
 def test_a_run_records_its_last_episodes_and_trains_the_same(bsuite_id, backend):
     options = {"backend": backend, "num_episodes": 20}
     plain, run = (
-        Run(*_plan.expand(bsuite_id, "dqn", record_episodes=n, **options)) for n in (0, 3)
+        Run(*plans.expand(bsuite_id, "dqn", record_episodes=n, **options)) for n in (0, 3)
     )
     rows = [row for chunk in run for row in chunk]
     assert rows == [row for chunk in plain for row in chunk]
     assert plain.report("finished").episodes is None
-    recorded, name = _recording.decode(run.report("finished").episodes)
+    recorded, name = episode_files.decode(run.report("finished").episodes)
     assert name == bsuite_id
     for episode, row in zip(recorded, rows[-3:], strict=True):
         assert episode.rewards.sum() == pytest.approx(row["episode_return"], abs=1e-5)
@@ -102,18 +105,18 @@ def test_a_run_records_its_last_episodes_and_trains_the_same(bsuite_id, backend)
     values = np.concatenate([episode.outputs["q_values"] for episode in recorded])
     assert (values.argmax(axis=1) == np.concatenate([e.actions for e in recorded])).mean() > 0.8
     if "catch" in bsuite_id:  # What the agent itself stored.
-        stored = _calls.copy_state(run.backend.agent._catch_up()).buffer.items
+        stored = run.agent.agent_state().buffer.items
         np.testing.assert_array_equal(stored.o_tm1[171:180], recorded[-1].observations[:-1])
         np.testing.assert_array_equal(stored.o_t[171:180], recorded[-1].observations[1:])
 
 
 def test_a_resumed_run_records_the_same_even_from_a_checkpoint_that_is_too_late():
     def job(count):
-        return _plan.expand("catch/0", "random", num_episodes=9, record_episodes=count)[0]
+        return plans.expand("catch/0", "random", num_episodes=9, record_episodes=count)[0]
 
     def recorded(run):
         list(run)
-        return _recording.decode(run.report("finished").episodes)
+        return episode_files.decode(run.report("finished").episodes)
 
     first = Run(job(0))
     next(rows for rows in first if rows and rows[-1]["episode"] > 1)

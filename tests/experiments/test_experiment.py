@@ -11,13 +11,14 @@ from bsuite.logging import csv_logging
 from bsuite.utils import wrappers
 
 from bsuite_zoo import environments
-from bsuite_zoo.analysis import _stored
-from bsuite_zoo.environments._catalogue import experiments
-from bsuite_zoo.environments._suite import Task
-from bsuite_zoo.experiments import _log, experiment
-from bsuite_zoo.experiments._dm_env_backend import DmEnv
+from bsuite_zoo.environments.catalogue import experiments
+from bsuite_zoo.environments.tasks import Task
+from bsuite_zoo.experiments import experiment
+from bsuite_zoo.experiments.backends.dm_env_backend import DmEnv
+from bsuite_zoo.formats import log_rows, paths
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", experiments())
 def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
     task = Task.create(f"{name}/0")
@@ -27,10 +28,10 @@ def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
 
     logged = csv_logging.wrap_environment(task.real(), task.bsuite_id, str(tmp_path / "theirs"))
     their_experiment.run(agent(), logged, 12)
-    rows = [row for (row,) in DmEnv(agent(), task, 12) if _log.is_logged(row["episode"], 12)]
+    rows = [row for (row,) in DmEnv(agent(), task, 12) if log_rows.is_logged(row["episode"], 12)]
     pd.testing.assert_frame_equal(
-        pd.read_csv(io.StringIO(_log.to_csv(rows))),
-        pd.read_csv(tmp_path / "theirs" / f"{_stored.file_stem(task.bsuite_id)}.csv"),
+        pd.read_csv(io.StringIO(log_rows.to_csv(rows))),
+        pd.read_csv(tmp_path / "theirs" / f"{paths.file_stem(task.bsuite_id)}.csv"),
         check_dtype=False,
         rtol=1e-9,
     )
@@ -39,7 +40,7 @@ def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
 def test_the_schedule_is_bsuites_plus_the_last_episode():
     episodes = [*range(1, 3001), *range(3100, 2_000_000, 100)]
     theirs = [episode for episode in episodes if wrappers._logarithmic_logging(episode)]
-    assert [e for e in episodes if _log.is_logged(e, 11)] == sorted([*theirs, 11])
+    assert [e for e in episodes if log_rows.is_logged(e, 11)] == sorted([*theirs, 11])
 
 
 def test_verbose_prints_each_episode_of_an_environment_that_is_not_bsuites(capsys):

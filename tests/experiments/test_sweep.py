@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 from bsuite.logging import csv_load
 
-from bsuite_zoo.experiments import _estimates, _leg, _plan, _resources, sweep
-from bsuite_zoo.experiments._folder import Folder
-from bsuite_zoo.experiments._run import Run
+from bsuite_zoo.experiments import sweep
+from bsuite_zoo.experiments.scheduling import estimates, plans, resources
+from bsuite_zoo.experiments.scheduling import legs as leg_module
+from bsuite_zoo.experiments.scheduling.folder import Folder
+from bsuite_zoo.experiments.scheduling.run import Run
 
 
 @pytest.fixture(autouse=True)
@@ -24,13 +26,13 @@ def _in_a_new_folder(tmp_path, monkeypatch, in_process):
 @pytest.fixture
 def legs(monkeypatch):
     """The ids of each leg, in the order in which they were run."""
-    seen, advance = [], _leg.advance
+    seen, advance = [], leg_module.advance
 
     def spy(jobs, *rest):
         seen.append([job.task.bsuite_id for job in jobs])
         return advance(jobs, *rest)
 
-    monkeypatch.setattr(_leg, "advance", spy)
+    monkeypatch.setattr(leg_module, "advance", spy)
     return seen
 
 
@@ -101,13 +103,13 @@ def test_shards_split_a_sweep_whole_and_evenly():
 
 
 def test_the_step_estimate_is_exact_where_episodes_have_one_length():
-    for job in _plan.expand("quick,memory_len/7,umbrella_length/7", "random", num_episodes=1):
+    for job in plans.expand("quick,memory_len/7,umbrella_length/7", "random", num_episodes=1):
         if not job.task.bsuite_id.startswith(("cartpole", "mountain_car")):
             environment, steps = job.task.real(), 1
             environment.reset()
             while not environment.step(0).last():
                 steps += 1
-            assert _estimates.steps(job) == steps, job
+            assert estimates.steps(job) == steps, job
 
 
 def test_overwrite_replaces_the_selected_runs_but_never_mixes_settings():
@@ -123,10 +125,10 @@ def test_overwrite_replaces_the_selected_runs_but_never_mixes_settings():
 
 
 def test_a_run_that_another_command_holds_is_waited_for(legs):
-    (job,) = _plan.expand("catch/0", "random", num_episodes=20, save_path="out")
+    (job,) = plans.expand("catch/0", "random", num_episodes=20, save_path="out")
     other, held = Folder(job.folder, [job]), threading.Event()
     other.create()
-    (report,) = _leg.advance([job], [None], 1e9)
+    (report,) = leg_module.advance([job], [None], 1e9)
 
     def other_command():
         with other.claimed(job):
@@ -189,13 +191,13 @@ def test_a_run_that_stopped_early_does_not_pass_for_a_whole_one():
 
 
 def test_workers_are_as_many_as_fit(monkeypatch):
-    monkeypatch.setattr(_resources.loky, "cpu_count", lambda: 8)
-    jobs = [[job] for job in _plan.expand("catch", "dqn")]
-    assert _resources.count_workers(jobs[:2], None) == 2
-    monkeypatch.setattr(_resources, "memory", lambda: 2.5e9)
-    assert _resources.count_workers(jobs, None) == 3
+    monkeypatch.setattr(resources.loky, "cpu_count", lambda: 8)
+    jobs = [[job] for job in plans.expand("catch", "dqn")]
+    assert resources.count_workers(jobs[:2], None) == 2
+    monkeypatch.setattr(resources, "memory", lambda: 2.5e9)
+    assert resources.count_workers(jobs, None) == 3
     with pytest.raises(MemoryError, match=r"in each of 4 workers.*Use --workers=3"):
-        _resources.count_workers(jobs, 4)
+        resources.count_workers(jobs, 4)
     with pytest.raises(MemoryError, match=r"a batch needs .* Lower --memory_gb"):
         run("catch", "dqn", seeds=10, vmap=True, memory_gb=500)
 
@@ -208,13 +210,13 @@ def test_the_memory_limit_of_a_job_step_counts(tmp_path):
     }.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    assert _resources.memory(tmp_path) == 1234
+    assert resources.memory(tmp_path) == 1234
 
 
 def test_overwrite_deletes_nothing_from_a_folder_in_use():
     run()
     before = files("out")
-    (job,) = _plan.expand("catch/2", "random", num_episodes=20, save_path="out")
+    (job,) = plans.expand("catch/2", "random", num_episodes=20, save_path="out")
     with (
         Folder(job.folder, [job]).claimed(job),
         pytest.raises(FileExistsError, match="Another run"),
@@ -227,13 +229,13 @@ def test_what_cannot_be_recorded_is_refused():
     with pytest.raises(ValueError, match="no name to record"):
         run(agent=lambda obs_spec, action_spec: None)
     with pytest.raises(ValueError, match="schedule cannot be recorded"):
-        run(agent="mine:factory", hyperparameters={"schedule": lambda step: 0})
+        run(agent="dqn", hyperparameters={"schedule": lambda step: 0})
 
 
 def test_what_a_run_keeps_does_not_grow_with_its_episodes():
     def kept(episodes):
         tracemalloc.start()
-        training = Run(*_plan.expand("bandit/0", "random", num_episodes=episodes))
+        training = Run(*plans.expand("bandit/0", "random", num_episodes=episodes))
         assert sum(map(len, training)) == episodes
         size, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
@@ -246,8 +248,8 @@ def test_what_a_run_keeps_does_not_grow_with_its_episodes():
 def test_a_worker_holds_on_to_few_programs(monkeypatch):
     cleared = []
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
-    monkeypatch.setattr(_leg, "_programs", set())
-    monkeypatch.setattr(_leg, "_MAX_PROGRAMS", 2)
+    monkeypatch.setattr(leg_module, "_programs", set())
+    monkeypatch.setattr(leg_module, "_MAX_PROGRAMS", 2)
     run("catch/0-4,bandit/0")
     assert not cleared
     run("cartpole/0")

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bsuite_zoo.networks import _noisy
+from bsuite_zoo.networks import noisy
 
 PARAMS = {
     "first": {"w": jnp.ones((4, 3)), "b": jnp.ones(3)},
     "norm": {"scale": jnp.ones(3)},
     "second": {"w": jnp.ones((16, 2))},
 }
-NOISY = _noisy.with_scales(PARAMS, 0.5, like=PARAMS)
+NOISY = noisy.with_scales(PARAMS, 0.5, like=PARAMS)
 
 
 def test_scales_start_at_the_papers_values():
@@ -23,7 +23,7 @@ def test_scales_start_at_the_papers_values():
 
 def test_the_noise_is_an_outer_product_of_independent_signed_roots_of_normals():
     keys = jax.random.split(jax.random.key(0), 3000)
-    drawn = jax.device_get(jax.vmap(lambda key: _noisy.perturbed(NOISY, key))(keys))
+    drawn = jax.device_get(jax.vmap(lambda key: noisy.perturbed(NOISY, key))(keys))
     assert jax.tree.structure(drawn) == jax.tree.structure(PARAMS)
     weights, outputs = ((drawn["first"][name] - 1) / 0.25 for name in "wb")
     inputs = np.einsum("nij,nj->ni", weights, outputs) / (outputs**2).sum(axis=1, keepdims=True)
@@ -38,4 +38,4 @@ def test_the_noise_is_an_outer_product_of_independent_signed_roots_of_normals():
 
 def test_a_network_without_linear_layers_is_refused():
     with pytest.raises(ValueError, match="noisy needs a network with linear layers"):
-        _noisy.with_scales({"norm": PARAMS["norm"]}, 0.5, like=PARAMS)
+        noisy.with_scales({"norm": PARAMS["norm"]}, 0.5, like=PARAMS)

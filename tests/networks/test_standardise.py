@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsuite_zoo.networks import _mlp, _standardise
-from bsuite_zoo.networks._one_hot import OneHot
-from bsuite_zoo.networks._standardise import Moments
+from bsuite_zoo.networks import mlp, standardise
+from bsuite_zoo.networks.one_hot import OneHot
+from bsuite_zoo.networks.standardise import Moments
 
 
 @given(seed=st.integers(0, 999))
@@ -25,8 +25,8 @@ def test_moments_in_parts_are_those_of_the_whole(seed):
 def test_inputs_by_hand():
     seen = {"a": np.float32([[1], [5], [99]]), "b": np.float32([[7], [7], [99]])}
     first, mask = np.array([True, False, False]), np.array([True, True, False])
-    moments = _standardise.update(Moments.start(3), seen, first, mask)
-    inputs = _standardise.apply(
+    moments = standardise.update(Moments.start(3), seen, first, mask)
+    inputs = standardise.apply(
         moments, {"a": np.ones((1, 1)) * 7, "b": np.ones((1, 1)) * 8}, first[:1]
     )
     assert inputs[0].tolist() == pytest.approx([(7 - 3) / 2, (8 - 7) / 0.3, 1])
@@ -36,12 +36,12 @@ def test_a_one_hot_gives_the_numbers_of_its_dense_form():
     places, first = np.float32([0, 1, 1, 3, 2]), np.array([True, False, True, False, False])
     mask, possible = np.array([True, True, True, True, False]), (0, 2, 3)
     dense = np.eye(5, dtype=np.float32)[[0, 2, 2, 4, 3], :4]
-    layer = hk.without_apply_rng(hk.transform(lambda x: _mlp.Linear(2, "layer")(x)))
+    layer = hk.without_apply_rng(hk.transform(lambda x: mlp.Linear(2)(x)))
 
     def outputs(observations):
         spec = jax.tree.map(lambda x: x[0], observations)
-        moments = _standardise.update(_standardise.start(spec), observations, first, mask)
-        inputs = _standardise.apply(moments, observations, first)
+        moments = standardise.update(standardise.start(spec), observations, first, mask)
+        inputs = standardise.apply(moments, observations, first)
         return layer.apply(layer.init(jax.random.key(0), inputs), inputs)
 
     np.testing.assert_allclose(outputs(OneHot(places, 4, possible)), outputs(dense), atol=1e-5)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsuite_zoo.networks._two_hot import Support
+from bsuite_zoo.networks.two_hot import Support
 
 
 @pytest.mark.parametrize(

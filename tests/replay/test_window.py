@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsuite_zoo.replay import _window
+from bsuite_zoo.replay import windows
 
-add = jax.jit(_window.add)
+add = jax.jit(windows.add)
 
 
 def timestep(step_type, clock):
@@ -16,7 +16,7 @@ def timestep(step_type, clock):
 @given(st.lists(st.tuples(st.integers(1, 9), st.booleans()), min_size=1, max_size=5))
 def test_closed_windows_are_the_episodes_cut_into_pieces(episodes):
     """An episode that is abandoned, not ended, loses only its open window."""
-    window = _window.init(jax.ShapeDtypeStruct((), np.int32), max_length=4)
+    window = windows.init(jax.ShapeDtypeStruct((), np.int32), max_length=4)
     seen, expected = [], []
     for number, (length, ends) in enumerate(episodes):
         clocks = list(range(100 * number, 100 * number + length + 1))
@@ -43,9 +43,9 @@ def test_less_padding_cuts_off_no_valid_step():
             rewards = (part.rewards * (t < part.length)).sum()
             return rewards, part.observations[part.length], len(t)
 
-        return _window.with_less_padding(function, window, [15, 3, 40])
+        return windows.with_less_padding(function, window, [15, 3, 40])
 
-    full = _window.Window(np.arange(33.0), np.zeros(32, int), np.ones(32), np.ones(32), 32, True)
+    full = windows.Window(np.arange(33.0), np.zeros(32, int), np.ones(32), np.ones(32), 32, True)
     for length in range(1, 33):
         cut = min(cut for cut in (3, 15, 32) if cut >= length)
         assert totals(full._replace(length=length)) == (length, length, cut)

@@ -1,0 +1,313 @@
+"""The generalist: a network that generalises by Q(λ), and a table that explores.
+
+Both learn from every step, and an arbiter gives each episode to one of them.
+
+Lengyel and Dayan, "Hippocampal contributions to control: the third way", 2007.
+Dabney et al., "Temporally-extended ε-greedy exploration", 2021.
+Peng and Williams, "Incremental multi-step Q-learning", 1996.
+Bellemare et al., "Increasing the action gap", 2016.
+van Hasselt et al., "Learning values across many orders of magnitude", 2016, for the units.
+"""
+
+from typing import Any, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+import rlax
+from dm_env import TimeStep
+
+from ... import networks
+from ...networks import standardise
+from ...replay import stream, uniform
+from .. import AlgorithmAgent
+from ..base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
+from ..parts import diagnostics, keys, optimizers, policies, spaces
+from ..parts import hyperparameters as hp
+from . import summaries
+from .arbiter import Arbiter
+from .network import Inputs, value_and_advantages, with_outputs_times
+from .tables import Table, TablePlanner, Visit
+
+_TRAIL = 128  # Most steps that wait for the table.
+_UNIT_RATE = 0.01
+
+
+class TrainingState(NamedTuple):
+    params: hk.Params
+    opt_state: optax.OptState
+    observations: standardise.Moments
+    traces: standardise.Moments
+    unit: jax.Array  # The value that an output of 1 stands for.
+    step: jax.Array  # SGD steps since the first that met a reward.
+
+
+class _Actor(NamedTuple):
+    by_table: jax.Array  # Who plays this episode.
+    habit: jax.Array  # The random action that is being repeated.
+    repeats: jax.Array  # How many more times.
+    trace: jax.Array
+
+
+class _Episode(NamedTuple):
+    total: jax.Array
+    steps: jax.Array
+    novel: jax.Array
+    open: jax.Array  # Whether its latest step bootstraps.
+
+
+class _Buffer(NamedTuple):
+    replay: uniform.Ring
+    trail: uniform.Ring  # Of `Visit`s. The table takes them newest first, so values flow back.
+    table: Table
+    arbiter: Arbiter
+    episode: _Episode
+    credit: jax.Array  # SGD steps that are due, as a fraction.
+
+
+class Algorithm(hp.Configurable):
+    hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
+    learning_rate: float = hp.positive(5e-3, "Adam's step size")
+    discount: float = hp.fraction(0.995, "the network's discount")
+    td_lambda: float = hp.fraction(0.9, "trace decay of the returns")
+    action_gap: float = hp.fraction(0.7, "share of its gap that a target loses")
+    advantage_scale: float = hp.positive(0.2, "of advantages, against values")
+    scale_values: bool = hp.flag(True, "learn in units of recent returns")
+    batch_size: int = hp.count(16, "stretches per SGD step")
+    sequence_length: int = hp.count(15, "steps of a stretch")
+    replay_capacity: int = hp.count(100_000, "steps kept")
+    sgd_rate: float = hp.positive(12.0, "SGD steps per step, times √steps")
+    exploration: float = hp.non_negative(2.0, "chance of a random run, times √steps")
+    longest_run: int = hp.count(100, "most repeats of a random action")
+    memory_size: int = hp.count(64, "most entries of the trace")
+    memory_decay: float = hp.fraction(0.99, "share of the trace that a step keeps")
+    memory_scale: float = hp.non_negative(0.1, "of the trace, as an input")
+    table: bool = hp.flag(True, "let the table play")
+    table_size: int = hp.count(16_384, "observations in the table")
+    table_discount: float = hp.fraction(0.9999, "the table's discount")
+    optimism: float = hp.non_negative(1.0, "deviations added to its values")
+    prior_spread: float = hp.non_negative(0.1, "a new reward's deviation, over all rewards' range")
+
+    off_policy = respects_masks = compact_observations = True
+    step_cost = 0.5
+
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
+        blank = jax.tree.map(jnp.asarray, spaces.zeros(obs_spec))
+        trace = jnp.zeros_like(summaries.folded(blank, self.memory_size))
+        no, zero, number, mark = jnp.bool(0), jnp.int32(0), jnp.float32(0), jnp.uint32(0)
+        params = self.network.init(key, (standardise.spec(obs_spec), trace))
+        moments = standardise.start(obs_spec), standardise.Moments.start(*trace.shape)
+        training = TrainingState(params, self.optimizer.init(params), *moments, number + 1, zero)
+        buffer = _Buffer(
+            stream.init(Inputs(obs_spec, trace, no), no, self.replay_capacity + 1),
+            uniform.init(Visit(mark, zero, number, number, mark, policies.allowed(blank)), _TRAIL),
+            Table.empty(self.table_size, self.num_actions),
+            Arbiter.start(),
+            _Episode(number, number, number, no),
+            credit=number,
+        )
+        return AgentState(training, _Actor(no, zero, zero, trace), buffer)
+
+    def q_values(self, params: hk.Params, state: TrainingState, inputs: Inputs) -> jax.Array:
+        """Maps inputs [B, ...] to action values [B, num_actions]."""
+        observations = standardise.apply(state.observations, inputs.observation, inputs.first)
+        traces = self.memory_scale * standardise.plain(state.traces, inputs.trace)
+        outputs = state.unit * self.network.apply(params, (observations, traces))
+        value, advantages = outputs[:, :1], self.advantage_scale * outputs[:, 1:]
+        return value + advantages - advantages.mean(axis=1, keepdims=True)
+
+    def remember(self, trace: jax.Array, observation: Observation) -> jax.Array:
+        return self.memory_decay * (trace + summaries.folded(observation, self.memory_size))
+
+    def evaluate(self, state: AgentState, timestep: TimeStep) -> tuple[jax.Array, jax.Array]:
+        """Returns the network's action values, and the trace that they rest on."""
+        trace = jnp.where(timestep.first(), 0, state.actor.trace)
+        inputs = networks.add_batch_axis(Inputs(timestep.observation, trace, timestep.first()))
+        return self.q_values(state.training.params, state.training, inputs)[0], trace
+
+    def rank(
+        self, state: AgentState, timestep: TimeStep, by_table: jax.Array, greedy: bool
+    ) -> tuple[jax.Array, jax.Array, _Actor]:
+        """Returns the ranks of the actions, the trace that they rest on, and the next actor."""
+        observation, first = timestep.observation, timestep.first()
+        ranks, trace = self.evaluate(state, timestep)
+        by_table = jnp.where(first, by_table & self.table, state.actor.by_table)
+        if self.table:
+            fingerprint, mask = summaries.fingerprint(observation), policies.allowed(observation)
+            own, known = self.planner.preferences(state.buffer.table, fingerprint, mask, greedy)
+            ranks = jnp.where(by_table & known, own, ranks)
+        actor = state.actor._replace(by_table=by_table, trace=self.remember(trace, observation))
+        return ranks, trace, actor
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        arbiter_key, run_key, action_key = jax.random.split(key, 3)
+        by_table = state.buffer.arbiter.picks_table(arbiter_key, state.buffer.table.has_room)
+        ranks, trace, actor = self.rank(state, timestep, by_table, greedy=False)
+
+        chance, length = jax.random.uniform(run_key, (2,), jnp.float32)
+        repeating = (actor.repeats > 0) & ~timestep.first()
+        starting = ~repeating & ~actor.by_table & (chance < self.exploration * _pace(state.buffer))
+        ranks = jnp.where(repeating, jnp.arange(self.num_actions) == actor.habit, ranks)
+        action = policies.epsilon_greedy(action_key, ranks, starting, timestep.observation)
+        # A run lasts at least n steps with probability 1 / n.
+        run = jnp.minimum(1 / (1 - length), self.longest_run).astype(jnp.int32)
+        repeats = jnp.where(starting, run, repeating * actor.repeats) - 1
+        actor = actor._replace(habit=action.astype(jnp.int32), repeats=repeats)
+        return action, actor, (trace, starting | repeating)
+
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        (old, action, new, (trace, exploring)), buffer = transition, state.buffer
+        inputs = Inputs(old.observation, trace, old.first())
+        following = Inputs(new.observation, self.remember(trace, old.observation), False)
+        row = stream.Row(inputs, action, new.reward, new.discount, True, exploring)
+        replay = stream.add(buffer.replay, row, following, old.first() & buffer.episode.open)
+        total, steps, novel = (jnp.where(old.first(), 0, x) for x in buffer.episode[:3])
+        buffer = buffer._replace(
+            replay=replay,
+            episode=_Episode(total + new.reward, steps + 1, novel, new.discount > 0),
+            credit=buffer.credit % 1 + jnp.minimum(self.sgd_rate * _pace(buffer), 1),
+        )
+        if self.table:
+            buffer = self.tabulate(buffer, transition, state.actor.by_table)
+        return state._replace(buffer=buffer)
+
+    def tabulate(self, buffer: _Buffer, transition: Transition, by_table: jax.Array) -> _Buffer:
+        old, action, new, _ = transition
+        here, there = map(summaries.fingerprint, (old.observation, new.observation))
+        mask = policies.allowed(old.observation)
+        trail = uniform.add(
+            buffer.trail, Visit(here, action, new.reward, new.discount, there, mask)
+        )
+        due = jnp.where(new.last() | (trail.added == _TRAIL), trail.added, 0)
+
+        def absorb(index: jax.Array, carry: tuple[Table, jax.Array]) -> tuple[Table, jax.Array]:
+            visit = jax.tree.map(lambda x: x[due - 1 - index], trail.items)
+            table, novel = self.planner.absorb(carry[0], visit)
+            return table, carry[1] + novel
+
+        table, novel = jax.lax.fori_loop(0, due, absorb, (buffer.table, buffer.episode.novel))
+        episode = buffer.episode._replace(novel=novel)
+        recorded = buffer.arbiter.record(by_table, episode.total, novel / episode.steps)
+        arbiter = jax.tree.map(lambda a, b: jnp.where(new.last(), a, b), recorded, buffer.arbiter)
+        trail = trail._replace(added=trail.added - due)
+        return buffer._replace(trail=trail, table=table, arbiter=arbiter, episode=episode)
+
+    def ready(self, state: AgentState) -> jax.Array:
+        return state.buffer.credit >= 1
+
+    def targets(self, best: jax.Array, taken: jax.Array, rows: stream.Row) -> jax.Array:
+        """Maps the values [T + 1, B] of the best actions and of those taken to targets [T, B].
+
+        A return stops before a row without an action, and before an exploratory action.
+        """
+        lambda_ = self.td_lambda * (rows.acted & ~rows.extras)[1:]
+        each = jax.vmap(rlax.lambda_returns, in_axes=1, out_axes=1)
+        returns = each(rows.reward[:-1], self.discount * rows.discount[:-1], best[1:], lambda_)
+        return returns - self.action_gap * (best - taken)[:-1]
+
+    def loss(
+        self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """The squared error in the next unit, which follows the size of the targets."""
+        inputs, actions = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch[:2])
+        q = self.q_values(params, state, inputs)
+        best = policies.masked(q, inputs.observation).max(axis=1).reshape(batch.action.shape)
+        taken = policies.pick(q, actions).reshape(batch.action.shape)
+        targets = jax.lax.stop_gradient(self.targets(best, taken, batch))
+        weights = batch.acted[:-1] / jnp.maximum(batch.acted[:-1].sum(dtype=jnp.float32), 1)
+        unit = self.next_unit(state, jnp.sum(weights * targets**2))
+        return jnp.sum(weights * ((targets - taken[:-1]) / unit) ** 2), {"unit": unit}
+
+    def next_unit(self, state: TrainingState, mean_square: jax.Array) -> jax.Array:
+        if not self.scale_values:
+            return state.unit
+        rate = jnp.maximum(_UNIT_RATE, 1 / (1 + state.step.astype(jnp.float32)))
+        unit = jnp.sqrt((1 - rate) * state.unit**2 + rate * mean_square)
+        return jnp.where(unit > 0, unit, state.unit)
+
+    def sgd_step(
+        self, state: TrainingState, batch: stream.Row, key: jax.Array
+    ) -> tuple[TrainingState, Aux]:
+        gradient = jax.value_and_grad(self.loss, has_aux=True)
+        (loss, aux), gradients = gradient(state.params, state, batch, key)
+        # The outputs are rescaled with the unit, so that changing it changes no value.
+        unit = aux.pop("unit", state.unit)
+        params = with_outputs_times(state.params, state.unit / unit)
+        gradients = with_outputs_times(gradients, unit / state.unit)
+        updates, opt_state = self.optimizer.update(gradients, state.opt_state, params)
+        params = optax.apply_updates(params, updates)
+        seen, acted = jax.tree.map(lambda x: x[0], (batch.inputs, batch.acted))
+        observations = standardise.update(state.observations, seen.observation, seen.first, acted)
+        moments = observations, state.traces.add(seen.trace, acted)
+        step = state.step + ((state.step > 0) | (loss > 0))
+        return TrainingState(params, opt_state, *moments, unit, step), {"loss": loss, **aux}
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
+        training, aux = self.sgd_step(state.training, batch, keys.spare(key))
+        counts = state.buffer.arbiter.counts
+        aux["table_share"] = counts[1] / jnp.maximum(counts.sum(), 1)
+        return state._replace(training=training), diagnostics.scalars(aux)
+
+    # The parts, as the hyperparameters make them.
+
+    @property
+    def network(self) -> networks.Network:
+        return networks.Network(value_and_advantages, self.hidden_sizes, self.num_actions)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return optimizers.adam(self.learning_rate)
+
+    @property
+    def planner(self) -> TablePlanner:
+        return TablePlanner(self.table_discount, self.optimism, self.prior_spread)
+
+    # Evaluation and inspection. Training uses none of these.
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, _Actor]:
+        ranks, _, actor = self.rank(state, timestep, state.buffer.arbiter.trusts_table(), True)
+        return policies.epsilon_greedy(key, ranks, 0.0, timestep.observation), actor
+
+    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
+        return {"q_values": self.evaluate(state, timestep)[0]}
+
+    def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
+        params, training = state.training.params, state.training
+        batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
+        gradients, _ = jax.grad(self.loss, has_aux=True)(params, training, batch, keys.spare(key))
+        rows = jax.tree.map(lambda x: x[:-1].reshape(-1, *x.shape[2:]), batch)
+        values = policies.pick(self.q_values(params, training, rows.inputs), rows.action)
+        return diagnostics.norms(params, gradients) | diagnostics.spread(
+            "value", values, rows.acted
+        )
+
+
+def _pace(buffer: _Buffer) -> jax.Array:
+    """Learning and exploring both slow down with the square root of the steps so far."""
+    return jax.lax.rsqrt(1 + buffer.replay.added.astype(jnp.float32))
+
+
+class Generalist(AlgorithmAgent, algorithm=Algorithm):
+    """Takes any hyperparameter by name."""
+
+    def __init__(
+        self,
+        obs_spec: Spec,
+        action_spec: Spec,
+        seed: int = 0,
+        *,
+        algorithm: type[Algorithm] = Algorithm,
+        **settings: Any,
+    ) -> None:
+        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
+
+
+def default_agent(
+    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
+) -> Generalist:
+    """Returns the generalist. Any hyperparameter can be set by name."""
+    return Generalist(obs_spec, action_spec, seed, **hyperparameters)

@@ -1,0 +1,1 @@
+"""The kit that agents are built from, ours and yours alike."""

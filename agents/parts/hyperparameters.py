@@ -1,0 +1,240 @@
+"""Declares an algorithm's hyperparameters, so that they can be set by name, checked and recorded.
+
+A rate or a weight is *traced*: it reaches the algorithm as a JAX scalar, so one compilation serves
+all of its values. Everything else is static, and may set shapes or choose between branches.
+"""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import jax
+from dm_env import specs
+
+from ...checks import kinds
+from ...checks.kinds import Kind
+from ...checks.names import explain_unknown
+from .. import base
+from . import spaces
+from .action_spaces import ActionSpace
+
+__all__ = [
+    "Configurable",
+    "Kind",
+    "choice",
+    "count",
+    "custom",
+    "flag",
+    "fraction",
+    "given",
+    "layers",
+    "non_negative",
+    "number",
+    "own",
+    "own_function",
+    "own_memory",
+    "own_network",
+    "own_optimizer",
+    "positive",
+    "probability",
+    "size",
+]
+
+
+class Field(NamedTuple):
+    default: Any
+    check: Callable[[str, Any], Any]  # Maps a name and a value to the value to keep, or raises.
+    traced: bool
+    meaning: str = ""
+    replaces: tuple[str, ...] | None = None  # None for a hyperparameter. See `own`.
+
+
+def custom(kind: Kind, default: Any, meaning: str = "", *, traced: bool = False) -> Any:
+    """Declares a hyperparameter of any kind."""
+    return Field(default, kind.check, traced, meaning)
+
+
+number = functools.partial(custom, kinds.NUMBER, traced=True)
+fraction = functools.partial(custom, kinds.FRACTION, traced=True)
+probability = functools.partial(custom, kinds.PROBABILITY, traced=True)
+positive = functools.partial(custom, kinds.POSITIVE, traced=True)
+non_negative = functools.partial(custom, kinds.NON_NEGATIVE, traced=True)
+size = functools.partial(custom, kinds.SIZE)
+flag = functools.partial(custom, kinds.FLAG)
+layers = functools.partial(custom, kinds.LAYERS)
+
+# What a plain declaration such as `tau: float = 0.03` stands for.
+_BY_TYPE = {"float": number, "bool": flag, "tuple": layers}
+_BY_TYPE["int"] = functools.partial(custom, kinds.WHOLE)
+_BY_TYPE["str"] = functools.partial(custom, kinds.TEXT)
+
+
+def count(default: int, meaning: str = "", *, least: int = 1) -> Any:
+    expected = f"a whole number from {least} to 2**31 - 1"
+    return custom(
+        Kind(expected, kinds.WHOLE.convert, lambda n: least <= n < 2**31), default, meaning
+    )
+
+
+def choice(*names: str) -> Any:
+    """Declares one of several names. The first is the default."""
+    return custom(kinds.choice(*names), names[0], kinds.choice(*names).expected)
+
+
+def own(check: Callable[[str, Any], Any], *replaces: str, traced: bool = False) -> Any:
+    """Declares a place for a user's own code, which puts some hyperparameters out of use.
+
+    A field `own_x` is None unless the keyword `x` is given. Then it is `check("x", value)`.
+    """
+    return Field(None, check, traced, replaces=replaces)
+
+
+def own_function(expected: str, *replaces: str) -> Any:
+    def check(name: str, function: Any) -> Callable[..., Any]:
+        if not callable(function):
+            raise ValueError(f"{name} must be {expected}, not {function!r}.")
+        return functools.partial(function)  # Which can be hashed, whatever the function is.
+
+    return own(check, *replaces)
+
+
+def own_network(*replaces: str) -> Any:
+    return own_function("a Haiku function, untransformed", *replaces)
+
+
+def own_optimizer(*replaces: str) -> Any:
+    def check(name: str, optimizer: Any) -> Any:
+        if not hasattr(optimizer, "update"):
+            raise ValueError(f"{name} must be such as optax.adam(1e-3), not {optimizer!r}.")
+        return optimizer
+
+    return own(check, *replaces)
+
+
+def own_memory() -> Any:
+    """Declares the first state of a user's recurrent network."""
+    return own(lambda _, memory: jax.tree.map(jax.numpy.asarray, memory), traced=True)
+
+
+def given(**arguments: Any) -> dict[str, Any]:
+    """Drops the arguments that are None, so that they keep their defaults."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+_Base = TypeVar("_Base", bound="Configurable")
+
+
+class Configurable(base.Algorithm):
+    """The base of an algorithm with declared hyperparameters. Each subclass is a frozen pytree."""
+
+    discrete_only: ClassVar[bool] = True  # If not, other actions come with an `action_space`.
+    agent_class: ClassVar[Callable[..., Any] | None] = None  # See `AlgorithmAgent`.
+    _declarations: ClassVar[dict[str, Field]] = {}
+
+    num_actions: int  # With an `action_space`, the number of outputs that a policy needs.
+    action_space: ActionSpace | None
+
+    def __init_subclass__(cls) -> None:
+        fields, annotations = dict(cls._declarations), inspect.get_annotations(cls)
+        for name, value in list(vars(cls).items()):
+            if isinstance(value, Field):
+                fields[name] = value
+            elif name in fields:
+                fields[name] = fields[name]._replace(default=value)
+            elif name in annotations and not hasattr(Configurable, name):
+                written = getattr(annotations[name], "__name__", str(annotations[name]))
+                if declare := _BY_TYPE.get(written.partition("[")[0]):
+                    fields[name] = declare(value)
+        for name, field in fields.items():
+            if field.default is not None:
+                fields[name] = field._replace(default=field.check(_keyword(name), field.default))
+            setattr(cls, name, fields[name].default)
+        cls._declarations = fields
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def __init__(self, action_spec: base.Spec | int, /, **values: Any) -> None:
+        """Takes the actions or their number, and any hyperparameters or own code by name."""
+        if isinstance(action_spec, int):
+            action_spec = specs.DiscreteArray(action_spec)
+        discrete = self.discrete_only or spaces.is_discrete(action_spec)
+        space = None if discrete else ActionSpace.of(action_spec)
+        num_actions = space.num_outputs if space else spaces.num_actions(action_spec)
+        vars(self).update(num_actions=num_actions, action_space=space)
+        self._set(values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"An algorithm never changes. Use configure({name}=...) for a copy.")
+
+    def configure(self, /, **values: Any) -> Self:
+        """Returns a copy with these hyperparameters, after checking their names and values."""
+        configured = copy.copy(self)
+        configured._set(values)
+        return configured
+
+    def check_together(self) -> None:
+        """Raises a ValueError if values that are valid alone do not fit each other."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Field]:
+        return {name: field for name, field in cls._declarations.items() if field.replaces is None}
+
+    def hyperparameters(self) -> dict[str, Any]:
+        """Returns those that are in use."""
+        unused = self._unused()
+        return {name: getattr(self, name) for name in self.declared() if name not in unused}
+
+    def own_code(self) -> dict[str, Any]:
+        """Returns the user's own functions and agents that are in use, by keyword."""
+        places = self._own_places()
+        return given(**{keyword: getattr(self, name) for keyword, name in places.items()})
+
+    def as_base(self, ancestor: type[_Base]) -> _Base:
+        """Returns an ancestor's algorithm, with this one's values of its hyperparameters."""
+        narrowed = object.__new__(ancestor)
+        vars(narrowed).update({name: getattr(self, name) for name in ancestor._names()})
+        return narrowed
+
+    def _set(self, values: dict[str, Any]) -> None:
+        declared, places = self.declared(), self._own_places()
+        for keyword, value in values.items():
+            if keyword not in declared | places:
+                raise ValueError(explain_unknown("hyperparameter", keyword, declared))
+            name = places.get(keyword, keyword)
+            if value is not None or keyword in declared:
+                vars(self)[name] = self._declarations[name].check(keyword, value)
+        for name, keyword in self._unused().items():
+            if name in values:
+                raise ValueError(f"{name} has no effect with your own {keyword}. Drop it.")
+        self.check_together()
+
+    @classmethod
+    def _own_places(cls) -> dict[str, str]:
+        return {_keyword(name): name for name in cls._declarations if name not in cls.declared()}
+
+    def _unused(self) -> dict[str, str]:
+        """Maps each hyperparameter that own code has replaced to the keyword of that code."""
+        fields = {key: self._declarations[self._own_places()[key]] for key in self.own_code()}
+        return {name: key for key, field in fields.items() for name in field.replaces or ()}
+
+    @classmethod
+    def _names(cls) -> dict[str, bool]:
+        """Says of each attribute whether it is traced."""
+        traced = {name: field.traced for name, field in cls._declarations.items()}
+        return {"num_actions": False, "action_space": False, **traced}
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        names = self._names()
+        leaves = [getattr(self, name) for name in names if names[name]]
+        return leaves, tuple((name, getattr(self, name)) for name in names if not names[name])
+
+    @classmethod
+    def _unflatten(cls, static: tuple[Any, ...], leaves: Any) -> Self:
+        algorithm, traced = object.__new__(cls), [n for n, yes in cls._names().items() if yes]
+        vars(algorithm).update([*static, *zip(traced, leaves, strict=True)])
+        return algorithm
+
+
+def _keyword(name: str) -> str:
+    return name.removeprefix("own_")

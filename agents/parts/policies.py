@@ -1,0 +1,80 @@
+"""From the values of all actions to an action and back, within the actions that are allowed."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ...networks.pure import MASK, Restricted
+from ..base import Observation
+
+__all__ = [
+    "MASK",
+    "allowed",
+    "epsilon_greedy",
+    "is_forbidden",
+    "masked",
+    "only",
+    "pick",
+    "random_actions",
+]
+
+# Far below any value or logit, yet finite, so that a probability of 0 times its log is 0.
+_FORBIDDEN = -1e30
+
+
+def allowed(observation: Observation) -> jax.Array | None:
+    """Returns the mask [..., num_actions] in a dict observation, or None if there is none.
+
+    A mask that allows nothing, as at the end of an episode, allows everything.
+    """
+    if isinstance(observation, Restricted):
+        return observation.mask
+    if not (isinstance(observation, Mapping) and MASK in observation):
+        return None
+    mask = jnp.atleast_1d(observation[MASK] != 0)
+    return mask | ~mask.any(axis=-1, keepdims=True)
+
+
+def masked(values: jax.Array, observation: Observation) -> jax.Array:
+    """Sinks the values or logits [..., num_actions] of the actions that an observation forbids."""
+    return only(values, allowed(observation))
+
+
+def only(values: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Sinks the values outside a mask, so that no maximum or softmax picks them."""
+    if mask is None:
+        return values
+    if mask.shape[-1] != values.shape[-1] or mask.ndim > values.ndim:
+        raise ValueError(
+            f"{MASK} must have the shape ({values.shape[-1]},): an entry for each action."
+        )
+    return jnp.where(mask, values, _FORBIDDEN)
+
+
+def is_forbidden(values: jax.Array) -> jax.Array:
+    """Finds what `masked` has sunk."""
+    return values <= _FORBIDDEN
+
+
+def epsilon_greedy(
+    key: jax.Array, values: jax.Array, epsilon: ArrayLike = 0.0, observation: Observation = None
+) -> jax.Array:
+    """Picks uniformly among the best allowed actions or, with probability `epsilon`, among all."""
+    draws, values = jax.random.uniform(key, (1 + len(values),)), masked(values, observation)
+    candidates = (values == values.max()) | (draws[0] < epsilon)
+    return jnp.argmax(masked(jnp.where(candidates, draws[1:], -1), observation))
+
+
+def random_actions(key: jax.Array, num_actions: int, shape: tuple[int, ...] = ()) -> jax.Array:
+    return (jax.random.bits(key, shape, jnp.uint32) % num_actions).astype(jnp.int32)
+
+
+def pick(outputs: jax.Array, actions: jax.Array) -> jax.Array:
+    """Maps outputs [B, num_actions, ...] to those of the actions [B].
+
+    Indexing would do the same, but its gradient is a slow scatter.
+    """
+    chosen = actions[:, None] == jnp.arange(outputs.shape[1])
+    return jnp.where(jnp.expand_dims(chosen, range(2, outputs.ndim)), outputs, 0).sum(axis=1)

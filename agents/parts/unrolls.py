@@ -1,0 +1,94 @@
+"""What a model should predict at each depth, when it is unrolled along a stored sequence."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...replay import prioritised, sequences, uniform
+from ...replay.sequences import Sequences
+from ..base import Observation
+from . import policies
+
+__all__ = ["Batch", "Targets", "read"]
+
+
+class Targets(NamedTuple):
+    """For K steps. After a termination come absorbing states, whose rewards and values are 0.
+
+    After a truncation, or the newest step, nothing is known.
+    """
+
+    actions: jax.Array  # [K], random in absorbing states.
+    rewards: jax.Array  # [K]
+    values: jax.Array  # [K + 1], n-step returns.
+    policies: jax.Array  # [K + 1, num_actions], those of the search.
+    acted: jax.Array  # [K + 1], whether the agent acted in this state.
+    absorbing: jax.Array  # [K + 1]
+
+    @property
+    def known(self) -> jax.Array:
+        """Whether a state has a value, and the action in it a reward."""
+        return self.acted | self.absorbing
+
+
+class Batch(NamedTuple):
+    observations: Observation  # [B, K + 1, ...]
+    targets: Targets  # [B, ...]
+    slots: jax.Array  # [B], and the rest as in a `prioritised.Sample`.
+    weights: jax.Array
+    probabilities: jax.Array
+
+
+def read(
+    ring: uniform.Ring,
+    drawn: prioritised.Sample,
+    key: jax.Array,
+    values: Callable[[Observation], jax.Array],
+    depth: int,
+    n: int,
+    discount: float,
+) -> Batch:
+    """Reads `depth` steps on from the drawn entries, whose extras are the search's policies.
+
+    Returns span `n` steps, and bootstrap from `values`, a function of a batch of observations.
+    """
+    stored = sequences.read(ring, drawn.slots, depth + n)
+    rows = jax.vmap(functools.partial(bootstrap_rows, depth=depth, n=n))(stored)
+    take = jax.vmap(jnp.take, (0, 0, None))
+    later = jax.tree.map(lambda x: take(x, rows, 0).reshape(-1, *x.shape[2:]), stored.observations)
+    actions = policies.random_actions(key, stored.extras.shape[-1], (len(rows), depth))
+    make = jax.vmap(functools.partial(targets, n=n, discount=discount))
+    observations = jax.tree.map(lambda x: x[:, : depth + 1], stored.observations)
+    return Batch(observations, make(stored, values(later).reshape(rows.shape), actions), *drawn[1:])
+
+
+def bootstrap_rows(sequence: Sequences, depth: int, n: int) -> jax.Array:
+    """Returns the row [K + 1] of the observation that each return bootstraps from."""
+    return jnp.minimum(np.arange(depth + 1) + n, sequence.length)
+
+
+def targets(
+    sequence: Sequences, bootstraps: jax.Array, random_actions: jax.Array, n: int, discount: float
+) -> Targets:
+    """Takes one sequence of K + n steps, the values at its `bootstrap_rows`, and actions [K]."""
+    depth = len(random_actions)
+    spans = np.arange(depth + 1)[:, None] + np.arange(n)
+    discounts = jnp.where(sequence.mask, discount * sequence.discounts, 1)[spans]
+    values = bootstraps
+    for step in reversed(range(n)):
+        values = sequence.rewards[spans[:, step]] + discounts[:, step] * values
+
+    acted = sequence.mask[: depth + 1]
+    terminated = (sequence.mask & (sequence.discounts == 0)).any()
+    return Targets(
+        actions=jnp.where(acted[:-1], sequence.actions[:depth], random_actions),
+        rewards=sequence.rewards[:depth],
+        values=jnp.where(acted, values, 0),
+        policies=sequence.extras[: depth + 1],
+        acted=acted,
+        absorbing=terminated & ~acted,
+    )

@@ -1,0 +1,87 @@
+"""Builds a saved agent again, and refuses to if it would not be the same."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from dm_env import specs
+
+from ...formats import json_specs, records, saved_agents
+from ..parts.hyperparameters import Configurable, given
+from . import named_arrays, registry, saving
+from .agent import AlgorithmAgent, build
+
+
+def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any) -> Any:
+    """Returns the agent that `agent.save(path)` saved; it continues exactly as that one would.
+
+    Code is not saved. Pass again your own `algorithm`, as a class or an instance, and any
+    `network`, `optimizer` or other function or agent that it was built with.
+    """
+    folder, own_code = Path(path).expanduser(), given(**own_code)
+    index = saved_agents.read_index(folder)
+    if set(given(algorithm=algorithm, **own_code)) != set(index["needs"]):
+        call = ", ".join(["path", *(f"{name}=..." for name in index["needs"])])
+        raise ValueError(
+            f"The agent in {folder} must be loaded as load({call}): with the functions of your "
+            "own that it was built with, and no others."
+        )
+    if index["agent"] is not None:
+        if index["agent"] not in registry.AGENTS:
+            raise ValueError(f"{folder} holds the unknown agent {index['agent']!r}. Upgrade?")
+        algorithm = registry.find(index["agent"]).Algorithm
+    agent = _build(algorithm, own_code, index, folder)
+
+    now = saving.describe(agent.stepper.algorithm)
+    members = zip(
+        index.get("inner_hyperparameters", ()), now.get("inner_hyperparameters", ()), strict=False
+    )
+    for old, new in [(index["hyperparameters"], now["hyperparameters"]), *members]:
+        # An algorithm without declarations may gain attributes as it runs.
+        _check_same(new | old, old | new, folder)
+    arrays = saved_agents.read_arrays(folder, index)
+    try:
+        named_arrays.into_agent(agent.stepper, arrays)
+    except ValueError as error:
+        raise ValueError(
+            f"The agent in {folder} was built differently: {error}. Pass the network and optimizer "
+            "that it was saved with."
+        ) from None
+    if "code" in index and index["code"] != now["code"]:
+        warnings.warn(
+            f"The agent in {folder} was saved with other code, or another version of Python or of "
+            "a library. It may not go on as it would have.",
+            stacklevel=2,
+        )
+    return agent
+
+
+def _build(
+    algorithm: Any, own_code: dict[str, Any], index: saved_agents.Index, folder: Path
+) -> AlgorithmAgent:
+    saved, obs_spec = index["hyperparameters"], json_specs.load(index["observation_spec"])
+    action_spec = json_specs.load(index.get("action_spec")) or specs.DiscreteArray(
+        index["num_actions"]
+    )
+    if isinstance(algorithm, Configurable):
+        _check_same(saved, saving.describe(algorithm)["hyperparameters"], folder)
+        algorithm = type(algorithm)
+    if not isinstance(algorithm, type):
+        return AlgorithmAgent(algorithm, obs_spec, action_spec)
+    if not issubclass(algorithm, Configurable):
+        raise ValueError(
+            f"{algorithm.__name__} declares no hyperparameters. Pass an instance of it."
+        )
+    if index["agent"] is None:  # The zoo's own may have gained some, which default to off.
+        in_use = algorithm(action_spec, **own_code).hyperparameters()
+        _check_same(saved, {name: saved.get(name, x) for name, x in in_use.items()}, folder)
+    return build(algorithm, obs_spec, action_spec, 0, **saved, **own_code)
+
+
+def _check_same(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:
+    if found := records.differences(old, new):
+        raise ValueError(
+            f"The agent in {folder} was saved with other hyperparameters: {'; '.join(found)}. Pass "
+            "the algorithm and the agents that it was saved with."
+        )

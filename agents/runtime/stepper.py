@@ -1,0 +1,205 @@
+"""Holds an algorithm's state on the device, and steps it from Python."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dm_env
+import jax
+import numpy as np
+
+from ...checks.kinds import SEED
+from ...environments.simulators import Simulator, follower
+from ..base import ActorState, Algorithm, Observation, Spec
+from ..parts import spaces
+from ..parts.action_spaces import ActionSpace
+from . import calls, driver, xla
+from .bundles import Bundle
+from .mailbox import Mailbox
+
+
+class Stepper:
+    """The inside of an `AlgorithmAgent`, which the backends use too.
+
+    Entering JAX costs more than a small agent's SGD step, so `update` keeps its transition until
+    the next call of any method, and with `select_action` the two share one jitted call.
+    """
+
+    def __init__(self, algorithm: Algorithm, obs_spec: Spec, action_spec: Spec, seed: int) -> None:
+        if missing := driver.missing_methods(algorithm):
+            raise ValueError(f"{algorithm!r} is no Algorithm: it lacks {', '.join(missing)}.")
+        self.algorithm, self.obs_spec = driver.completed(algorithm), spaces.for_jax(obs_spec)
+        space = getattr(algorithm, "action_space", None)
+        self.space = space if isinstance(space, ActionSpace) else None
+        self.num_actions = self.space.num_outputs if self.space else spaces.num_actions(action_spec)
+        self.seed = SEED.check("seed", seed)
+        self.bundle = calls.init(self.algorithm, self.seed, self.obs_spec, self.num_actions)
+        self.follow: Callable[[], Simulator] | None = None  # Gives the environment as it is now.
+        self._plans, self._needs_failures = (
+            self.algorithm.needs_simulator,
+            self.algorithm.needs_failures,
+        )
+        self._has_columns = True  # Until it is known not to.
+        self._mailbox = Mailbox(self.obs_spec, self.space.size if self.space else None)
+
+    def attach(self, environment: dm_env.Environment) -> None:
+        if self._plans or self._needs_failures:
+            self.follow = self._follower(environment)
+
+    def select_action(self, timestep: dm_env.TimeStep) -> Any:
+        if self._plans:
+            return self._plan(timestep)
+        self._mailbox.put_timestep(timestep)
+        action = self._exchange()
+        return self.space.from_vector(action) if self.space else action[0]
+
+    def update(self, timestep: dm_env.TimeStep, action: Any, new_timestep: dm_env.TimeStep) -> None:
+        failed = False
+        if self._needs_failures:
+            follow = self._attached("needs to be told of failures")
+            failed = new_timestep.last() and follow().failed()
+        if self.space:
+            action = self.space.to_vector(action)
+        else:
+            spaces.check_action(action, self.num_actions)
+        self.catch_up()
+        self._mailbox.put_transition(timestep, action, new_timestep, failed)
+
+    def play_greedily(
+        self,
+        environment: dm_env.Environment,
+        num_episodes: int,
+        seed: int,
+        before: Callable[[dm_env.TimeStep, ActorState], None] | None = None,
+    ) -> Iterator[tuple[Any, dm_env.TimeStep]]:
+        """Yields each action with its result. `before` is shown each timestep and actor state."""
+        root = driver.root_key(SEED.check("seed", seed))
+        bundle, actor, steps = self.catch_up(), None, itertools.count()
+        mailbox, follow = Mailbox(self.obs_spec), self._plans and self._follower(environment)
+        for _ in range(num_episodes):
+            timestep = environment.reset()
+            while not timestep.last():
+                if before:
+                    before(timestep, actor)
+                mailbox.put_timestep(timestep)
+                situation = next(steps), mailbox.message, follow() if follow else None
+                chosen, actor = calls.act_greedily(bundle, actor, root, *situation)
+                action = self.space.from_vector(chosen) if self.space else int(chosen)
+                timestep = environment.step(action)
+                yield action, timestep
+
+    def as_arrays(self, observation: Observation) -> Observation:
+        arrays = spaces.zeros(self.obs_spec)
+        spaces.write(arrays, observation)
+        return arrays
+
+    def outputs(self, timestep: dm_env.TimeStep, actor: ActorState = None) -> dict[str, np.ndarray]:
+        """Returns the values or logits at a timestep that is yet to be acted on."""
+        seen = self.as_arrays(timestep.observation)
+        step = dm_env.TimeStep(np.int32(timestep.step_type), np.float32(0), np.float32(1), seen)
+        return jax.device_get(calls.outputs(self.catch_up(), actor, step))
+
+    def log_columns(self) -> dict[str, int]:
+        counts = calls.apply(self.catch_up(), "log_columns") if self._has_columns else {}
+        self._has_columns = bool(counts)
+        return {name: int(count) for name, count in counts.items()}
+
+    def losses(self) -> dict[str, float]:
+        """Returns the metrics of the latest SGD step, which are NaN before the first."""
+        metrics, sgd_steps, _ = jax.device_get(calls.status(self.catch_up()))
+        return {name: float(value) if sgd_steps else np.nan for name, value in metrics.items()}
+
+    def diagnose(self) -> dict[str, float]:
+        statistics = jax.device_get(calls.diagnose(self.catch_up()))
+        return self.losses() | {name: float(value) for name, value in statistics.items()}
+
+    def check_fit(self, obs_spec: Spec, action_spec: Spec, name: str) -> None:
+        both = spaces.for_jax(obs_spec), self.obs_spec
+        needed, built = (jax.tree.map(lambda leaf: leaf.shape, spec) for spec in both)
+        num_actions = spaces.num_actions(action_spec)
+        actions = self.space.spec() if self.space else self.num_actions
+        if built not in (None, needed) or self.space or actions != num_actions:
+            raise ValueError(
+                f"{name} has observations of shape {needed} and {num_actions} actions, but "
+                f"the agent was built for {self.obs_spec} and {actions}."
+            )
+
+    def catch_up(self) -> Bundle:
+        """Learns from the pending transition, if any, and returns the state."""
+        if self._mailbox.has_transition:
+            self._exchange()
+        return self.bundle
+
+    def advance(self, function: Callable[..., tuple[list[Any], Any]], *arguments: Any) -> Any:
+        """Calls `function(bundle, ...) -> (its new arrays, result)`, which consumes the bundle.
+
+        An interrupt between consuming the state and storing the new one would cost a notebook its
+        agent. Python raises it only while running Python code, so none may run in between:
+        `extend` stores the outputs, and they must be in built-in containers.
+        """
+        call = itertools.starmap(xla.jit_in_place(function), [(self.bundle, *arguments)])
+        outputs: list[tuple[list[Any], Any]] = []
+        try:
+            outputs.extend(call)
+        finally:
+            if outputs:
+                self.bundle.arrays = outputs[0][0]
+        return outputs[0][1]
+
+    def divergence(self) -> FloatingPointError:
+        metrics, _, steps = jax.device_get(calls.status(self.bundle))
+        losses = ", ".join(f"{name} = {value:.3g}" for name, value in metrics.items())
+        return FloatingPointError(
+            f"The loss is NaN or infinite at step {steps} ({losses}). Try a lower learning rate, "
+            "and check that rewards and observations are finite."
+        )
+
+    def _exchange(self) -> list[Any]:
+        """Hands the mailbox's contents to the algorithm, and returns the entries of its action."""
+        before = self.bundle.arrays
+        try:
+            reply = self.advance(calls.update_and_act, self._mailbox.message)
+            *action, healthy = np.asarray(reply).tolist()
+        except KeyboardInterrupt:
+            self.bundle.arrays[0].block_until_ready()  # The call may still be reading the mailbox.
+            raise
+        finally:
+            if self.bundle.arrays is not before:
+                self._mailbox.clear()
+        if not healthy:
+            raise self.divergence()
+        return action
+
+    def _plan(self, timestep: dm_env.TimeStep) -> int:
+        follow = self._attached("plans from the true state of its environment")
+        self.catch_up()
+        self._mailbox.put_timestep(timestep)
+        try:
+            return int(self.advance(calls.plan, self._mailbox.message, follow()))
+        finally:
+            self._mailbox.clear()
+
+    def _attached(self, reason: str) -> Callable[[], Simulator]:
+        if self.follow is None:
+            raise ValueError(
+                f"This agent {reason}. Call agent.attach(environment) first, or use bsuite_zoo's "
+                "experiment.run."
+            )
+        return self.follow
+
+    def _follower(self, environment: dm_env.Environment) -> Callable[[], Simulator]:
+        name, follow = type(environment).__name__, follower(environment)
+        if follow is None and self._plans:
+            raise ValueError(
+                f"This agent plans in a twin of its environment, and this {name} has none. Use one "
+                "from bsuite_zoo.environments.load, or muzero, which learns its own model."
+            )
+        if follow is None:
+            raise ValueError(
+                f"This {name} does not say what a failure is. Use one from "
+                "bsuite_zoo.environments.load, or build safe_dqn.SafetyFilter with a failure_fn."
+            )
+        self.check_fit(
+            environment.observation_spec(), environment.action_spec(), "This environment"
+        )
+        return follow

@@ -1,0 +1,47 @@
+"""Settings for JAX on a CPU, which make small programs faster.
+
+JAX takes the first two only for a whole process, and only before it has computed anything. Setting
+the environment variable BSUITE_ZOO_KEEP_JAX_SETTINGS=1 leaves both as they are.
+"""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+def _configure_process() -> None:
+    # An agent needs each result at once, so handing the call to another thread only adds delay.
+    with contextlib.suppress(AttributeError):  # This JAX no longer has the option.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+    # XLA compiles a loop that touches little memory as one kernel, not as dozens of tiny ones.
+    # Before JAX 0.12 its limit is too low for a step of an agent, and `jit` cannot raise it.
+    flags = os.environ.get("XLA_FLAGS", "").strip()
+    names_a_file = flags and not flags.startswith("--")
+    if jax.__version_info__ < (0, 12) and not (
+        names_a_file or "xla_backend_extra_options" in flags
+    ):
+        limit = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=262144"
+        os.environ["XLA_FLAGS"] = f"{flags} {limit}".strip()
+
+
+if os.environ.get("BSUITE_ZOO_KEEP_JAX_SETTINGS", "0") in ("", "0"):
+    _configure_process()
+
+
+@functools.cache
+def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Jits a function that consumes its first argument, with XLA's options for a tight loop."""
+    options: dict[str, Any] = {
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # A closer search for needless copies.
+        "xla_cpu_prefer_vector_width": 512,  # Where the CPU has it.
+    }
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # This XLA no longer has one of them.
+        options = {}
+    return jax.jit(function, donate_argnums=0, compiler_options=options)

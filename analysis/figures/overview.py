@@ -1,0 +1,133 @@
+"""Figures of the whole suite."""
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .. import logs, scores
+from ..scoring.suite import EXPERIMENTS, TAGS
+from ..text import conclusions
+from . import theme
+
+if TYPE_CHECKING:
+    from ..comparison import Comparison
+
+_PUBLISHED = "Published (Hafner et al., DreamerV3)"
+
+
+def radar(folders: logs._Source, *, published: bool = False) -> Figure:
+    """Draws each agent's seven tags. `published` adds a second radar, of the published scores."""
+    loaded = logs.load(folders)
+    tags = scores.by_tag(loaded)
+    tags["agent"] = tags.agent.map(loaded._title)
+    table = tags.pivot(index="agent", columns="tag", values="score").loc[tags.agent.unique()]
+    partial = tags[~tags.finished].groupby("agent").tag.agg(set).to_dict()
+    figure = theme.new(5.6 * (1 + published), 4.6)
+    panels = figure.subfigures(1, 1 + published, squeeze=False)[0]
+    room = _radar(panels[0], table, partial)
+    if published:
+        panels[0].suptitle("These logs")
+        panels[1].suptitle(_PUBLISHED)
+        room = max(room, _radar(panels[1], scores._summaries(scores._published()), {}, dashed=True))
+    figure.set_figheight(4.6 + room)
+    return figure
+
+
+def _radar(
+    panel: Any, table: pd.DataFrame, partial: Mapping[str, Collection[str]], dashed: bool = False
+) -> float:
+    axes = panel.add_subplot(projection="polar", theta_offset=np.pi / 2, theta_direction=-1)
+    angles = np.linspace(0, 2 * np.pi, len(TAGS) + 1)
+    outside = {"clip_on": False, "in_layout": False}  # A score of 1 lies on the rim.
+    for agent, style in theme.of(table.index).items():
+        style |= {"linestyle": "--", "linewidth": 1.2} if dashed else {}
+        values = table.loc[agent, [*TAGS, TAGS[0]]].to_numpy(float)
+        hollow = [tag in partial.get(agent, ()) for tag in [*TAGS, TAGS[0]]]
+        axes.plot(angles, values, **style, **outside)
+        dots = style | {"linestyle": "", "markerfacecolor": "white", "markersize": 6}
+        axes.plot(angles[hollow], values[hollow], **dots, **outside)
+        if len(table) <= 3 and not np.isnan(values).any():
+            axes.fill(angles, values, color=style["color"], alpha=0.1)
+        if any(hollow):
+            theme.name(axes, f"{agent} (partial)", **style, markerfacecolor="white")
+        else:
+            theme.name(axes, agent, **style)
+    axes.set_xticks(angles[:-1], [tag.replace("_", "\n") for tag in TAGS])
+    for label, angle in zip(axes.get_xticklabels(), angles[:-1], strict=True):
+        label.set_horizontalalignment(
+            "center" if not angle else "left" if angle < np.pi else "right"
+        )
+    axes.tick_params(axis="x", pad=1)
+    axes.set_ylim(0, 1)
+    axes.set_yticks([0.25, 0.5, 0.75, 1], ["0.25", "0.5", "0.75", "1"], color=theme.GREY, size=8)
+    axes.set_rlabel_position(180 / len(TAGS))
+    axes.grid(color="#e0e0e0")
+    axes.spines["polar"].set_color("#bbbbbb")
+    return theme.legend(panel, axes, 5.6)
+
+
+def experiments(folders: logs._Source, *, published: bool = False) -> Figure:
+    """Draws each experiment's score, with its interval over seeds. Partial ones are hollow."""
+    loaded = logs.load(folders)
+    table = scores.by_experiment(loaded)
+    table["agent"] = table.agent.map(loaded._title)
+    styles = theme.of(table.agent.unique())
+    figure = theme.new(8, 1 + len(EXPERIMENTS) * min(0.2 + 0.035 * len(styles), 0.6))
+    axes = figure.add_subplot()
+    places = np.arange(len(EXPERIMENTS))
+    for place in places[::2]:
+        axes.axhspan(place - 0.5, place + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
+    tick: dict[str, Any] = {"marker": "|", "linestyle": "", "color": "#999999", "markersize": 12}
+    for _, row in scores._published().iterrows() if published else ():
+        axes.plot(row, places, **tick)
+    offsets = np.linspace(-0.5, 0.5, len(styles) + 2)[1:-1]
+    for (agent, style), offset in zip(styles.items(), offsets, strict=True):
+        rows, y = table[table.agent == agent], places + offset
+        style = style | {"linestyle": "", "markersize": 5.5}
+        axes.hlines(y, rows.low, rows.high, color=style["color"], linewidth=1.2)
+        axes.plot(rows.score.where(rows.finished), y, **style)
+        axes.plot(rows.score.mask(rows.finished), y, **style, markerfacecolor="white")
+        theme.name(axes, agent, **style)
+    if (~table.finished & table.score.notna()).any():
+        theme.name(
+            axes, "hollow: partial", **tick | {"marker": "o", "markersize": 5.5}, mfc="white"
+        )
+    if published:
+        theme.name(axes, _PUBLISHED, **tick)
+    axes.set_yticks(places, list(EXPERIMENTS))
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(places) - 0.5, -0.5), xlabel="score")
+    theme.tidy(axes, grid="x")
+    return theme.finish(figure, axes)
+
+
+def forest(comparison: "Comparison") -> Figure:
+    """Draws each effect with its interval. A filled point's interval excludes 0."""
+    contrasts = list(conclusions.contrasts(comparison))
+    columns = min(len(contrasts), 3)
+    rows = -(-len(contrasts) // columns)
+    figure = theme.new(2.2 + 3.1 * max(columns, 1.5), 0.4 + 2.7 * rows)
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    tags = ["overall", *TAGS]
+    for axes, (a, b, effects) in zip(grid.flat, contrasts, strict=False):
+        axes.axvline(0, color=theme.GREY, linewidth=1)
+        for row in effects.itertuples():
+            y, overall = tags.index(row.tag), row.tag == "overall"
+            colour = "#000000" if overall else "#0072B2"
+            face = colour if row.low > 0 or row.high < 0 else "white"
+            axes.plot([row.low, row.high], [y, y], color=colour, linewidth=1.8)
+            axes.plot(row.effect, y, "D" if overall else "o", color=colour, mfc=face, markersize=5)
+        title = f"{theme.shorten(a, 38)}\nminus {theme.shorten(b, 32)}"
+        theme.literal([axes.set_title(title, size=9.5)])
+        axes.set_yticks(range(len(tags)), tags)
+        axes.set_ylim(len(tags) - 0.5, -0.5)
+        axes.tick_params(labelbottom=True)
+        theme.tidy(axes, grid="x")
+    for axes in grid.flat[len(contrasts) :]:
+        axes.remove()
+    figure.supxlabel(
+        f"difference in score per run, with {100 * comparison.prob:g}% interval", size=10
+    )
+    return figure

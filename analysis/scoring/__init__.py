@@ -1,0 +1,1 @@
+"""bsuite's experiments, and the rules that score them."""

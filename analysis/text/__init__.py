@@ -1,0 +1,1 @@
+"""Results in words, the same in the terminal and in the report."""

@@ -1,0 +1,1 @@
+"""bsuite's environments and the extra ones, as pure JAX functions."""

@@ -1,0 +1,202 @@
+"""Shows a plan as it runs: a bar on a terminal, plain lines elsewhere, and a closing summary."""
+
+import collections
+import datetime
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from ...formats import log_rows
+from ...formats.log_rows import Row
+from . import estimates
+from .job import Job
+from .results import Result
+
+_SECONDS_BETWEEN_LINES = 30
+_START: Row = {"episode": 0, "total_return": 0.0}
+
+
+class Display:
+    """The ETA weighs each run by its estimated cost, and counts only work done since the start.
+
+    `print_rows` is "all", "logged" or "none". A plan that is run `alone` is shown by episodes.
+    """
+
+    def __init__(
+        self, results: Mapping[Job, Result], *, show: bool, print_rows: str, alone: bool
+    ) -> None:
+        self._results, self._show, self._print_rows, self._alone = results, show, print_rows, alone
+        self._left = {job: self._cost_left(job) for job in results}
+        self._total = self._remaining = sum(self._left.values())
+        self._over = sum(result.status != "pending" for result in results.values())
+        self._awaited: Job | None = None
+        self._printed: dict[Job, int] = {}
+        self._title, self._shown = "", _START  # Of a run alone, and its row in the latest line.
+        self._started = self._shown_at = time.monotonic()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        self._task = self._bar.add_task(self._headline(), total=self._total)
+        self._live = show and _can_redraw(self._bar.console)
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        elif self._remaining and not self._alone:
+            self._say(f"Running {len(self._results) - self._over:,} of {len(self._results):,} runs")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def update(self, job: Job, rows: Sequence[Row]) -> None:
+        """Shows the job's result as it now stands, and any of these rows that are new."""
+        result, left = self._results[job], self._cost_left(job)
+        if self._alone and not self._title:
+            self._begin(job, result.latest or _START, left)
+        self._remaining += left - self._left[job]
+        self._left[job] = left
+        self._over += result.status != "pending"
+        if self._live:
+            done = self._total - self._remaining
+            self._bar.update(self._task, completed=done, description=self._headline())
+        if self._print_rows != "none" and result.status != "skipped":
+            self._print(job, rows)
+
+        if self._alone:
+            self._say_episode_if_due(job, result.latest)
+        elif result.status == "failed":
+            self._say(f"Failed: {job}: {result.error}")
+        elif result.status == "done" and not self._live:
+            times = f"{result.seconds:.1f} s ({result.cpu_seconds:.1f} s of CPU)"
+            self._say(f"{self._headline()}. Done: {job}, in {times}")
+        elif not self._live and time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES:
+            self._say(self._headline())
+
+    def wait_for(self, job: Job) -> None:
+        if job is not self._awaited:
+            self._say(f"Waiting for another command, which is running {job}")
+        self._awaited = job
+
+    def summary(self) -> list[str]:
+        if self._alone:
+            ((job, result),) = self._results.items()
+            return _summary_of_run(job, result, self._title)
+        counts = collections.Counter(result.status for result in self._results.values())
+        tally = ", ".join(f"{counts[name]:,} {name}" for name in ("done", "skipped", "failed"))
+        lines = [f"{tally}, in {_duration(time.monotonic() - self._started)}."]
+        lines += [f"Failed: {job}: {r.error}" for job, r in self._results.items() if r.error]
+        if counts["pending"]:
+            lines.append(f"{counts['pending']:,} not finished. Run the same again to resume.")
+        if folders := {job.folder for job in self._results if job.folder}:
+            lines.append(f"Logs: {os.path.commonpath(list(folders)) or '.'}")
+        return lines
+
+    def _begin(self, job: Job, row: Row, cost: float) -> None:
+        self._title = (
+            f"{job.factory.name} on {job.task.bsuite_id} ({job.backend}, seed {job.task.seed})"
+        )
+        self._title += f", resumed at episode {row['episode']:,}" if row["episode"] else ""
+        self._total = self._remaining = self._left[job] = (
+            cost  # The log may be past its checkpoint.
+        )
+        self._shown = row
+        self._bar.update(self._task, total=cost)
+        self._say(f"Running {self._title}")
+
+    def _say_episode_if_due(self, job: Job, row: Row) -> None:
+        """Prints at each tenth of the run, and more often if that would be a long silence."""
+        episode, before = row.get("episode", 0), self._shown["episode"]
+        new_tenth = 10 * episode // job.num_episodes > 10 * before // job.num_episodes
+        silent = time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES
+        if episode > before and not self._live and (new_tenth or silent):
+            self._say(f"{self._headline()}, recent return {_mean_return(self._shown, row):.4g}")
+            self._shown = row
+
+    def _cost_left(self, job: Job) -> float:
+        return self._results[job].share_left(job) * estimates.cost(job)
+
+    def _headline(self) -> str:
+        gained, eta = self._total - self._remaining, "unknown"
+        if gained > 0:
+            eta = _duration((time.monotonic() - self._started) * max(self._remaining, 0) / gained)
+        if not self._alone:
+            return f"{self._over:,}/{len(self._results):,} runs, ETA {eta}"
+        ((job, result),) = self._results.items()
+        return f"episode {result.latest.get('episode', 0):,}/{job.num_episodes:,}, ETA {eta}"
+
+    def _print(self, job: Job, rows: Sequence[Row]) -> None:
+        for row in rows:
+            wanted = (
+                log_rows.is_logged(row["episode"], job.num_episodes) or self._print_rows == "all"
+            )
+            if wanted and row["episode"] > self._printed.get(job, 0):
+                print(f"{job} | " * (not self._alone) + log_rows.describe(row), flush=True)
+                self._printed[job] = row["episode"]
+
+    def _say(self, line: str) -> None:
+        if self._show:
+            print(line, file=sys.stderr, flush=True)
+        self._shown_at = time.monotonic()
+
+
+def _summary_of_run(job: Job, result: Result, title: str) -> list[str]:
+    if result.status == "skipped":
+        return [f"Skipped: {job}, is finished already. Pass --overwrite to redo it."]
+    if result.status != "done":
+        return []
+    row, episodes = result.latest, result.latest["episode"]
+    earlier = result.before_last_tenth or _START
+    lines = [
+        f"{title}: {episodes:,} episodes, {row['steps']:,} steps in {result.seconds:.1f} s, "
+        "compilation included",
+        f"Mean return: {row['total_return'] / episodes:.4g} overall, "
+        f"{_mean_return(earlier, row):.4g} in the last {episodes - earlier['episode']:,}",
+    ]
+    means = {"total_regret": "Mean regret", "total_bad_episodes": "Share of bad episodes"}
+    lines += [f"{means[name]}: {row[name] / episodes:.4g}" for name in means if name in row]
+    lines += [f"{name}: {count:,.0f}" for name, count in row.items() if name.startswith("steps_")]
+    if result.stopped_early:
+        lines.append(f"Stopped early, as the score is decided: {result.stopped_early}.")
+    return lines
+
+
+def _mean_return(earlier: Row, later: Row) -> float:
+    return (later["total_return"] - earlier["total_return"]) / (
+        later["episode"] - earlier["episode"]
+    )
+
+
+def listing(results: Mapping[Job, Result]) -> str:
+    """Returns what a dry run prints."""
+    lines = []
+    for job, result in results.items():
+        episode = result.latest.get("episode")
+        state = f"started, at episode {episode:,}" if episode else "to do"
+        work = f"{state}, about {result.steps_left(job):,} steps"
+        lines.append(f"{job}: {'done' if result.status == 'skipped' else work}")
+    done = sum(result.status == "skipped" for result in results.values())
+    steps = sum(result.steps_left(job) for job, result in results.items())
+    totals = f"{len(results):,} runs: {done:,} done, {len(results) - done:,} to do"
+    return "\n".join([*lines, f"{totals}, about {steps:,} steps."])
+
+
+def _can_redraw(console: Console) -> bool:
+    if console.is_jupyter:
+        return importlib.util.find_spec("ipywidgets") is not None
+    return sys.stderr.isatty() and console.is_interactive
+
+
+def _duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))

@@ -1,0 +1,85 @@
+"""Readies a process for training. Importing this module does not import JAX."""
+
+import contextlib
+import functools
+import os
+import pickle
+import signal
+import tempfile
+import threading
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import filelock
+import platformdirs
+import psutil
+
+_CACHE_BYTES = 2**30
+
+
+def cache_folder(name: str) -> Path | None:
+    """Returns a folder in the user's cache, or None if that cannot be written."""
+    folder = platformdirs.user_cache_path("bsuite-zoo") / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+@functools.cache
+def configure_jax() -> None:
+    """Takes effect only if JAX has not computed anything yet."""
+    import jax
+
+    # XLA splits large sums among its threads, so their number would change the rounding.
+    os.environ["PJRT_NPROC"] = "1"
+    if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder("compiled")):
+        _drop_unfinished_entries(folder)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _drop_unfinished_entries(cache: Path) -> None:
+    """JAX writes an entry and then its time. One without a time would make it refuse all others."""
+    with contextlib.suppress(OSError), filelock.FileLock(cache / ".lockfile", timeout=5):
+        for entry in cache.glob("*-cache"):
+            if not entry.with_name(f"{entry.name.removesuffix('cache')}atime").exists():
+                entry.unlink()
+
+
+def cores() -> list[int]:
+    """Returns the cores that this process may use, or none where it cannot be pinned (macOS)."""
+    process = psutil.Process()
+    return process.cpu_affinity() if hasattr(process, "cpu_affinity") else []
+
+
+def serve(pipe: Connection, parent: int, core: int | None) -> None:
+    """Is a worker: pinned, deaf to Ctrl-C, and ending when its parent does.
+
+    It answers each (function, arguments) with (error, result, its size in bytes).
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if core is not None:
+        with contextlib.suppress(psutil.Error, OSError, ValueError):
+            psutil.Process().cpu_affinity([core])
+    threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
+    with contextlib.suppress(EOFError, OSError):  # The parent has gone.
+        while request := pipe.recv_bytes():
+            try:
+                function, arguments = pickle.loads(request)
+                reply = None, function(*arguments)
+            except Exception as error:
+                reply = f"{type(error).__name__}: {error}", None  # type: ignore[assignment]
+            pipe.send((*reply, psutil.Process().memory_info().rss))
+
+
+def _exit_after(pid: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)

@@ -1,0 +1,59 @@
+"""Where each job of a sweep stands."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+
+import pandas as pd
+
+from ...formats.log_rows import Row
+from . import estimates
+from .job import Job, Report
+
+
+@dataclasses.dataclass
+class Result:
+    status: str = "pending"  # Then done, skipped or failed.
+    error: str | None = None
+    stopped_early: str | None = None
+    latest: Row = dataclasses.field(default_factory=dict)
+    before_last_tenth: Row | None = None
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+    def add(self, report: Report, status_if_finished: str = "done") -> None:
+        statuses = {"finished": status_if_finished, "failed": "failed"}
+        self.status, self.error = statuses.get(report.status, "pending"), report.error
+        self.stopped_early = report.notes.get("stopped_early")
+        self.latest = report.rows[-1] if report.rows else self.latest
+        early = [row for row in report.rows if row["episode"] <= 0.9 * self.latest["episode"]]
+        self.before_last_tenth = early[-1] if early else None
+        self.seconds += report.seconds
+        self.cpu_seconds += report.cpu_seconds
+
+    def share_left(self, job: Job) -> float:
+        share = 1 - self.latest.get("episode", 0) / job.num_episodes
+        return share if self.status == "pending" else 0.0
+
+    def steps_left(self, job: Job) -> int:
+        return round(self.share_left(job) * estimates.steps(job))
+
+
+def to_frame(results: Mapping[Job, Result], grid: Collection[str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "label": job.label,
+            "agent": job.factory.name,
+            **{name: job.settings[name] for name in grid},
+            "seed": job.task.seed,
+            "bsuite_id": job.task.bsuite_id,
+            "status": result.status,
+            "error": result.error,
+            "stopped_early": result.stopped_early,
+            "folder": job.folder and str(job.folder),
+            "estimated_steps": estimates.steps(job),
+            "seconds": result.seconds,
+            "cpu_seconds": result.cpu_seconds,
+            **{"steps": 0, "episode": 0, **result.latest},
+        }
+        for job, result in results.items()
+    )

@@ -1,0 +1,108 @@
+"""Builds each of a user's agents once before any work starts, to check it and see what it needs."""
+
+import collections
+import contextlib
+import dataclasses
+import random
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...agents import AlgorithmAgent
+from ...agents.parts.hyperparameters import Configurable
+from ...agents.runtime.registry import AGENTS
+from . import estimates, resources
+from .job import Job
+from .run import Run
+
+_SHORT = 100  # Episodes that nobody would mind repeating.
+
+
+def settle(plan: Sequence[Job]) -> list[Job]:
+    """Returns the jobs with their backend, and with only the fast paths that their agent can take.
+
+    Any agent is built once for each Gymnasium environment, whose spaces it may not take.
+    """
+    by_label = collections.defaultdict(list)
+    for job in plan:
+        by_label[job.label].append(job)
+    changes: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+    generators = random.getstate(), np.random.get_state()
+    try:
+        for label, jobs in by_label.items():
+            for job in {job.task.bsuite_id: job for job in jobs if job.task.is_gym}.values():
+                _build(job)
+            if jobs[0].factory.name not in AGENTS:
+                changes[label] = _try_out(jobs)
+    finally:  # Building seeds them, and they are the caller's.
+        random.setstate(generators[0])
+        np.random.set_state(generators[1])
+    return [dataclasses.replace(job, **changes[job.label]) for job in plan]
+
+
+def _try_out(jobs: Sequence[Job]) -> dict[str, Any]:
+    job, problem = jobs[0], None
+    if sparse := next((job for job in jobs if estimates.is_compact(job)), None):
+        try:
+            _build(sparse, trace=True)
+        except MemoryError:
+            raise
+        except Exception as error:  # Whatever else is wrong will come up again.
+            job, problem = dataclasses.replace(sparse, compact=False), error
+    run = _build(job)
+    agent, label = run.agent, job.label
+    if problem:
+        first_line = str(problem).partition("\n")[0]
+        warnings.warn(
+            f"{label} cannot take compact observations ({type(problem).__name__}: "
+            f"{first_line}), so it gets deep_sea's whole grid, which is slower. "
+            "Set compact_observations = False in its class to do so without this warning.",
+            stacklevel=1,
+        )
+    if not run.backend.resumable and job.num_episodes > _SHORT:
+        warnings.warn(
+            f"{label} runs in Python, so a run of it is stored only when it ends.", stacklevel=1
+        )
+    if not job.factory.names_a_seed and _ignores_seed(job, agent, jobs):
+        warnings.warn(
+            f"{label} takes no seed, so it may start from the same weights in every run. Give it a "
+            "parameter `seed`, and pass that on.",
+            stacklevel=1,
+        )
+    # Functions that are made anew for each run cannot be stacked.
+    algorithm = getattr(agent, "algorithm", None)
+    batchable = job.batchable and isinstance(algorithm, Configurable) and not algorithm.own_code()
+    return {"backend": run.job.backend, "compact": job.compact, "batchable": batchable}
+
+
+def _ignores_seed(job: Job, agent: Any, jobs: Sequence[Job]) -> bool:
+    if not isinstance(agent, AlgorithmAgent):  # It may draw from the global generators, or not.
+        return len({job.task.seed for job in jobs}) > 1
+    task = dataclasses.replace(job.task, seed=job.task.seed ^ 1)
+    return _build(dataclasses.replace(job, task=task)).agent.stepper.seed == agent.stepper.seed
+
+
+def _build(job: Job, trace: bool = False) -> Run:
+    with job.factory.snapshot.importable(), _pointing_into_the_code(job):
+        resources.count_workers([[job]], wanted=1)
+        run = Run(job)
+        if trace and run.job.backend == "compiled":
+            run.backend.trace()
+        return run
+
+
+@contextlib.contextmanager
+def _pointing_into_the_code(job: Job) -> Iterator[None]:
+    """Notes where in the user's files an error arose, as a command shows only its message."""
+    try:
+        yield
+    except ValueError as error:
+        paths = {
+            str(source.path): source.path.name for source in job.factory.snapshot.sources.values()
+        }
+        if frames := [x for x in traceback.extract_tb(error.__traceback__) if x.filename in paths]:
+            error.add_note(f"({paths[frames[-1].filename]}, line {frames[-1].lineno})")
+        raise

@@ -1,0 +1,58 @@
+"""Recorded episodes as the bytes of one npz file."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tree
+from dm_env import specs
+
+from . import archive, json_specs
+from .versions import DamagedError, Format
+
+FORMAT = Format("episode file", 1)
+
+
+class Episode(NamedTuple):
+    """T steps. Observations and actions are arrays, or dicts and tuples of them."""
+
+    observations: Any  # [T + 1, ...]
+    actions: Any  # [T, ...]
+    rewards: np.ndarray  # [T]
+    discounts: np.ndarray  # [T]. The last is 0 after a termination, and not after a truncation.
+    outputs: dict[str, np.ndarray]  # [T, ...]: the agent's values or logits before each action.
+
+
+def encode(episodes: Sequence[Episode], bsuite_id: str | None) -> bytes:
+    joined = tree.map_structure(lambda *leaves: np.concatenate(leaves), *episodes)
+    layout = tree.map_structure(lambda leaf: specs.Array(leaf.shape[1:], leaf.dtype), joined)
+    lengths = [len(episode.rewards) for episode in episodes]
+    index = {"bsuite_id": bsuite_id, "lengths": lengths, "specs": json_specs.dump(layout._asdict())}
+    arrays = {_name(path): leaf for path, leaf in tree.flatten_with_path(joined)}
+    return archive.encode(FORMAT, index, arrays, compress=True)
+
+
+def decode(content: bytes) -> tuple[list[Episode], str | None]:
+    """Returns the episodes and their id. A file that does not add up raises a `DamagedError`."""
+    index, arrays = archive.decode(FORMAT, content)
+    try:
+        layout, lengths = Episode(**json_specs.load(index["specs"])), np.array(index["lengths"])
+        if not (len(lengths) and lengths.min() > 0):
+            raise ValueError("it has an episode without steps")
+
+        def split(path: tuple[Any, ...], spec: specs.Array) -> list[np.ndarray]:
+            array, ends = arrays[_name(path)], (lengths + (path[0] == "observations")).cumsum()
+            if array.shape != (ends[-1], *spec.shape):
+                raise ValueError(f"{_name(path)} does not fit the lengths of the episodes")
+            return np.split(array, ends[:-1])
+
+        each = zip(*(split(*leaf) for leaf in tree.flatten_with_path(layout)), strict=True)
+        return [tree.unflatten_as(layout, own) for own in each], index["bsuite_id"]
+    except KeyError as error:
+        raise DamagedError(f"it lacks {error}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise DamagedError(str(error)) from error
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path))

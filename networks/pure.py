@@ -1,0 +1,147 @@
+"""Haiku functions as pure ones, with or without memory, that take observations of any type."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+# The pytrees that recur. An environment or a network chooses their form.
+Observation = Any  # An array, or dicts and tuples of arrays. Often a batch of them.
+Spec = Any  # Like one observation or action, with leaves that have a shape and a dtype.
+Outputs = Any  # What a network returns.
+Memory = Any  # A recurrent network's state, or ().
+
+MASK = "action_mask"  # The key of the mask of valid actions, in a dict observation.
+
+
+class Restricted(NamedTuple):
+    """An observation with a mask of actions that is imposed on an agent. No network sees it."""
+
+    observation: Observation
+    mask: Any
+
+
+class Network:
+    """Wraps the Haiku function `function(observations, *settings)`, which gets them as float32."""
+
+    initial_memory: Memory = ()
+
+    def __init__(self, function: Callable[..., Outputs], *settings: Any) -> None:
+        self._pure: Any = hk.without_apply_rng(
+            hk.transform(lambda *args: function(*args, *settings))
+        )
+
+    def init(self, key: jax.Array, obs_spec: Spec, output_shapes: Any = None) -> hk.Params:
+        """Returns parameters. Refuses outputs without these shapes, for a batch of one."""
+        params = self._init(key, blank_batch(obs_spec))
+        if output_shapes is not None:
+            outputs = jax.tree.leaves(jax.eval_shape(self.apply, params, blank_batch(obs_spec)))
+            shapes = outputs[0].shape if len(outputs) == 1 else tuple(x.shape for x in outputs)
+            if shapes != output_shapes:
+                raise ValueError(
+                    f"For a batch of one observation the network must return shape "
+                    f"{output_shapes}, not {shapes}."
+                )
+        return params
+
+    def _init(self, key: jax.Array, batch: Observation) -> hk.Params:
+        return self._pure.init(key, batch)
+
+    def apply(self, params: hk.Params, observations: Observation) -> Outputs:
+        """Maps observations [B, ...] to outputs [B, ...]."""
+        return self._pure.apply(params, as_float(observations))
+
+    def apply_one(self, params: hk.Params, observation: Observation) -> Outputs:
+        """Maps one observation to outputs without a batch axis."""
+        return remove_batch_axis(self.apply(params, add_batch_axis(observation)))
+
+    def unroll(
+        self, params: hk.Params, observations: Observation, memory: Memory, first: Any = None
+    ) -> tuple[Outputs, Memory]:
+        """Maps consecutive observations [T, ...] to outputs [T, ...] and the memory after each.
+
+        Where `first` [T] is true, the memory is reset before that observation.
+        """
+        return self.apply(params, observations), ()
+
+
+class Recurrent(Network):
+    """Wraps a Haiku function with the arguments and results of `unroll`."""
+
+    def __init__(self, function: Callable[..., Any], initial_memory: Memory) -> None:
+        super().__init__(function)
+        self.initial_memory = initial_memory
+
+    def _init(self, key: jax.Array, batch: Observation) -> hk.Params:
+        return self._pure.init(key, batch, self.initial_memory)
+
+    def apply(self, params: hk.Params, observations: Observation) -> Outputs:
+        """Takes each observation for the first of an episode."""
+        first = jnp.ones(len(jax.tree.leaves(observations)[0]), bool)
+        return self.unroll(params, observations, self.initial_memory, first)[0]
+
+    def unroll(
+        self, params: hk.Params, observations: Observation, memory: Memory, first: Any = None
+    ) -> tuple[Outputs, Memory]:
+        return self._pure.apply(params, as_float(observations), memory, first)
+
+
+class Stepwise(Recurrent):
+    """Wraps a Haiku function from (observations [1, ...], memory) to (outputs [1, ...], memory)."""
+
+    def unroll(
+        self, params: hk.Params, observations: Observation, memory: Memory, first: Any = None
+    ) -> tuple[Outputs, Memory]:
+        def step(observation: Observation, memory: Memory) -> tuple[Outputs, Memory]:
+            result = self._pure.apply(params, add_batch_axis(as_float(observation)), memory)
+            shapes = jax.tree.map(jnp.shape, memory)
+            if len(result) != 2 or jax.tree.map(jnp.shape, result[1]) != shapes:
+                raise ValueError(
+                    "A recurrent network must return ((logits, values), state), with a state of "
+                    f"the shapes {shapes} of initial_rnn_state."
+                )
+            return result
+
+        outputs, memories = scan_with_resets(step, observations, memory, first, self.initial_memory)
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), outputs), memories
+
+
+def scan_with_resets(
+    step: Callable[..., Any], inputs: Any, memory: Memory, first: Any, initial: Memory
+) -> tuple[Outputs, Memory]:
+    """Runs `step(input, memory) -> (output, memory)` along the inputs, and stacks its results."""
+
+    def advance(memory: Memory, row: tuple[Any, jax.Array]) -> tuple[Memory, Any]:
+        one_input, starts = row
+        before = memory if first is None else reset_memory(starts, initial, memory)
+        output, after = step(one_input, before)
+        return after, (output, after)
+
+    return jax.lax.scan(advance, memory, (inputs, first))[1]
+
+
+def reset_memory(first: jax.Array, initial: Memory, memory: Memory) -> Memory:
+    return jax.tree.map(lambda new, old: jnp.where(first, new, old), initial, memory)
+
+
+def add_batch_axis(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.asarray(x)[None], tree)
+
+
+def remove_batch_axis(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x[0], tree)
+
+
+def as_float(observations: Observation) -> Observation:
+    """Returns what a network gets to see of observations."""
+    return jax.tree.map(lambda x: x.astype(jnp.float32), _visible(observations))
+
+
+def blank_batch(obs_spec: Spec) -> Observation:
+    return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), jnp.float32), _visible(obs_spec))
+
+
+def _visible(observations: Observation) -> Observation:
+    return observations.observation if isinstance(observations, Restricted) else observations

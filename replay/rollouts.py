@@ -1,0 +1,106 @@
+"""Consecutive steps across episodes, with a row for each observation in the order it was seen.
+
+An episode's final observation has a row too. No action follows it, so that row is masked.
+"""
+
+from typing import Any, NamedTuple
+
+import dm_env
+import jax
+import jax.numpy as jnp
+
+from . import storage
+from .storage import Observation, Spec, put_rows
+
+__all__ = ["Rollout", "Rows", "add", "init", "rows"]
+
+
+class Rollout(NamedTuple):
+    """Row t is a step from observation t to t + 1, if its mask says so."""
+
+    observations: Observation  # [T + 1, ...]
+    first: jax.Array  # [T + 1], whether the observation starts an episode.
+    mask: jax.Array  # [T + 1]
+    actions: jax.Array  # [T]
+    rewards: jax.Array  # [T]
+    discounts: jax.Array  # [T]
+    memory: Any  # The actor's recurrent state before the first observation.
+    newest: jax.Array  # The row of the latest observation. Later rows are from the last rollout.
+    episodes: jax.Array  # How many have ended in it.
+    closed: jax.Array  # Whether it has enough episodes, or no further step would fit.
+
+    @property
+    def valid(self) -> jax.Array:
+        """The mask [T + 1], less the rows of the last rollout."""
+        return self.mask & (jnp.arange(len(self.mask)) < self.newest)
+
+
+class Rows(NamedTuple):
+    """Some steps [N, ...] of a rollout."""
+
+    observations: Observation
+    first: jax.Array
+    memories: Any  # Before each observation.
+    mask: jax.Array
+    actions: jax.Array
+
+    @property
+    def memory(self) -> Any:
+        """That before the first row."""
+        return jax.tree.map(lambda x: x[0], self.memories)
+
+    @property
+    def weights(self) -> jax.Array:
+        """These make a mean over all rows one over the unmasked rows."""
+        return self.mask * (len(self.mask) / jnp.maximum(self.mask.sum(dtype=jnp.float32), 1))
+
+    def mean(self, values: jax.Array) -> jax.Array:
+        """Returns the mean of the unmasked values [N], or 0 if there are none."""
+        return jnp.mean(self.weights * values)
+
+
+def rows(rollout: Rollout, memories: Any) -> Rows:
+    """Returns all T steps, given the memory after each of the T + 1 observations."""
+    before = jax.tree.map(
+        lambda x, rest: jnp.concatenate([x[None], rest[:-1]]), rollout.memory, memories
+    )
+    seen = rollout.observations, rollout.first, before, rollout.valid
+    return Rows._make([*jax.tree.map(lambda x: x[:-1], seen), rollout.actions])
+
+
+def init(obs_spec: Spec, length: int, memory: Any = (), action_size: int | None = None) -> Rollout:
+    flags, numbers = jnp.zeros(length + 1, bool), jnp.zeros(length, jnp.float32)
+    steps = storage.actions(length, action_size), numbers, numbers
+    observations = storage.zeros(obs_spec, length + 1)
+    zero = jnp.int32(0)
+    return Rollout(observations, flags, flags, *steps, memory, zero, zero, jnp.bool(0))
+
+
+def add(
+    rollout: Rollout,
+    max_episodes: int,
+    timestep: dm_env.TimeStep,
+    action: jax.Array,
+    new_timestep: dm_env.TimeStep,
+    memory: Any = (),
+) -> Rollout:
+    """Appends a step, or starts afresh once closed. `memory` is the state before `timestep`."""
+    length = len(rollout.actions)
+    t = rollout.newest + (timestep.first() & (rollout.newest > 0))
+    t = jnp.where(rollout.closed | (t >= length), 0, t)
+    episodes = jnp.where(t == 0, 0, rollout.episodes) + new_timestep.last()
+    return Rollout(
+        observations=jax.tree.map(
+            lambda column, old, new: put_rows(column, t, old, new),
+            *(rollout.observations, timestep.observation, new_timestep.observation),
+        ),
+        first=put_rows(rollout.first, t, timestep.first(), False),
+        mask=put_rows(rollout.mask, t, True, False),
+        actions=put_rows(rollout.actions, t, action),
+        rewards=put_rows(rollout.rewards, t, new_timestep.reward),
+        discounts=put_rows(rollout.discounts, t, new_timestep.discount),
+        memory=jax.tree.map(lambda new, old: jnp.where(t == 0, new, old), memory, rollout.memory),
+        newest=t + 1,
+        episodes=episodes,
+        closed=(t + 1 + new_timestep.last() >= length) | (episodes >= max_episodes),
+    )

@@ -1,0 +1,83 @@
+"""The path for accelerators, on the CPU, against runs made one by one."""
+
+import chex
+import pandas as pd
+import pytest
+
+from bsuite_zoo.experiments.backends import batching
+from bsuite_zoo.experiments.scheduling import estimates, legs, plans, resources
+from bsuite_zoo.experiments.scheduling.run import Run
+
+SMALL = {"num_ensemble": 3, "replay_capacity": 200}
+
+
+def alone(job):
+    run = Run(job)
+    try:
+        for _ in run:
+            pass
+    except FloatingPointError as error:
+        return run, run.report("failed", str(error))
+    return run, run.report("finished")
+
+
+def assert_same_log(ours, theirs):
+    assert (ours.status, ours.notes) == (theirs.status, theirs.notes | {"batched": True})
+    pd.testing.assert_frame_equal(pd.DataFrame(ours.rows), pd.DataFrame(theirs.rows), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("agent", "ids", "settings"),
+    [
+        ("dqn", "catch_noise/0,catch_scale/12", {}),
+        pytest.param("boot_dqn", "catch/0-1", SMALL, marks=pytest.mark.slow),
+        ("actor_critic", "umbrella_length/2,umbrella_length/9", {"sequence_length": 4}),
+    ],
+)
+def test_ids_and_rates_in_one_batch_learn_as_they_do_alone(agent, ids, settings):
+    grid = {"learning_rate": [1e-3, 2e-3]}
+    jobs = plans.expand(ids, agent, hyperparameters=settings, grid=grid, num_episodes=17)[:3]
+    assert resources.batches(jobs, memory_gb=1) == [jobs]
+    runs = [Run(job) for job in jobs]
+    for job, run, report in zip(jobs, runs, legs.train(runs, seconds=1e9), strict=True):
+        single, expected = alone(job)
+        assert_same_log(report, expected)
+        assert run.agent.losses
+        chex.assert_trees_all_close(run.agent.state.params, single.agent.state.params, atol=1e-4)
+
+
+def test_a_nan_stops_only_its_own_lane():
+    grid = {"learning_rate": [1e-3, 1e30, 2e-3]}
+    jobs = plans.expand("catch_noise/0", "dqn", grid=grid, num_episodes=17)
+    reports = legs.train([Run(job) for job in jobs], seconds=1e9)
+    assert [report.status for report in reports] == ["finished", "failed", "finished"]
+    assert "NaN or infinite at step 101" in reports[1].error
+    for job, report in zip(jobs, reports, strict=True):
+        assert_same_log(report, alone(job)[1])
+
+
+def test_a_checkpoint_from_a_batch_goes_on_alone():
+    jobs = plans.expand("cartpole/0", "random", seeds=2, num_episodes=5)
+    for job, report in zip(jobs, legs.train([*map(Run, jobs)], seconds=0), strict=True):
+        run = Run(job)
+        run.resume(report.checkpoint)
+        assert run.backend.env.steps > 0
+        list(run)
+        assert_same_log(run.report("finished"), alone(job)[1])
+
+
+def test_batches_keep_to_one_program_and_to_the_budget():
+    grid = {"batch_size": [8, 16], "epsilon": [0.1, 0.2]}
+    jobs = plans.expand("catch/0-2,bandit/0", "dqn", grid=grid)
+    assert sorted(map(len, resources.batches(jobs, memory_gb=1))) == [2, 2, 6, 6]
+    # Two float32 observations of 50 entries, an action, a reward and a discount, 10,000 times.
+    assert estimates.footprint(jobs[1]).size == pytest.approx(10_000 * 4 * 103, rel=0.05)
+    assert sorted(map(len, resources.batches(jobs, memory_gb=0.1))) == [2, 2, 2, 2, 4, 4]
+
+
+def test_a_batch_has_few_spare_lanes_and_few_sizes():
+    lanes = {runs: batching.count_lanes(runs) for runs in range(1, 1025)}
+    assert [lanes[runs] for runs in (1, 3, 9, 17, 20, 23, 40, 60)] == [1, 4, 16, 20, 20, 24, 40, 64]
+    assert all(runs <= count <= max(16, 1.25 * runs) for runs, count in lanes.items())
+    assert all(count <= 2 ** (runs - 1).bit_length() for runs, count in lanes.items())
+    assert len({lanes[runs] for runs in range(1, 65)}) == 13
