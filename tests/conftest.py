@@ -30,7 +30,7 @@ SAMPLE |= {
     "memory_len",
 }
 
-gc.set_threshold(50_000)  # Tracing makes so many objects that collecting them takes a tenth of it.
+gc.set_threshold(50_000)  # Tracing makes many objects, and few of them are garbage.
 
 # Short tests spend their time compiling, and these flags halve it. An unknown flag would abort XLA.
 QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"

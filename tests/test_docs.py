@@ -79,7 +79,7 @@ def test_a_fork_uses_only_public_names(name, tmp_path):
         for node in (node for node in nodes if isinstance(node, ast.Attribute)):
             owner = getattr(node.value, "id", None)
             assert owner == "self" or not re.fullmatch(
-                r"stepper|_(?!replace$|_init__$)\w+", node.attr
+                r"stepper|_(?!replace$|_\w+__$)\w+", node.attr
             )
             if modules.get(owner) in offered():
                 used.add(f"{modules[owner]}.{node.attr}")

@@ -1,0 +1,111 @@
+"""The speed of a fork beside its original, and of each of the kit's tricks beside the plain way.
+
+    python benchmarks/forks.py [forks] [tricks]
+
+Each pair takes turns in short rounds on one core. The exit status is 1 if a fork is 10% slower.
+"""
+
+import argparse
+import contextlib
+import functools
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax.numpy as jnp
+import optax
+
+from bsuite_zoo import agents
+from bsuite_zoo.agents.parts import ensembles, optimizers, policies
+from bsuite_zoo.agents.runtime import forking
+from bsuite_zoo.experiments.scheduling import plans, processes
+from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.networks import mlp
+from bsuite_zoo.replay import windows
+
+MUNCHAUSEN = Path(__file__).parents[1] / "examples" / "munchausen_dqn.py"
+WARM_UP_STEPS = 1_000
+ALL_ROWS = functools.partial(ensembles.map_members, skip_masked=False)
+# The agent to try it on, and the plain way to put in its place.
+TRICKS: dict[str, tuple[str, Any, str, Callable[..., Any]]] = {
+    "`networks.Linear`'s products": ("dqn", mlp, "product", jnp.matmul),
+    "`optimizers.adam`": ("dqn", optimizers, "adam", optax.adam),
+    "`policies.pick`": ("dqn", policies, "pick", lambda x, a: x[jnp.arange(len(a)), a]),
+    "`ensembles.map_members`": ("boot_dqn", ensembles, "map_members", lambda *x: ALL_ROWS(*x[:4])),
+    "`windows.with_less_padding`": (
+        "actor_critic_rnn",
+        windows,
+        "with_less_padding",
+        lambda f, window, _: f(window),
+    ),
+}
+
+
+def warmed_up(agent: Any, bsuite_id: str) -> Iterator[list[Any]]:
+    chunks = iter(Run(*plans.expand(bsuite_id, agent, num_episodes=10**8)))
+    next(rows for rows in chunks if rows and rows[-1]["steps"] > WARM_UP_STEPS)
+    return chunks
+
+
+def rate(chunks: Iterator[list[Any]], seconds: float = 0.5) -> float:
+    started, steps = time.perf_counter(), 0
+    while time.perf_counter() - started < seconds:
+        steps += sum(row["episode_len"] for row in next(chunks))
+    return steps / (time.perf_counter() - started)
+
+
+def compare(what: str, bsuite_id: str, ours: Any, baseline: Any, rounds: int = 9) -> float:
+    ratios = [rate(ours) / rate(baseline) for _ in range(rounds)]
+    ratio = statistics.median(ratios)
+    print(
+        f"| {what} | {bsuite_id} | {ratio:.2f}× ({min(ratios):.2f} to {max(ratios):.2f}) |",
+        flush=True,
+    )
+    return ratio
+
+
+def forks() -> None:
+    ratios = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("dqn", "boot_dqn", "actor_critic", "ppo"):
+            fork = forking.fork(name, Path(folder, f"my_{name}.py"))
+            for bsuite_id in ("catch/0", "deep_sea/20"):
+                pair = warmed_up(fork, bsuite_id), warmed_up(name, bsuite_id)
+                ratios.append(compare(f"a fork of `{name}`", bsuite_id, *pair))
+    pair = warmed_up(MUNCHAUSEN, "deep_sea/20"), warmed_up("dqn", "deep_sea/20")
+    compare("Munchausen DQN, beside `dqn`", "deep_sea/20", *pair)
+    if min(ratios) < 0.9:
+        raise SystemExit("A fork is more than 10% slower than its original.")
+
+
+def tricks() -> None:
+    for trick, (name, module, attribute, plain) in TRICKS.items():
+
+        class Plain(agents.find(name).Algorithm):
+            """A class of its own gets a compilation of its own."""
+
+        for bsuite_id in ("catch/0", "deep_sea/20"):
+            with mock.patch.object(module, attribute, plain):
+                baseline = warmed_up(Plain, bsuite_id)
+            compare(f"{trick}, in `{name}`", bsuite_id, warmed_up(name, bsuite_id), baseline)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=["forks", "tricks"])
+    tables = parser.parse_args().tables
+    with contextlib.suppress(AttributeError):  # Not every system can pin a process.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    processes.configure_jax()
+    print("| what | id | speed, as a ratio (range) |\n|---|---|---|")
+    for table in tables:
+        {"forks": forks, "tricks": tricks}[table]()
+
+
+if __name__ == "__main__":
+    main()
