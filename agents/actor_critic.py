@@ -4,6 +4,7 @@ Mnih et al., "Asynchronous methods for deep reinforcement learning", 2016.
 Schulman et al., "High-dimensional continuous control using generalized advantage estimation", 2016.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -203,3 +204,7 @@ def default_agent(
 ) -> ActorCritic:
     """Returns actor-critic with an MLP and Adam. Any hyperparameter can be set by name."""
     return ActorCritic(obs_spec, action_spec, seed=seed, **hyperparameters)
+
+
+# bsuite keeps these names in a submodule `agent`, so an import through that works here too.
+agent = sys.modules[f"{__name__}.agent"] = sys.modules[__name__]

@@ -3,6 +3,7 @@
 Mnih et al., "Asynchronous methods for deep reinforcement learning", 2016.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -83,3 +84,7 @@ def default_agent(
 ) -> ActorCriticRNN:
     """Returns actor-critic with an MLP, a core and Adam. Any hyperparameter can be set by name."""
     return ActorCriticRNN(obs_spec, action_spec, seed=seed, **hyperparameters)
+
+
+# bsuite keeps these names in a submodule `agent`, so an import through that works here too.
+agent = sys.modules[f"{__name__}.agent"] = sys.modules[__name__]

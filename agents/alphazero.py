@@ -4,6 +4,7 @@ Silver et al., "A general reinforcement learning algorithm that masters chess, s
 self-play", 2018.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -34,7 +35,7 @@ class TrainingState(NamedTuple):
 
 class Algorithm(hp.Configurable):
     search: str = hp.choice("gumbel", "puct")
-    num_simulations: int = hp.count(16, "nodes added before each action")
+    num_simulations: int = hp.count(16, "nodes added before each action", most=100_000)
     value_scale: float = hp.positive(0.3, "gumbel: weight of values")
     root_noise: float = hp.fraction(0.25, "noise in the first prior")
     epsilon: float = hp.fraction(0.0, "chance of a random action")
@@ -179,6 +180,11 @@ class Algorithm(hp.Configurable):
 
     def check_together(self) -> None:
         replays.check_sizes(self.min_replay_size, self.replay_capacity)
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        yield from self.priorities.without_effect()
+        if self.search == "puct":
+            yield "with search=puct", ["value_scale"]
 
     # Inspection. Training uses none of these.
 

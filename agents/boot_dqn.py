@@ -4,6 +4,7 @@ Osband et al., "Deep exploration via bootstrapped DQN", 2016.
 Osband et al., "Randomized prior functions for deep reinforcement learning", 2018.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -252,3 +253,7 @@ def default_agent(
     return BootstrappedDqn(
         obs_spec, action_spec, num_ensemble=num_ensemble, seed=seed, **hyperparameters
     )
+
+
+# bsuite keeps these names in a submodule `agent`, so an import through that works here too.
+agent = sys.modules[f"{__name__}.agent"] = sys.modules[__name__]

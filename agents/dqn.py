@@ -3,7 +3,8 @@
 Mnih et al., "Human-level control through deep reinforcement learning", 2015.
 """
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -55,6 +56,9 @@ class Algorithm(hp.Configurable):
     num_bins: int = hp.count(31, "two-hot: the number of bins", least=2)
     max_value: float = hp.positive(1e5, "two-hot: the outermost bin")
     value_unit: float = hp.positive(1.0, "two-hot: where squashing sets in")
+    distributional: bool = hp.flag(False, "learn the distribution of returns, as C51")
+    num_atoms: int = hp.count(51, "distributional: the number of atoms", least=2)
+    v_max: float = hp.positive(10.0, "distributional: the outermost atom")
 
     own_network = hp.own_network("hidden_sizes")
     own_optimizer = hp.own_optimizer("learning_rate")
@@ -81,8 +85,10 @@ class Algorithm(hp.Configurable):
     def loss(
         self, params: hk.Params, state: TrainingState, batch: replays.Batch, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
-        """The mean squared TD error. The keys matter only to a noisy network."""
-        o_tm1, a_tm1, r_t, d_t, o_t = batch.steps
+        """For plain DQN, the mean squared TD error. The keys matter only to a noisy network."""
+        if self.distributional:
+            return self.categorical_loss(params, state, batch, key)
+        o_tm1, a_tm1, r_t, d_t, o_t = batch.steps  # Over n steps, d_t holds discount^(n - 1) too.
         online_key, target_key, selector_key = jax.random.split(key, 3)
 
         q_t = self.network.apply(state.target_params, o_t, target_key)  # [B, num_actions]
@@ -93,10 +99,10 @@ class Algorithm(hp.Configurable):
             v_t = policies.masked(q_t, o_t).max(axis=1)
         targets = r_t + self.discount * d_t * v_t  # [B]
 
-        if support := self.network.support:
+        if self.two_hot:
             logits = policies.pick(self.network.outputs(params, o_tm1, online_key), a_tm1)
-            td_errors = support.errors(logits, targets)
-            losses = support.cross_entropy(logits, targets)
+            td_errors = self.support.errors(logits, targets)
+            losses = self.support.cross_entropy(logits, targets)
         else:
             q_tm1 = self.network.apply(params, o_tm1, online_key)
             td_errors = targets - policies.pick(q_tm1, a_tm1)
@@ -120,14 +126,37 @@ class Algorithm(hp.Configurable):
         buffer = self.replay_buffer.update_priorities(state.buffer, batch, aux.get("td_errors"))
         return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
 
+    def categorical_loss(
+        self, params: hk.Params, state: TrainingState, batch: replays.Batch, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """C51 (Bellemare et al., 2017): the divergence from the projected Bellman update."""
+        o_tm1, a_tm1, r_t, d_t, o_t = batch.steps
+        online_key, target_key, selector_key = jax.random.split(key, 3)
+        if self.double:
+            selector = self.network.apply(params, o_t, selector_key)
+        else:
+            selector = self.network.apply(state.target_params, o_t, target_key)
+        a_t = policies.masked(selector, o_t).argmax(axis=1)
+        logits_t = policies.pick(self.network.outputs(state.target_params, o_t, target_key), a_t)
+        targets = self.support.project(jax.nn.softmax(logits_t), r_t, self.discount * d_t)
+        logits = policies.pick(self.network.outputs(params, o_tm1, online_key), a_tm1)  # [B, atoms]
+        losses = optax.kl_divergence(jax.nn.log_softmax(logits), jax.lax.stop_gradient(targets))
+        return jnp.mean(batch.weights * losses), {"td_errors": losses}  # These set the priorities.
+
     # The parts, as the hyperparameters make them.
+
+    @property
+    def support(self) -> Any:
+        """C51's atoms, or the bins of two-hot values, or None."""
+        if self.distributional:
+            return Support(self.v_max, self.num_atoms)
+        return Support(self.max_value, self.num_bins, self.value_unit) if self.two_hot else None
 
     @property
     def network(self) -> QNetwork:
         noise = self.initial_noise if self.noisy else None
-        support = Support(self.max_value, self.num_bins, self.value_unit) if self.two_hot else None
         sizes = self.hidden_sizes, self.num_actions
-        return QNetwork(self.own_network, *sizes, self.dueling, noise, support)
+        return QNetwork(self.own_network, *sizes, self.dueling, noise, self.support)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -143,6 +172,18 @@ class Algorithm(hp.Configurable):
 
     def check_together(self) -> None:
         replays.check_sizes(self.min_replay_size, self.replay_capacity)
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        yield ("with noisy", ["epsilon"]) if self.noisy else ("without noisy", ["initial_noise"])
+        yield from self.replay_buffer.without_effect()
+        if self.target_update_period == 1 and not self.noisy:
+            yield "with target_update_period=1", ["double"]
+        if self.distributional:
+            yield "with distributional", ["two_hot", "num_bins", "max_value", "value_unit"]
+        else:
+            yield "without distributional", ["num_atoms", "v_max"]
+            if not self.two_hot:
+                yield "without two_hot", ["num_bins", "max_value", "value_unit"]
 
     # Evaluation and inspection. Training uses none of these.
 
@@ -210,3 +251,7 @@ class DQN(AlgorithmAgent, algorithm=Algorithm):
 def default_agent(obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any) -> DQN:
     """Returns DQN with an MLP and Adam. Any hyperparameter can be set by name."""
     return DQN(obs_spec, action_spec, seed=seed, **hyperparameters)
+
+
+# bsuite keeps these names in a submodule `agent`, so an import through that works here too.
+agent = sys.modules[f"{__name__}.agent"] = sys.modules[__name__]

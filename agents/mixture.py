@@ -1,7 +1,8 @@
 """Several agents, of which one is drawn to act, for an episode or for a step."""
 
 import math
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -65,6 +66,14 @@ class Algorithm(hp.Configurable):
     def algorithms(self) -> tuple[Any, ...]:
         named = (find(name).Algorithm(self.num_actions) for name in self.members.split(","))
         return self.own_agents or tuple(named)
+
+    @property
+    def respects_masks(self) -> bool:  # type: ignore[override]
+        return all(member.respects_masks for member in self.algorithms)
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        if len(self.algorithms) == 1:
+            yield "with one member", ["weights"]
 
     def check_together(self) -> None:
         count = len(self.algorithms)
@@ -186,6 +195,8 @@ class Mixture(AlgorithmAgent, algorithm=Algorithm):
         **settings: Any,
     ) -> None:
         configured = algorithm(action_spec, agents=agents, **settings)
+        if configured.per == "step" and not all(m.off_policy for m in configured.algorithms):
+            warnings.warn("With per=step, a member that is on-policy never learns.", stacklevel=1)
         for place, agent in enumerate(agents or ()):
             agent.check_fit(obs_spec, action_spec, f"For member {place}: this spec")
         super().__init__(configured, obs_spec, action_spec, seed)

@@ -5,7 +5,7 @@ Ye et al., "Mastering Atari games with limited data", 2021, for the consistency 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ from ..networks import model
 from . import AlgorithmAgent, alphazero
 from .alphazero import TrainingState
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec
-from .parts import diagnostics, spaces, unrolls
+from .parts import diagnostics, policies, spaces, unrolls
 from .parts import hyperparameters as hp
 from .parts.search import Node
 
@@ -41,7 +41,7 @@ class Algorithm(alphazero.Algorithm):
     """Has AlphaZero's hyperparameters, replay and `sgd_step` too."""
 
     latent_size: int = hp.count(32, "width of the model's state")
-    unroll_steps: int = hp.count(5, "steps of the model in the loss")
+    unroll_steps: int = hp.count(5, "steps of the model in the loss", most=200)
     consistency_cost: float = hp.non_negative(1.0, "weight of the gap to observed latents")
     decoder: bool = hp.flag(False, "predict observations from latents")
     decoder_cost: float = hp.non_negative(1.0, "weight of that loss")
@@ -49,7 +49,7 @@ class Algorithm(alphazero.Algorithm):
     epsilon = 0.02
 
     own_network = hp.own_network()  # The representation alone. The rest keep `hidden_sizes`.
-    needs_simulator = False
+    needs_simulator, respects_masks = False, True
     step_cost = 10.0
 
     def init_params(self, key: jax.Array, obs_spec: Spec) -> _Params:
@@ -98,9 +98,8 @@ class Algorithm(alphazero.Algorithm):
             return reward, self.discount, Node(latent, logits, value)
 
         latent, _, value, logits = self.initial_inference(state, timestep.observation)
-        action, search_policy = self.tree_search.act(
-            key, Node(latent, logits, value), expand, greedy
-        )
+        root, mask = Node(latent, logits, value), policies.allowed(timestep.observation)
+        action, search_policy = self.tree_search.act(key, root, expand, greedy, mask)
         return action, (), search_policy
 
     def act_greedily(
@@ -201,6 +200,13 @@ class Algorithm(alphazero.Algorithm):
 
     def decoding(self, size: int) -> networks.Network:
         return networks.Network(model.decoder, self.hidden_sizes, size)
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        yield from super().without_effect()
+        if not self.decoder:
+            yield "without decoder", ["decoder_cost"]
+        elif self.decoder_cost == 0:
+            yield "on learning with decoder_cost=0", ["decoder"]
 
 
 class MuZero(AlgorithmAgent, algorithm=Algorithm):

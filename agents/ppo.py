@@ -4,7 +4,7 @@ Schulman et al., "Proximal policy optimization algorithms", 2017.
 Schulman et al., "High-dimensional continuous control using generalized advantage estimation", 2016.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -158,6 +158,10 @@ class Algorithm(hp.Configurable):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         training, batch = state.training, self.prepare(state.training, state.buffer)
         training = training._replace(returns=training.returns.add(batch.returns, batch.rows.mask))
+        # A new unit rescales every value. Only the critic's own change is to be clipped.
+        batch = batch._replace(
+            values=batch.values * self.unit(training) / self.unit(state.training)
+        )
         sizes = self.num_epochs, self.minibatch_size
         training, metrics = minibatches.run_epochs(self.sgd_step, training, batch, key, *sizes)
         if training.inputs is not None:  # Only now, or the ratios would not have started at 1.
@@ -191,6 +195,12 @@ class Algorithm(hp.Configurable):
     def check_together(self) -> None:
         if self.own_initial_rnn_state is not None and not self.own_network:
             raise ValueError("initial_rnn_state needs the recurrent network that it belongs to.")
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        if self.core == "none":
+            yield "without a core", ["core_size"]
+        if self.value_cost == 0:
+            yield "with value_cost=0", ["clip_value"]
 
     # Evaluation and inspection. Training uses none of these.
 

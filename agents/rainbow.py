@@ -1,4 +1,7 @@
-"""Rainbow: DQN with all six of its improvements.
+"""Rainbow, with two-hot values in place of its distributional update.
+
+It has the other five improvements: double Q-learning, dueling streams, noisy layers, n-step returns
+and prioritised replay. `distributional=True` gives the paper's sixth, C51.
 
 Hessel et al., "Rainbow: combining improvements in deep reinforcement learning", 2018.
 """

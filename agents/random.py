@@ -53,7 +53,8 @@ class Random(AlgorithmAgent, algorithm=Algorithm):
     ) -> None:
         seed = secrets.randbits(32) if seed is None else seed
         # Without a spec the agent is shown no observations, so they can be of any form.
-        has_mask = isinstance(obs_spec, Mapping) and policies.MASK in obs_spec
+        names = obs_spec if isinstance(obs_spec, Mapping) else getattr(obs_spec, "_fields", ())
+        has_mask = policies.MASK in names
         seen = obs_spec if has_mask or algorithm is not Algorithm else None
         super().__init__(algorithm(action_spec, **settings), seen, action_spec, seed)
 

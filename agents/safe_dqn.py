@@ -6,6 +6,7 @@ Alshiekh et al., "Safe reinforcement learning via shielding", 2018.
 Srinivasan et al., "Learning to be safe: deep RL with a safety critic", 2020.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -55,8 +56,8 @@ class _Buffer(NamedTuple):
 def _guardable(name: str, agent: AlgorithmAgent) -> Any:
     if not (algorithm := algorithm_of(agent)).respects_masks:
         raise ValueError(
-            f"A filter works through masks, which {type(agent).__name__} does not take. Give it a "
-            "model-free agent of the zoo, such as DQN or PPO."
+            f"A filter works through masks, which {type(agent).__name__} does not take. Give it an "
+            "agent that respects them, such as DQN or PPO."
         )
     return algorithm
 
@@ -193,6 +194,11 @@ class Algorithm(dqn.Algorithm):
     @property
     def off_policy(self) -> bool:  # type: ignore[override]
         return self.guarded.off_policy
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        yield from super().without_effect()
+        if self.risk_discount == 0:
+            yield "with risk_discount=0", ["risk_noise"]
 
     # Evaluation and inspection. Training uses none of these.
 

@@ -211,7 +211,10 @@ def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
     pixels = collections.defaultdict(set)
     settings: dict[str, dict[str, Path]] = collections.defaultdict(dict)
     seeds = collections.defaultdict(set)
+    unrecorded = collections.defaultdict(list)
     for run in runs:
+        if not run.record:
+            unrecorded[run.path.parent].append(run.path.name)
         if run.record:
             seeds[run.path.parent].add(run.record["seed"])
             settings[run.agent].setdefault(
@@ -223,6 +226,11 @@ def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
         modes = "; ".join(f"{mode}: {', '.join(sorted(pixels[mode]))}" for mode in sorted(pixels))
         yield f"The MNIST pixel modes differ ({modes}), so the mnist scores are not comparable."
     for folder, found in seeds.items():
+        if names := unrecorded.get(folder):
+            yield (
+                f"{folder} mixes runs that have a record with logs that have none ({len(names):,}, "
+                f"such as {names[0]}). They may be of different agents, and are scored as one."
+            )
         if len(found) > 1:
             yield f"{folder} holds runs with the seeds {sorted(found)}, which count as one seed."
     for agent, examples in settings.items():

@@ -14,6 +14,7 @@ import jinja2
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from ..formats import files
 from . import logs, plots, scores
 from .scoring.suite import EXPERIMENTS, EXTRA
 from .text import conclusions, coverages, wording
@@ -58,8 +59,9 @@ def _write(
         with mpl.rc_context(_SAVING):
             pictures[name] = _embedded(figure)
             if folder:
-                figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
-                figure.savefig(folder / f"{name}.png", dpi=200)
+                pdf = _drawn(figure, format="pdf", metadata={"CreationDate": None})
+                files.write(folder / f"{name}.pdf", pdf)
+                files.write(folder / f"{name}.png", _drawn(figure, format="png", dpi=200))
 
     source = resources.files(__package__).joinpath("report.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -88,7 +90,7 @@ def _write(
         wording=wording,
         version=metadata.version("bsuite-zoo"),
     )
-    page.write_text(html, encoding="utf-8")
+    files.write(page, html.encode())
     return page
 
 
@@ -101,7 +103,7 @@ def _destinations(
         raise ValueError(f"The report is an HTML file, such as report.html, not {str(out)!r}.")
     for place in filter(None, (page.parent, folder)):
         try:
-            place.mkdir(parents=True, exist_ok=True)
+            files.make_folder(place)
         except OSError as error:
             raise OSError(f"Cannot make the folder {place}: {error.strerror}.") from error
         if not os.access(place, os.W_OK):
@@ -144,12 +146,17 @@ def _figures(
         yield f"{name}_diagnostics", plots.diagnostics(loaded, name)
 
 
+def _drawn(figure: Figure, **options: Any) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, **options)
+    return content.getvalue()
+
+
 def _embedded(figure: Figure) -> str:
-    svg = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser's fonts draw these.
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+        svg = _drawn(figure, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
 def _recorded(loaded: logs.Logs, agent: str) -> dict[str, str]:

@@ -29,9 +29,9 @@ def by_run(folders: logs._Source) -> pd.DataFrame:
         for bsuite_id in experiment.ids:
             row = {"score": math.nan, "episodes": 0, "status": "missing", "path": None}
             if run := found.get(bsuite_id):
-                status = "short" if run.short else "over" if run.over else "finished"
-                row = {"score": run.score, "episodes": run.episodes, "status": status}
+                row = {"score": run.score, "episodes": run.episodes, "status": run.status}
                 row["path"] = str(run.path)
+            row["error"] = run.record.get("error") if run and run.failed else None
             where = {"agent": agent, "seed": seed, "experiment": experiment.name}
             rows.append({**where, "bsuite_id": bsuite_id, **row})
     return _frame(rows, loaded)
@@ -136,14 +136,16 @@ def _score(experiment: Experiment, runs: Sequence[Run]) -> float:
 
 
 def _coverage(experiment: Experiment, runs: Sequence[Run], seeds: int) -> dict[str, Any]:
-    missing, short = seeds * len(experiment.ids) - len(runs), sum(run.short for run in runs)
+    missing = seeds * len(experiment.ids) - len(runs)
+    statuses = collections.Counter(run.status for run in runs)
     return {
         "ids_found": len({run.bsuite_id for run in runs}),
         "ids_expected": len(experiment.ids),
         "runs_missing": missing,
-        "runs_short": short,
+        "runs_short": statuses["short"],
         "runs_over": sum(run.over for run in runs),
-        "finished": not missing and not short,
+        "finished": not (missing or statuses["short"] or statuses["failed"]),
+        "runs_failed": statuses["failed"],
     }
 
 

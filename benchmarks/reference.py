@@ -7,6 +7,7 @@ It resumes. The agent's file is rewritten from the finished runs in its folder u
 """
 
 import argparse
+import io
 import json
 import platform
 import re
@@ -17,7 +18,7 @@ import pandas as pd
 
 from bsuite_zoo.analysis import logs, plots, scores
 from bsuite_zoo.analysis.reading import shipped
-from bsuite_zoo.formats import paths, reference_results
+from bsuite_zoo.formats import files, paths, reference_results
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
@@ -56,7 +57,7 @@ def train(agent: str, folder: Path, selection: str, workers: int | None) -> None
                 if not on_cpu:
                     spent["accelerator_seconds"] = round(run.seconds, 1)
                 times[f"{mode}/{run.bsuite_id}"] = spent
-            (folder / TIMES).write_text(json.dumps(times))
+            files.write_json(folder / TIMES, times)
 
 
 def read_times(folder: Path) -> dict[str, dict[str, Any]]:
@@ -70,9 +71,9 @@ def unpack(agent: str, folder: Path) -> None:
     for name, content in members.items():
         if (path := folder / name).with_suffix("") not in kept:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            files.write(path, content)
     times = read_times(folder) | {name: about["runs"][name] for name in about["runs"].keys() - own}
-    (folder / TIMES).write_text(json.dumps(times))
+    files.write_json(folder / TIMES, times)
 
 
 def finished(folder: Path) -> dict[str, Path]:
@@ -166,12 +167,12 @@ def main() -> None:
         if given.extend:
             unpack(given.agent, folder)
         train(given.agent, folder, selection, given.workers)
-        (SHIPPED / (given.agent + reference_results.SUFFIX)).write_bytes(pack(given.agent, folder))
-    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+        files.write(SHIPPED / (given.agent + reference_results.SUFFIX), pack(given.agent, folder))
+    files.write(PAGE, with_tables(PAGE.read_text(encoding="utf-8")).encode())
     whole = [a for a in ORDER[::-1] if a in shipped.agents() and not shipped.read(a)[0]["partial"]]
-    plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(
-        PAGE.with_name("radar.png"), dpi=110
-    )
+    picture = io.BytesIO()
+    plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(picture, format="png", dpi=110)
+    files.write(PAGE.with_name("radar.png"), picture.getvalue())
 
 
 if __name__ == "__main__":

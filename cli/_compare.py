@@ -38,7 +38,7 @@ def main(values: flags.FlagValues, *folders: str) -> None:
 
     from ..analysis import logs
 
-    with _errors.refusing(ValueError, OSError):
+    with _errors.refusing(ValueError, OSError, MemoryError):
         loaded = logs.load(folders, skip_bad=values.skip_bad)
         from ..analysis import comparison
 

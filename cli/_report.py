@@ -22,7 +22,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues, *folders: str) -> None:
     from ..analysis import logs, report
 
-    with _errors.refusing(ValueError, OSError):
+    with _errors.refusing(ValueError, OSError, MemoryError):
         page = report._write(
             logs.load(folders, skip_bad=values.skip_bad),
             values.out,

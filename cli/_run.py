@@ -15,7 +15,14 @@ if TYPE_CHECKING:
 # The flags that are passed on under their own names.
 _WHAT = (
     *("bsuite_id", "agent", "seed", "seeds", "num_episodes", "backend", "stop_when_solved"),
-    *("diagnostics", "record_episodes", "save_path", "mnist_dir", "mnist_pixels"),
+    *(
+        "diagnostics",
+        "record_episodes",
+        "max_episode_steps",
+        "save_path",
+        "mnist_dir",
+        "mnist_pixels",
+    ),
 )
 _HOW = (
     *("workers", "scheduler", "shard", "vmap", "memory_gb"),
@@ -42,6 +49,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", 0, "Fixes both agent and environment.", **ours)
     flags.DEFINE_integer("seeds", 1, "How many seeds, counting up from --seed.", **ours)
     flags.DEFINE_integer("num_episodes", None, "By default, the experiment's length.", **ours)
+    flags.DEFINE_integer(
+        "max_episode_steps", None, "With --env: cut episodes off here. By default 100,000.", **ours
+    )
     flags.DEFINE_enum(
         "backend",
         "auto",

@@ -1,5 +1,6 @@
 """`bsuite-zoo`: picks the command, parses its flags, and turns failures into one message."""
 
+import io
 import os
 import sys
 import warnings
@@ -24,6 +25,8 @@ _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it lacks most symbols.
+        sys.stdout.reconfigure(errors="backslashreplace")
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     summaries = "\n".join(f"  {key:8} {module.__doc__}" for key, module in _COMMANDS.items())
     usage = f"Usage: bsuite-zoo COMMAND [--help | FLAGS]\n\n{summaries}"

@@ -18,10 +18,32 @@ def for_observations(space: Any) -> Converter:
 
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         spec = specs.BoundedArray((spaces.flatdim(space),), np.float32, 0, 1)
-        return Converter(spec, lambda x: np.array(spaces.flatten(space, x), np.float32))
+        return Converter(spec, lambda x: np.array(spaces.flatten(space, np.int64(x)), np.float32))
     if isinstance(space, (spaces.Box, spaces.MultiBinary)):
         return Converter(specs.Array(space.shape, space.dtype), lambda x: np.array(x, space.dtype))
     return _nested(space, for_observations, "observations")
+
+
+def bounds(space: Any, widened: bool = False) -> Any:
+    """Returns the spec of observations as Gymnasium gives them, before they are converted.
+
+    Gymnasium only warns of floats outside a Box, and some of its own environments give them. So a
+    `widened` Box reaches almost half of its range further on each side.
+    """
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Dict):
+        return {name: bounds(inner, widened) for name, inner in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(bounds(inner, widened) for inner in space)
+    if isinstance(space, spaces.Discrete):
+        return specs.BoundedArray((), np.int64, space.start, space.start + space.n - 1)
+    if widened and space.dtype.kind == "f":
+        low, high = space.low.astype(float), space.high.astype(float)
+        with np.errstate(over="ignore"):
+            margin = 0.49 * (high - low)
+            return specs.BoundedArray(space.shape, space.dtype, low - margin, high + margin)
+    return for_actions(space).spec
 
 
 def for_actions(space: Any) -> Converter:

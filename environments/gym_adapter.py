@@ -1,7 +1,11 @@
 """Offers a Gymnasium environment as a seeded dm_env."""
 
-import dataclasses
-from collections.abc import Mapping
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import dm_env
@@ -9,11 +13,14 @@ import numpy as np
 
 from ..checks.kinds import SEED
 from ..formats import paths
-from ..networks.pure import MASK
-from . import _spaces
-from .tasks import Task
+from . import _spaces, values
+from ._gym_masks import GymMasks
+from .checking import Checker
+from .values import BadEnvironmentError
 
-_EPISODES = 1000
+_OLD_API = "Is it written for the interface of the older Gym?"
+
+Seeder = Callable[[int], None]
 
 
 def from_gymnasium(environment: Any, seed: int = 0) -> dm_env.Environment:
@@ -21,19 +28,32 @@ def from_gymnasium(environment: Any, seed: int = 0) -> dm_env.Environment:
 
     Each episode is seeded by `seed` and its number. Only a termination has discount 0.
     """
-    gymnasium, seed = _import(), SEED.check("seed", seed)
+    gymnasium, seed = import_gymnasium(), SEED.check("seed", seed)
     if isinstance(environment, str):
-        name = environment.removeprefix(paths.GYM)
-        try:
-            environment = gymnasium.make(name)
-        except (gymnasium.error.Error, ImportError, ValueError) as error:
-            raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from error
+        return make(environment.removeprefix(paths.GYM), seed)
     if not isinstance(environment, gymnasium.Env):
         raise ValueError(f"Expected one gymnasium.Env, or its name, not {environment!r}.")
     return _Adapter(environment, seed)
 
 
-def _import() -> Any:
+def make(name: Any, seed: int, seed_others: Seeder | None = None) -> dm_env.Environment:
+    """Takes a name or an `EnvSpec`. Each episode calls `seed_others` with a seed of its own."""
+    gymnasium = import_gymnasium()
+    try:
+        with looking_in_current_folder():
+            environment = gymnasium.make(name, disable_env_checker=True)
+    except Exception as error:  # The constructor is the user's, and may raise anything.
+        raise BadEnvironmentError(
+            f"Gymnasium cannot make {getattr(name, 'id', name)!r}: {type(error).__name__}: {error}"
+        ) from error
+    try:
+        return _Adapter(environment, seed, seed_others)
+    except BaseException:
+        environment.close()
+        raise
+
+
+def import_gymnasium() -> Any:
     try:
         import gymnasium
     except ImportError as error:
@@ -41,57 +61,120 @@ def _import() -> Any:
     return gymnasium
 
 
+@contextlib.contextmanager
+def looking_in_current_folder() -> Iterator[None]:
+    sys.path.append(folder := os.getcwd())
+    try:
+        yield
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(folder)]
+
+
 class _Adapter(dm_env.Environment):
-    def __init__(self, environment: Any, seed: int) -> None:
-        self._environment, self._seed, self._episodes, self._over = environment, seed, 0, True
-        self._observations = _spaces.for_observations(environment.observation_space)
-        self._actions = _spaces.for_actions(environment.action_space)
-        self._mask_spec = None
-        # Only an episode shows whether there is a mask in `info`, as in Taxi.
-        if MASK in (info := environment.reset(seed=seed)[1]):
-            self._mask_spec = dm_env.specs.Array(np.shape(info[MASK]), bool)
+    def __init__(self, environment: Any, seed: int, seed_others: Seeder | None = None) -> None:
+        self._environment, self._seed, self._seed_others = environment, seed, seed_others
+        self._episodes, self._steps, self._over = 0, 0, True
+        seen, actions = (_space(environment, x) for x in ("observation_space", "action_space"))
+        self._observations = _spaces.for_observations(seen)
+        self._actions = _spaces.for_actions(actions)
+        self._checker = Checker(
+            _spaces.bounds(seen), _spaces.bounds(seen, widened=True), narrow=False
+        )
+        # Only an episode shows whether there is a mask, as in Taxi.
+        self._masks = GymMasks(environment, self._actions.spec, self._reset(seed)[1])
+
+    @property
+    def gymnasium_environment(self) -> Any:
+        return self._environment
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        with contextlib.suppress(AttributeError):  # Without a spec, only its TimeLimit knows.
+            return self._environment.get_wrapper_attr("_max_episode_steps")
+        return None
 
     def observation_spec(self) -> Any:
-        return self._with_mask(self._observations.spec, self._mask_spec)
+        return self._masks.joined_spec(self._observations.spec)
 
     def action_spec(self) -> Any:
         return self._actions.spec
 
     def reset(self) -> dm_env.TimeStep:
-        (seed,) = np.random.SeedSequence([self._seed, self._episodes]).generate_state(1)
+        seeds = np.random.SeedSequence([self._seed, self._episodes]).generate_state(4).tolist()
+        self._environment.action_space.seed(seeds[1])  # An environment may sample its own spaces.
+        self._environment.observation_space.seed(seeds[2])
+        if self._seed_others:
+            self._seed_others(seeds[3])
+        self._checker.episodes, self._checker.steps = self._episodes, self._steps
         self._episodes, self._over = self._episodes + 1, False
-        return dm_env.restart(self._show(*self._environment.reset(seed=int(seed))))
+        observation, info = self._reset(seeds[0])
+        return self._show(self._checker.first(dm_env.restart(observation)), info)
 
     def step(self, action: Any) -> dm_env.TimeStep:
         if self._over:
             return self.reset()
-        result = self._environment.step(self._actions.convert(action))
-        observation, reward, terminated, truncated, info = result
-        self._over = bool(terminated or truncated)
+        self._masks.check_obeyed(action)
+        observation, reward, *ends, info = self._step(self._actions.convert(action))
+        self._steps += 1
+        try:
+            terminated, truncated = map(_flag, ends, ("terminated", "truncated"))
+        except BadEnvironmentError as misfit:
+            self._checker.count_step()
+            raise self._checker.error(f"{misfit}.") from None
+        self._over = terminated or truncated
         make = dm_env.truncation if truncated else dm_env.transition
         make = dm_env.termination if terminated else make
-        return make(float(reward), self._show(observation, info))
+        return self._show(self._checker.later(make(reward, observation)), info)
 
     def close(self) -> None:
         self._environment.close()
 
-    def _show(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        spec = self._mask_spec
-        mask = spec and np.array(info.get(MASK, np.ones(spec.shape)), bool)
-        return self._with_mask(self._observations.convert(observation), mask)
+    def _reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+        try:
+            result = self._environment.reset(seed=seed)
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise BadEnvironmentError(
+                f"The environment's reset must take seed and options ({error}). {_OLD_API}"
+            ) from error
+        pair = isinstance(result, (list, tuple)) and len(result) == 2
+        if not (pair and isinstance(result[1], Mapping | None)):
+            raise BadEnvironmentError(
+                f"The environment's reset does not return (observation, info). {_OLD_API}"
+            )
+        return result[0], result[1] or {}
 
-    @staticmethod
-    def _with_mask(observation: Any, mask: Any) -> Any:
-        return observation if mask is None else {"observation": observation, MASK: mask}
+    def _step(self, action: Any) -> tuple[Any, ...]:
+        try:
+            observation, reward, terminated, truncated, info = self._environment.step(action)
+        except (TypeError, ValueError) as error:
+            # Gymnasium's wrappers may be the first to unpack the result.
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            if "unpack" not in str(error) or not (
+                last.filename == __file__ or "gymnasium" in Path(last.filename).parts
+            ):
+                raise
+            raise BadEnvironmentError(
+                "The environment's step does not return (observation, reward, terminated, "
+                f"truncated, info): {error}. {_OLD_API}"
+            ) from error
+        return observation, reward, terminated, truncated, info if isinstance(info, Mapping) else {}
+
+    def _show(self, checked: dm_env.TimeStep, info: Mapping[str, Any]) -> dm_env.TimeStep:
+        converted = self._observations.convert(checked.observation)
+        try:
+            seen = self._masks.joined(converted, checked.observation, info)
+        except BadEnvironmentError as misfit:
+            raise self._checker.error(f"{misfit}.") from None
+        return checked._replace(observation=seen)
 
 
-@dataclasses.dataclass(frozen=True)
-class GymTask(Task):
-    """Its `bsuite_id` is "gym:" and the environment's name. It has no twin."""
+def _flag(value: Any, name: str) -> bool:
+    return value is not None and bool(values.number(value, name, 0, 1))
 
-    @property
-    def num_episodes(self) -> int:
-        return _EPISODES
 
-    def real(self) -> dm_env.Environment:
-        return from_gymnasium(self.bsuite_id, self.seed_for("environment"))
+def _space(environment: Any, name: str) -> Any:
+    if (space := getattr(environment, name, None)) is None:
+        raise BadEnvironmentError(f"The environment has no {name}. Set it in its constructor.")
+    return space

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pooch
 
+from ..formats import files
+
 DIR_VARIABLE = "BSUITE_ZOO_MNIST_DIR"
 # bsuite reads the bytes as signed, which makes bright pixels negative.
 PIXEL_TYPES = {"int8": np.int8, "unsigned": np.uint8}
@@ -86,13 +88,13 @@ def _fetch(name: str) -> Path:
         return cached
     url = _MIRROR + cached.name
     try:
-        cached.parent.mkdir(parents=True, exist_ok=True)
+        files.make_folder(cached.parent)
         with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
             download = Path(scratch) / cached.name
             pooch.HTTPDownloader(timeout=30)(url, str(download), None)
             if hashlib.sha256(_read(download)).hexdigest() != _SHA256[name]:
                 raise OSError("the data has the wrong checksum")
-            download.replace(cached)
+            files.write(cached, download.read_bytes())
     except (OSError, ValueError) as error:
         reason = "the download is damaged" if isinstance(error, ValueError) else error
         raise OSError(f"MNIST could not be fetched from {url} ({reason}). {_WAY_OUT}") from error

@@ -1,16 +1,20 @@
-"""What one of bsuite's own environments carries from one episode to the next, as arrays.
+"""What an environment in Python carries from one episode to the next, as arrays.
 
-That is its random generators and its running totals. All else is a setting, or is set by `reset`.
+For bsuite's that is its random generators and its running totals. All else is a setting, or is set
+by `reset`. Of a Gymnasium environment only the generators are kept.
 """
 
+import json
 import numbers
+import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dm_env
 import numpy as np
 
-_GENERATOR = ("keys", "position", "has_normal", "normal")
+_LEGACY_PARTS = ("keys", "position", "has_normal", "normal")
+_GENERATORS = (np.random.RandomState, np.random.Generator, random.Random)
 
 
 def snapshot(environment: dm_env.Environment) -> dict[str, np.ndarray]:
@@ -18,8 +22,14 @@ def snapshot(environment: dm_env.Environment) -> dict[str, np.ndarray]:
     for path, owner, name in _attributes(environment):
         value = getattr(owner, name)
         if isinstance(value, np.random.RandomState):
-            parts = zip(_GENERATOR, tuple(value.get_state())[1:], strict=True)
+            parts = zip(_LEGACY_PARTS, tuple(value.get_state())[1:], strict=True)
             arrays.update({f"{path}/{part}": np.asarray(content) for part, content in parts})
+        elif isinstance(value, np.random.Generator):
+            arrays[path] = np.asarray(
+                json.dumps(value.bit_generator.state, default=np.ndarray.tolist)
+            )
+        elif isinstance(value, random.Random):
+            arrays[path] = np.asarray(json.dumps(value.getstate()))
         elif isinstance(value, numbers.Real):
             arrays[path] = np.asarray(value)
     return arrays
@@ -29,16 +39,26 @@ def restore(environment: dm_env.Environment, arrays: Mapping[str, np.ndarray]) -
     for path, owner, name in _attributes(environment):
         value = getattr(owner, name)
         if isinstance(value, np.random.RandomState):
-            keys, position, has_normal, normal = (arrays[f"{path}/{part}"] for part in _GENERATOR)
-            value.set_state(("MT19937", keys, int(position), int(has_normal), float(normal)))
-        elif path in arrays and not np.array_equal(arrays[path], value):
+            if isinstance(owner, dm_env.Environment) or f"{path}/keys" in arrays:
+                keys, position, has_normal, normal = (arrays[f"{path}/{x}"] for x in _LEGACY_PARTS)
+                value.set_state(("MT19937", keys, int(position), int(has_normal), float(normal)))
+        elif path not in arrays:
+            continue
+        elif isinstance(value, np.random.Generator):
+            value.bit_generator.state = json.loads(arrays[path].item())
+        elif isinstance(value, random.Random):
+            version, words, normal = json.loads(arrays[path].item())
+            value.setstate((version, tuple(words), normal))
+        elif not np.array_equal(arrays[path], value):
             setattr(owner, name, arrays[path].item())
 
 
 def _attributes(environment: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
     """Yields (path, owner, name) for the attributes of an environment and of those it wraps."""
+    ours = isinstance(environment, dm_env.Environment)
     for name, value in vars(environment).items():
-        if isinstance(value, dm_env.Environment):
+        wrapped_by_gymnasium = name in ("_environment", "env") and hasattr(value, "unwrapped")
+        if (ours and isinstance(value, dm_env.Environment)) or wrapped_by_gymnasium:
             yield from _attributes(value, f"{prefix}{name}/")
-        else:
+        elif ours or (isinstance(value, _GENERATORS) and type(value) is not random.SystemRandom):
             yield prefix + name, environment, name

@@ -35,15 +35,19 @@ class Simulator(NamedTuple):
         return bool(self.twin.failed(self.state))
 
 
+def twin_of(environment: Any) -> Twin | None:
+    task = getattr(environment, "_zoo_task", None)
+    return task.twin() if isinstance(task, tasks.Task) else None
+
+
 def follower(environment: Any) -> Callable[[], Simulator] | None:
     """Returns a function that gives the environment's simulator, or None if it has no twin."""
-    task = getattr(environment, "_zoo_task", None)
-    if not isinstance(task, tasks.Task):
+    if (found := twin_of(environment)) is None:
         return None
-    twin = jax.device_put(task.twin())
+    twin = jax.device_put(found)
     if isinstance(environment, Stepped):
         return lambda: Simulator(twin, environment._state)
-    read = _READERS[tasks.family_name(task.bsuite_id)]
+    read = _READERS[tasks.family_name(environment._zoo_task.bsuite_id)]
     like, _ = jax.eval_shape(twin.reset, jax.random.key(0))
     real = getattr(environment, "raw_env", environment)
 

@@ -129,7 +129,11 @@ def load(path: str | os.PathLike[str]) -> Episodes:
 
 
 def evaluate(
-    agent: AlgorithmAgent, environment: dm_env.Environment, num_episodes: int = 1, seed: int = 0
+    agent: AlgorithmAgent,
+    environment: dm_env.Environment,
+    num_episodes: int = 1,
+    seed: int = 0,
+    max_episode_steps: int | None = None,
 ) -> Episodes:
     """Plays as `agent.evaluate` does, and returns the episodes themselves."""
     if not isinstance(agent, AlgorithmAgent):
@@ -140,7 +144,8 @@ def evaluate(
         recorder.before(timestep, agent.stepper.outputs(timestep, actor))
 
     count = COUNT.check("num_episodes", num_episodes)
-    for action, timestep in agent.stepper.play_greedily(environment, count, seed, before):
+    played = agent.stepper.play_greedily(environment, count, seed, max_episode_steps, before)
+    for action, timestep in played:
         recorder.after(action, timestep)
     task = getattr(environment, "_zoo_task", None)
     return Episodes(recorder.episodes, task and task.bsuite_id)

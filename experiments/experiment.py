@@ -12,7 +12,11 @@ __all__ = ["run"]
 
 
 def run(
-    agent: base.Agent, environment: dm_env.Environment, num_episodes: int, verbose: bool = False
+    agent: base.Agent,
+    environment: dm_env.Environment,
+    num_episodes: int,
+    verbose: bool = False,
+    max_episode_steps: int | None = None,
 ) -> None:
     """Trains `agent` for some episodes. With `verbose`, prints a line after each.
 
@@ -20,6 +24,7 @@ def run(
     """
     if not isinstance(num_episodes, numbers.Integral) or num_episodes < 0:
         raise ValueError(f"num_episodes must be a whole number from 0 up, not {num_episodes!r}.")
-    for row in dm_env_backend.episodes(agent, environment, num_episodes, log_rows.Totals()):
+    totals = log_rows.Totals()
+    for row in dm_env_backend.episodes(agent, environment, num_episodes, totals, max_episode_steps):
         if verbose:
             print(log_rows.describe(row))

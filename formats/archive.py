@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,16 @@ def decode(kind: Format, content: bytes) -> tuple[dict[str, Any], Arrays]:
         raise DamagedError(str(error)) from error
     kind.check(index, f"The {kind.name}")
     return index, arrays
+
+
+def read_index(kind: Format, path: Path) -> dict[str, Any]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            index = json.loads(arrays["index"].tobytes())
+    except Exception as error:
+        raise DamagedError(str(error)) from error
+    kind.check(index, path)
+    return index
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

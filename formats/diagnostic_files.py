@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from . import log_reader
 from .versions import Format
 
 FORMAT, RECORD_KEY = Format("diagnostics", 1), "diagnostics_version"
@@ -18,7 +18,7 @@ def read(path: Path, version: object, max_bytes: int) -> pd.DataFrame:
     if path.stat().st_size > max_bytes:
         raise ValueError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
     try:
-        frame = pd.read_csv(path, dtype=np.float64, index_col=False)
-        return frame.astype({"steps": int, "episode": int})
-    except (ValueError, KeyError, OSError) as error:
-        raise ValueError(f"{path} is damaged: {str(error).strip()}") from error
+        columns, _ = log_reader.parse(path.read_bytes(), ("steps", "episode"), others=True)
+    except (ValueError, OSError) as error:
+        raise ValueError(f"{path} is damaged: it {error}") from error
+    return pd.DataFrame(columns).astype({"steps": int, "episode": int})

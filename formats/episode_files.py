@@ -1,6 +1,7 @@
 """Recorded episodes as the bytes of one npz file."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,14 @@ def decode(content: bytes) -> tuple[list[Episode], str | None]:
         raise DamagedError(f"it lacks {error}") from error
     except (AttributeError, TypeError, ValueError) as error:
         raise DamagedError(str(error)) from error
+
+
+def count(path: Path) -> int:
+    """Returns the number of episodes in a file without reading them, or 0 if it holds none."""
+    try:
+        return len(archive.read_index(FORMAT, path)["lengths"])
+    except (DamagedError, KeyError):
+        return 0
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -1,28 +1,58 @@
 """Writes files so that a crash or a full disk leaves the old content or the new, never a mix."""
 
 import contextlib
+import errno
 import json
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+_CANNOT_SYNC_FOLDERS = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+
 
 def write(path: Path, content: bytes) -> None:
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    """A link is followed, and a file that exists keeps its permissions."""
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
         with scratch.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        _patiently(lambda: scratch.replace(path))
+        with contextlib.suppress(OSError):
+            shutil.copymode(target, scratch)
+        _patiently(lambda: scratch.replace(target))
+        _sync(target.parent)
     except OSError as error:
         raise OSError(f"Cannot write {path}: {error.strerror}.") from error
     finally:
-        if scratch.exists():
+        with contextlib.suppress(OSError):
             scratch.unlink()
+
+
+def make_folder(folder: Path) -> None:
+    """Makes a folder and any that are missing above it, so that they outlast a power cut."""
+    missing = [one for one in (folder, *folder.parents) if not one.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for one in missing:
+        _sync(one.parent)
+
+
+def _sync(folder: Path) -> None:
+    """A new name is on the disk only once its folder is. Windows cannot sync a folder."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC_FOLDERS:
+            raise
 
 
 def read(path: Path) -> bytes:

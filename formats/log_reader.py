@@ -20,19 +20,22 @@ _KNOWN = {*_COUNTS, *_NEVER_FALL, *_RETURNS, "total_chance_regret"}
 _NOTATIONS = {".": ", \xa0\u202f'\u2019", ",": ". \xa0\u202f'\u2019"}
 
 
-def parse(data: bytes, needed: Collection[str]) -> tuple[Log, list[str]]:
+def parse(data: bytes, needed: Collection[str], others: bool = False) -> tuple[Log, list[str]]:
     """Returns bsuite's columns in order of episode, and doubts that do not stop the scoring.
 
-    Errors and doubts are worded to follow the file's name.
+    With `others` it adds the further columns, such as an agent's own, in which a cell that is no
+    number is NaN. Errors and doubts are worded to follow the file's name.
     """
     text = data.decode(json.detect_encoding(data), "replace")
-    names, lines, cells = _table(text, needed)
+    names, lines, cells = _table(text, needed, others)
     values = _numbers(cells, names, lines)
     episodes = values[:, names.index("episode")]
     if episodes.min() < 1:
         raise ValueError(f"has episode {episodes.min():g}, but bsuite counts episodes from 1.")
 
-    ordered = np.unique(values, axis=0) if len(set(episodes)) < len(episodes) else values
+    ordered = values
+    if len(set(episodes)) < len(episodes):
+        ordered = values[np.unique(np.nan_to_num(values), axis=0, return_index=True)[1]]
     ordered = ordered[np.argsort(ordered[:, names.index("episode")])]
     log = dict(zip(names, ordered.T, strict=True))
     if (repeated := log["episode"][1:][np.diff(log["episode"]) == 0]).size:
@@ -53,13 +56,18 @@ def _falls(total: np.ndarray) -> bool:
     return bool((np.diff(total) < -1e-6 * (1 + np.abs(total[1:]))).any())
 
 
-def _table(text: str, needed: Collection[str]) -> tuple[list[str], list[int], list[list[str]]]:
-    """Returns the names of bsuite's columns, and each row's line number and cells in these."""
+def _table(
+    text: str, needed: Collection[str], others: bool
+) -> tuple[list[str], list[int], list[list[str]]]:
+    """Returns the names of the wanted columns, and each row's line number and cells in these."""
     lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _header(lines)
     if missing := [name for name in needed if name not in header]:
         raise ValueError(f"lacks the column {missing[0]}. It has {', '.join(header)[:200]}.")
     places = [place for place, name in enumerate(header) if name in _KNOWN]
+    least = places[-1] + 1
+    if others:
+        places = [i for i, name in enumerate(header) if i in places or header.count(name) == 1]
     names = [header[place] for place in places]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"has two columns named {twice[0]}.")
@@ -71,11 +79,11 @@ def _table(text: str, needed: Collection[str]) -> tuple[list[str], list[int], li
             line = start + reader.line_num
             if not "".join(row).strip():
                 continue
-            if len(row) <= places[-1] or "".join(row[len(header) :]).strip():
+            if len(row) < least or "".join(row[len(header) :]).strip():
                 cause = "is cut off" if len(row) < len(header) else "has too many cells"
                 raise ValueError(f"{cause} in line {line}: {len(row)} for {len(header)} columns.")
             numbers.append(line)
-            cells.append([row[place] for place in places])
+            cells.append([row[place] if place < len(row) else "" for place in places])
     except csv.Error as error:
         raise ValueError(f"is no valid CSV in line {start + reader.line_num}: {error}.") from None
     if not cells:
@@ -84,17 +92,22 @@ def _table(text: str, needed: Collection[str]) -> tuple[list[str], list[int], li
 
 
 def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
-    """Finds the line that names most of bsuite's columns: its number, delimiter and names."""
-    most, best = 0, None
+    """Finds the line that names most of bsuite's columns: its number, delimiter and names.
+
+    A title may name some too. If it names as many, the header is the one just above the numbers.
+    """
+    most, best, numbers_follow = 0, None, False
     for number, line in enumerate(lines[:_LINES_BEFORE_HEADER], start=1):
-        for delimiter in _DELIMITERS:
-            if len(line) < csv.field_size_limit():
+        if re.match(r"[\W\d]*\d(?:[\W\d]|e[-+]?\d)*$", line, re.IGNORECASE):
+            numbers_follow = True
+        elif len(line) < csv.field_size_limit():
+            for delimiter in _DELIMITERS:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                names = [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in cells]
-                if (known := len(_KNOWN.intersection(names))) > most:
-                    most, best = known, (number, delimiter, names)
-        if most > 1:  # A title may be one such word.
-            break
+                names = [*map(_column_name, cells)]
+                known = len(_KNOWN.intersection(names))
+                replaces = best and best[0] < number and known == most and not numbers_follow
+                if known > most or replaces:
+                    most, best, numbers_follow = known, (number, delimiter, names), False
     if best:
         return best
     if not "".join(lines).strip():
@@ -102,12 +115,17 @@ def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
     raise ValueError("has no header with bsuite's columns, such as steps and episode.")
 
 
+def _column_name(cell: str) -> str:
+    name = re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+    return name if name in _KNOWN else cell.strip()
+
+
 def _numbers(cells: list[list[str]], names: list[str], lines: list[int]) -> np.ndarray:
     """Returns [rows, columns], in the one notation that makes sense of the whole file."""
-    counts = np.isin(names, _COUNTS)
+    counts, known = np.isin(names, _COUNTS), np.isin(names, list(_KNOWN))
 
     def faults(values: np.ndarray) -> np.ndarray:
-        return ~np.isfinite(values) | (counts & (values != np.round(values)))
+        return (known & ~np.isfinite(values)) | (counts & (values != np.round(values)))
 
     try:
         if not faults(plain := np.array(cells, float)).any():
@@ -115,13 +133,13 @@ def _numbers(cells: list[list[str]], names: list[str], lines: list[int]) -> np.n
     except ValueError:
         pass
     readings = [_read(cells, decimal) for decimal in _NOTATIONS]
-    best, other = sorted(readings, key=lambda values: faults(values).sum())
+    best, other = sorted(readings, key=lambda x: (faults(x).sum(), np.isnan(x).sum()))
     if faults(best).any():
         row, column = np.argwhere(faults(best))[0]
         expected = "a whole number" if counts[column] else "a finite number"
         cause = f"where {expected} belongs"
-    elif not faults(other).any() and (best != other).any():
-        row, column = np.argwhere(best != other)[0]
+    elif not faults(other).any() and (known & (best != other)).any():
+        row, column = np.argwhere(known & (best != other))[0]
         cause = "which may be a decimal or thousands. Save it with plain numbers, such as 1234.5"
     else:
         return best

@@ -13,13 +13,18 @@ FORMAT = Format("run", 1)
 _KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
 
 # What an agent ran with, if its record is older than these hyperparameters.
+_WITHOUT_C51 = {"distributional": False, "num_atoms": 51, "v_max": 10.0}
 IMPLIED: dict[str, dict[str, Any]] = {
     "dqn": {
         **{"double": False, "dueling": False, "noisy": False, "initial_noise": 0.5},
         **{"two_hot": False, "num_bins": 31, "max_value": 1e5, "value_unit": 1.0},
         **{"n_step": 1, "replay": "uniform", "priority_exponent": 0.5},
         **{"importance_exponent": 0.4, "annealing_steps": 100_000},
-    }
+        **_WITHOUT_C51,
+    },
+    **dict.fromkeys(
+        ("double_dqn", "dueling_dqn", "noisy_dqn", "rainbow", "safe_dqn"), _WITHOUT_C51
+    ),
 }
 
 

@@ -29,7 +29,7 @@ def write(folder: Path, index: Index, arrays: dict[str, Any]) -> None:
 
     # The arrays get a new name and the index is swapped last, so an earlier save stays whole
     # until this one is.
-    folder.mkdir(parents=True, exist_ok=True)
+    files.make_folder(folder)
     files.write(_arrays_path(folder, index), content.getvalue())
     files.write_json(folder / _INDEX, index)
     if previous and previous["sha256"] != index["sha256"]:

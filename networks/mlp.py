@@ -23,16 +23,19 @@ class Linear(hk.Module):
         if isinstance(inputs, OneHot):
             outputs = inputs @ self._weights(inputs.size, np.array(inputs.possible))
         else:
-            outputs = product(inputs, self._weights(inputs.shape[-1], np.arange(inputs.shape[-1])))
+            outputs = product(inputs, self._weights(inputs.shape[-1]))
         return outputs + hk.get_parameter("b", (self.output_size,), jnp.float32, jnp.zeros)
 
-    def _weights(self, fan_in: int, rows: np.ndarray) -> jax.Array:
+    def _weights(self, fan_in: int, rows: np.ndarray | None = None) -> jax.Array:
+        """Returns these rows of the matrix, or all."""
+
         def init(shape: Sequence[int], dtype: jax.typing.DTypeLike) -> jax.Array:
             draw = hk.initializers.TruncatedNormal(self.gain * fan_in**-0.5)
             whole = draw((fan_in, self.output_size), dtype)
-            return whole if len(rows) == fan_in else whole[rows]
+            return whole if rows is None else whole[rows]
 
-        return hk.get_parameter("w", (len(rows), self.output_size), jnp.float32, init)
+        shape = fan_in if rows is None else len(rows), self.output_size
+        return hk.get_parameter("w", shape, jnp.float32, init)
 
 
 class MLP(hk.Module):

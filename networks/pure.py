@@ -1,6 +1,7 @@
 """Haiku functions as pure ones, with or without memory, that take observations of any type."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -13,7 +14,7 @@ Spec = Any  # Like one observation or action, with leaves that have a shape and 
 Outputs = Any  # What a network returns.
 Memory = Any  # A recurrent network's state, or ().
 
-MASK = "action_mask"  # The key of the mask of valid actions, in a dict observation.
+MASK = "action_mask"  # The key of the mask of valid actions, at the top of an observation.
 
 
 class Restricted(NamedTuple):
@@ -21,6 +22,13 @@ class Restricted(NamedTuple):
 
     observation: Observation
     mask: Any
+
+
+def mask_in(observation: Observation) -> Any:
+    """Returns the mask in a dict or a named tuple, or None if there is none."""
+    if isinstance(observation, Mapping):
+        return observation.get(MASK)
+    return getattr(observation, MASK, None) if isinstance(observation, tuple) else None
 
 
 class Network:
@@ -140,6 +148,11 @@ def as_float(observations: Observation) -> Observation:
 
 
 def blank_batch(obs_spec: Spec) -> Observation:
+    if not any(math.prod(leaf.shape) for leaf in jax.tree.leaves(_visible(obs_spec))):
+        raise ValueError(
+            f"A network needs inputs, but the observations {obs_spec!r} have no entry. Give them a "
+            "constant one."
+        )
     return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), jnp.float32), _visible(obs_spec))
 
 

@@ -36,7 +36,7 @@ class Support(NamedTuple):
         return jax.nn.relu(1 - jnp.abs(places[..., None] - self._places()))
 
     def decode(self, probabilities: jax.Array) -> jax.Array:
-        """Maps probabilities [..., num_bins] to values [...]."""
+        """Maps probabilities [..., num_bins] to values [...]: the mean on the squashed scale."""
         return self.unsquash((probabilities @ self._places()) * self._width())
 
     def expected(self, logits: jax.Array) -> jax.Array:
@@ -50,6 +50,12 @@ class Support(NamedTuple):
     def errors(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         """Returns how far the values of the logits fall short, on the scale of the bins."""
         return self.squash(targets) - self.squash(self.expected(logits))
+
+    def project(self, probabilities: jax.Array, rewards: Any, discounts: Any) -> jax.Array:
+        """Maps distributions [B, num_bins] of Z to those of reward + discount × Z, as C51 does."""
+        atoms = self.unsquash(self._places() * self._width())
+        moved = rewards[:, None] + discounts[:, None] * atoms
+        return jax.vmap(rlax.categorical_l2_project, (0, 0, None))(moved, probabilities, atoms)
 
     def _places(self) -> jax.Array:
         return jnp.arange(self.num_bins, dtype=jnp.float32) - (self.num_bins - 1) / 2

@@ -20,15 +20,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 SAMPLE = {"dqn", "boot_dqn", "actor_critic", "random"}
-SAMPLE |= {
-    "bandit",
-    "catch",
-    "catch_noise",
-    "cartpole",
-    "deep_sea_stochastic",
-    "mnist",
-    "memory_len",
-}
+SAMPLE |= {"bandit", "catch", "catch_noise", "cartpole", "mnist", "memory_len"}
 
 gc.set_threshold(50_000)  # Tracing makes many objects, and few of them are garbage.
 
@@ -46,6 +38,7 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["XDG_CACHE_HOME"] = os.path.join(cache.name, "home")
         folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache.name)
+        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

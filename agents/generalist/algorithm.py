@@ -4,11 +4,12 @@ Both learn from every step, and an arbiter gives each episode to one of them.
 
 Lengyel and Dayan, "Hippocampal contributions to control: the third way", 2007.
 Dabney et al., "Temporally-extended ε-greedy exploration", 2021.
-Peng and Williams, "Incremental multi-step Q-learning", 1996.
+Watkins, "Learning from delayed rewards", 1989, for Q(λ) whose traces stop at exploration.
 Bellemare et al., "Increasing the action gap", 2016.
 van Hasselt et al., "Learning values across many orders of magnitude", 2016, for the units.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -77,8 +78,8 @@ class Algorithm(hp.Configurable):
     batch_size: int = hp.count(16, "stretches per SGD step")
     sequence_length: int = hp.count(15, "steps of a stretch")
     replay_capacity: int = hp.count(100_000, "steps kept")
-    sgd_rate: float = hp.positive(12.0, "SGD steps per step, times √steps")
-    exploration: float = hp.non_negative(2.0, "chance of a random run, times √steps")
+    sgd_rate: float = hp.positive(12.0, "SGD steps per step, times sqrt(steps)")
+    exploration: float = hp.non_negative(2.0, "chance of a random run, times sqrt(steps)")
     longest_run: int = hp.count(100, "most repeats of a random action")
     memory_size: int = hp.count(64, "most entries of the trace")
     memory_decay: float = hp.fraction(0.99, "share of the trace that a step keeps")
@@ -89,7 +90,8 @@ class Algorithm(hp.Configurable):
     optimism: float = hp.non_negative(1.0, "deviations added to its values")
     prior_spread: float = hp.non_negative(0.1, "a new reward's deviation, over all rewards' range")
 
-    off_policy = respects_masks = compact_observations = True
+    # It is not off-policy: its traces and its arbiter take each action for its own.
+    respects_masks = compact_observations = True
     step_cost = 0.5
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
@@ -263,6 +265,18 @@ class Algorithm(hp.Configurable):
     @property
     def planner(self) -> TablePlanner:
         return TablePlanner(self.table_discount, self.optimism, self.prior_spread)
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        if not self.table:
+            yield "without the table", ["table_size", "table_discount", "optimism", "prior_spread"]
+        elif self.optimism == 0:
+            yield "with optimism=0", ["prior_spread"]
+        if self.exploration == 0:
+            yield "with exploration=0", ["longest_run"]
+        if self.memory_scale == 0:
+            yield "with memory_scale=0", ["memory_size", "memory_decay"]
+        elif self.memory_decay == 0:
+            yield "with memory_decay=0", ["memory_size", "memory_scale"]
 
     # Evaluation and inspection. Training uses none of these.
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +11,16 @@ import numpy as np
 from dm_env import specs
 
 from ..base import Spec
+
+_MAX_WHOLE = 2**24  # An action travels as float32, which holds whole numbers up to here.
+
+
+def check_outputs(count: int) -> int:
+    if count > _MAX_WHOLE:
+        raise ValueError(
+            f"These actions need {count:,} outputs of a network, and the limit is {_MAX_WHOLE:,}."
+        )
+    return count
 
 
 class Part(NamedTuple):
@@ -44,7 +55,9 @@ class ActionSpace:
         leaves, structure = jax.tree.flatten(_plain(action_spec))
         if not leaves:
             raise ValueError(f"The action spec {action_spec!r} has no array.")
-        return cls(structure, tuple(map(_part, leaves)))
+        space = cls(structure, tuple(map(_part, leaves)))
+        check_outputs(space.num_outputs)
+        return space
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -83,6 +96,28 @@ class ActionSpace:
         )
 
 
+def check_within(agents: Spec, environments: Spec) -> None:
+    """Refuses an agent that could take an action which the environment does not have."""
+    ours, theirs = (jax.tree.leaves(_plain(spec)) for spec in (agents, environments))
+    if not theirs or not all(isinstance(spec, specs.BoundedArray) for spec in theirs):
+        return
+    problem = f"The environment has the actions {environments}, but the agent has {agents}."
+    if [math.prod(spec.shape) for spec in ours] != [math.prod(spec.shape) for spec in theirs]:
+        raise ValueError(problem)
+    for own, other in zip(ours, theirs, strict=True):
+        (low, high), (least, most) = _bounds(own), _bounds(other)
+        slack = 1e-6 * np.maximum(abs(low), abs(high)) * (other.dtype.kind == "f")
+        if (low < least - slack).any() or (high > most + slack).any():
+            raise ValueError(problem)
+        if other.dtype.kind != "f" and (high - low < most - least).any():
+            warnings.warn(f"{problem} It never takes the others.", stacklevel=1)
+
+
+def _bounds(spec: specs.BoundedArray) -> list[np.ndarray]:
+    both = spec.minimum, spec.maximum
+    return [np.broadcast_to(bound, spec.shape).astype(float).ravel() for bound in both]
+
+
 def _plain(tree: Any) -> Any:
     """JAX tells a dict from other mappings, and users need not."""
     if isinstance(tree, Mapping):
@@ -92,11 +127,12 @@ def _plain(tree: Any) -> Any:
 
 def _part(spec: Spec) -> Part:
     if isinstance(spec, specs.BoundedArray) and spec.dtype.kind in "biuf":
-        low, high = (
-            np.broadcast_to(x, spec.shape).astype(float).ravel()
-            for x in (spec.minimum, spec.maximum)
-        )
-        if np.isfinite([low, high]).all() and (spec.dtype.kind != "f" or (low < high).all()):
+        low, high = _bounds(spec)
+        if not low.size:
+            raise ValueError(f"The action spec {spec!r} has no entry.")
+        # Some environments write float32's largest number for infinity.
+        limit = 1e18 if spec.dtype.kind == "f" else _MAX_WHOLE
+        if (np.abs([low, high]) <= limit).all() and (spec.dtype.kind != "f" or (low < high).all()):
             return Part(spec.shape, spec.dtype.name, tuple(low.tolist()), tuple(high.tolist()))
     raise ValueError(
         f"No agent of the zoo can take the actions {spec!r}. Give each of them finite bounds, "

@@ -7,7 +7,8 @@ all of its values. Everything else is static, and may set shapes or choose betwe
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
@@ -43,6 +44,10 @@ __all__ = [
 ]
 
 
+class NoEffectWarning(UserWarning):
+    """A hyperparameter was set that the others have put out of use."""
+
+
 class Field(NamedTuple):
     default: Any
     check: Callable[[str, Any], Any]  # Maps a name and a value to the value to keep, or raises.
@@ -71,11 +76,10 @@ _BY_TYPE["int"] = functools.partial(custom, kinds.WHOLE)
 _BY_TYPE["str"] = functools.partial(custom, kinds.TEXT)
 
 
-def count(default: int, meaning: str = "", *, least: int = 1) -> Any:
-    expected = f"a whole number from {least} to 2**31 - 1"
-    return custom(
-        Kind(expected, kinds.WHOLE.convert, lambda n: least <= n < 2**31), default, meaning
-    )
+def count(default: int, meaning: str = "", *, least: int = 1, most: int | None = None) -> Any:
+    expected = f"a whole number from {least} to {most or '2**31 - 1'}"
+    kind = Kind(expected, kinds.WHOLE.convert, lambda n: least <= n <= (most or 2**31 - 1))
+    return custom(kind, default, meaning)
 
 
 def choice(*names: str) -> Any:
@@ -175,6 +179,19 @@ class Configurable(base.Algorithm):
 
     def check_together(self) -> None:
         """Raises a ValueError if values that are valid alone do not fit each other."""
+
+    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
+        """Yields a reason, such as "with noisy", and the hyperparameters that it makes idle."""
+        return iter(())
+
+    def warn_if_without_effect(self, names: Collection[str] | None = None) -> None:
+        """Warns about these hyperparameters or, by default, those that are not as declared."""
+        if names is None:
+            declared = self.declared()
+            names = [key for key, x in self.hyperparameters().items() if x != declared[key].default]
+        for reason, idle in self.without_effect():
+            for name in (name for name in idle if name in names):
+                warnings.warn(f"{name} has no effect {reason}.", NoEffectWarning, stacklevel=1)
 
     @classmethod
     def declared(cls) -> dict[str, Field]:

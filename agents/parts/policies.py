@@ -1,12 +1,10 @@
 """From the values of all actions to an action and back, within the actions that are allowed."""
 
-from collections.abc import Mapping
-
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ...networks.pure import MASK, Restricted
+from ...networks.pure import MASK, Restricted, mask_in
 from ..base import Observation
 
 __all__ = [
@@ -25,15 +23,15 @@ _FORBIDDEN = -1e30
 
 
 def allowed(observation: Observation) -> jax.Array | None:
-    """Returns the mask [..., num_actions] in a dict observation, or None if there is none.
+    """Returns the mask [..., num_actions] in an observation, or None if there is none.
 
     A mask that allows nothing, as at the end of an episode, allows everything.
     """
     if isinstance(observation, Restricted):
         return observation.mask
-    if not (isinstance(observation, Mapping) and MASK in observation):
+    if (given := mask_in(observation)) is None:
         return None
-    mask = jnp.atleast_1d(observation[MASK] != 0)
+    mask = jnp.atleast_1d(given != 0)
     return mask | ~mask.any(axis=-1, keepdims=True)
 
 

@@ -35,17 +35,31 @@ class TreeSearch(NamedTuple):
     epsilon: float = 0.0
 
     def act(
-        self, key: jax.Array, root: Node, expand: _Expand, greedy: bool
+        self,
+        key: jax.Array,
+        root: Node,
+        expand: _Expand,
+        greedy: bool,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
-        """Returns an action and the improved policy [num_actions]. `greedy` drops all noise."""
+        """Returns an action and the improved policy [num_actions]. `greedy` drops all noise.
+
+        `mask` [num_actions] says which actions are allowed at the root.
+        """
         search_key, chance_key, action_key = jax.random.split(key, 3)
-        found = self._search(search_key, root, expand, greedy)
+        random_action, forbidden = policies.random_actions(action_key, len(root.logits)), None
+        if mask is not None:
+            root = root._replace(logits=policies.only(root.logits, mask))
+            ties = policies.only(jnp.zeros_like(root.logits), mask)
+            random_action, forbidden = policies.epsilon_greedy(action_key, ties), ~mask[None]
+        found = self._search(search_key, root, expand, greedy, forbidden)
         explore = jax.random.uniform(chance_key) < (0 if greedy else self.epsilon)
-        random_action = policies.random_actions(action_key, len(root.logits))
-        action = jnp.where(explore, random_action, found.action[0].astype(jnp.int32))
+        action = jnp.where(explore, random_action, found.action[0]).astype(jnp.int32)
         return action, found.action_weights[0].astype(jnp.float32)
 
-    def _search(self, key: jax.Array, root: Node, expand: _Expand, greedy: bool) -> Any:
+    def _search(
+        self, key: jax.Array, root: Node, expand: _Expand, greedy: bool, forbidden: Any
+    ) -> Any:
         def recurrent_fn(_: Any, key: jax.Array, actions: jax.Array, states: Any) -> Any:
             outcome = expand(remove_batch_axis(states), key, actions[0])
             reward, discount, node = add_batch_axis(outcome)
@@ -55,14 +69,15 @@ class TreeSearch(NamedTuple):
             return output, node.state
 
         (state, logits, value), num_actions = add_batch_axis(root), len(root.logits)
+        num_allowed = num_actions if forbidden is None else jnp.sum(~forbidden)
         noise = 0.0 if greedy else self.root_noise
         if self.method == "gumbel":
             # Its policy multiplies the prior, so an action that the prior has dropped would stay
             # dropped, however good the search finds it.
-            shares = (1 - noise) * jax.nn.softmax(logits) + noise / num_actions
+            shares = (1 - noise) * jax.nn.softmax(logits) + noise / num_allowed
             logits = jnp.log(shares + jnp.finfo(jnp.float32).tiny)
         start = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=state)
-        arguments = (), key, start, recurrent_fn, self.num_simulations
+        arguments = (), key, start, recurrent_fn, self.num_simulations, forbidden
         if self.method == "puct":
             temperature = 0.0 if greedy else 1.0
             return mctx.muzero_policy(*arguments, dirichlet_fraction=noise, temperature=temperature)

@@ -8,7 +8,7 @@ from dm_env import specs
 
 from ...networks.one_hot import OneHot
 from ..base import Observation, Spec
-from .action_spaces import ActionSpace
+from .action_spaces import ActionSpace, check_outputs
 
 __all__ = ["check_action", "zeros"]
 
@@ -26,7 +26,7 @@ def is_discrete(action_spec: Spec) -> bool:
 def num_actions(action_spec: Spec) -> int:
     """Returns N for discrete actions, and refuses any other."""
     if is_discrete(action_spec):
-        return int(action_spec.maximum) + 1
+        return check_outputs(int(action_spec.maximum) + 1)
     try:
         ActionSpace.of(action_spec)
         way_out = "Use ppo or actor_critic, which take these."

@@ -41,6 +41,8 @@ class AlgorithmAgent(base.Agent):
             if not hasattr(rng, "__next__"):
                 raise ValueError(f"rng must be a haiku.PRNGSequence, not {rng!r}.")
             seed = int(jax.random.bits(next(rng), dtype=np.uint32))
+        if isinstance(algorithm, Configurable):
+            algorithm.warn_if_without_effect()
         self.algorithm: Any = algorithm
         self.stepper = Stepper(algorithm, obs_spec, action_spec, seed)
 
@@ -68,12 +70,17 @@ class AlgorithmAgent(base.Agent):
         return {name: float(value) for name, value in metrics.items()} if sgd_steps else {}
 
     def evaluate(
-        self, environment: dm_env.Environment, num_episodes: int = 10, seed: int = 0
+        self,
+        environment: dm_env.Environment,
+        num_episodes: int = 10,
+        seed: int = 0,
+        max_episode_steps: int | None = None,
     ) -> np.ndarray:
         """Returns the return of each of some greedy episodes, and leaves the agent unchanged."""
         returns, episode = np.zeros(COUNT.check("num_episodes", num_episodes)), 0
-        for _, timestep in self.stepper.play_greedily(environment, len(returns), seed):
-            returns[episode] += timestep.reward or 0.0
+        played = self.stepper.play_greedily(environment, len(returns), seed, max_episode_steps)
+        for _, timestep in played:
+            returns[episode] += timestep.reward
             episode += timestep.last()
         return returns
 

@@ -15,6 +15,7 @@ from ..base import ActorState, AgentState, Algorithm, Metrics, Simulator, Spec
 from . import bundles, driver, mailbox
 from .bundles import Bundle, Layout
 from .driver import Carry, Purpose
+from .sizing import SMALLER, Needs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +29,8 @@ class _Shapes:
     obs_spec: Spec = dataclasses.field(compare=False)
 
 
-def init(algorithm: Algorithm, seed: int, obs_spec: Spec, num_actions: int) -> Bundle:
+def init(algorithm: Algorithm, seed: int, obs_spec: Spec, num_actions: int) -> tuple[Bundle, Needs]:
+    """Refuses an agent that would not fit in memory, before it takes any."""
     # Left to JAX, a rate would be float64 under `jax_enable_x64`, and promote the parameters.
     tree = jax.tree.map(
         lambda leaf: jnp.asarray(leaf, jnp.float32 if isinstance(leaf, float) else None),
@@ -38,21 +40,28 @@ def init(algorithm: Algorithm, seed: int, obs_spec: Spec, num_actions: int) -> B
     shapes = _Shapes(
         *layouts, repr([*map(json_specs.dump, jax.tree.leaves(obs_spec))]), num_actions, obs_spec
     )
+    arguments = jax.tree.leaves(tree), driver.root_key(seed), shapes
+    _init.eval_shape(*arguments)[1].require()
     try:
-        return jax.block_until_ready(_init(jax.tree.leaves(tree), driver.root_key(seed), shapes))
+        return jax.block_until_ready(_init(*arguments))
     except jax.errors.JaxRuntimeError as error:
         if "memory" not in str(error).lower():
             raise
-        raise MemoryError(
-            "The agent does not fit in memory. Make its replay, ensemble or network smaller."
-        ) from error
+        raise MemoryError(f"The agent does not fit in the free memory. {SMALLER}") from error
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _init(leaves: list[Any], root: jax.Array, shapes: _Shapes) -> Bundle:
+def _init(leaves: list[Any], root: jax.Array, shapes: _Shapes) -> tuple[Bundle, Needs]:
     algorithm = shapes.algorithm.structure.unflatten(leaves)
-    carry = driver.init(algorithm, root, shapes.obs_spec, specs.DiscreteArray(shapes.num_actions))
-    return bundles.pack((algorithm, carry))
+    actions = specs.DiscreteArray(shapes.num_actions)
+    carry, needs = driver.init(algorithm, root, shapes.obs_spec, actions)
+    return bundles.pack((algorithm, carry)), needs
+
+
+@jax.jit
+def needs_of_planning(bundle: Bundle, twin: Any) -> Needs:
+    algorithm, carry = bundles.unpack(bundle)
+    return driver.needs_of_planning(algorithm, carry, twin)
 
 
 def update_and_act(bundle: Bundle, message: Bundle) -> tuple[list[jax.Array], jax.Array]:

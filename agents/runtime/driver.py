@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...environments import simulators
 from ..base import AgentState, Algorithm, Extras, Metrics, Simulator, Spec, Transition
-from ..parts import spaces
 from ..parts.hyperparameters import Configurable
+from . import sizing
 
 # On a CPU, JAX's default generator runs a loop for each draw, which costs more than a small
 # network does. Philox fuses into the code around it.
@@ -61,21 +62,35 @@ def missing_methods(algorithm: Any) -> list[str]:
     return [name for name in methods if not callable(getattr(algorithm, name, None))]
 
 
-def init(algorithm: Algorithm, root: jax.Array, obs_spec: Spec, action_spec: Spec) -> Carry:
+def init(
+    algorithm: Algorithm, root: jax.Array, obs_spec: Spec, action_spec: Spec
+) -> tuple[Carry, sizing.Needs]:
     key = key_for(root, Purpose.INIT, 0)
     state = algorithm.init(key, obs_spec, action_spec)
     if not isinstance(state, AgentState):
         raise ValueError(f"init must return a base.AgentState, not a {type(state).__name__}.")
-    observation = jax.tree.map(jnp.asarray, spaces.zeros(obs_spec))
+
+    def step(algorithm: Algorithm, state: AgentState, key: jax.Array, first: Any) -> Any:
+        return algorithm.act(state, key, first), algorithm.learn(state, key)
+
+    (acted, learned), working = sizing.outline(step, algorithm, state, key, _blank(obs_spec))
+    extras, metrics = jax.tree.map(jnp.zeros_like, (acted[2], learned[1]))
     zero = jnp.int32(0)
-    timestep = dm_env.TimeStep(zero, jnp.float32(0), jnp.float32(1), observation)
-    extras, metrics = jax.tree.map(
-        jnp.zeros_like,
-        jax.eval_shape(
-            lambda: (algorithm.act(state, key, timestep)[2], algorithm.learn(state, key)[1])
-        ),
-    )
-    return Carry(state, root, extras, checked_metrics("learn", metrics), zero, zero, zero)
+    carry = Carry(state, root, extras, checked_metrics("learn", metrics), zero, zero, zero)
+    return carry, sizing.Needs(sizing.size_of(carry), working)
+
+
+def needs_of_planning(algorithm: Algorithm, carry: Carry, twin: Any) -> sizing.Needs:
+    def step(algorithm: Algorithm, carry: Carry, twin: Any) -> Any:
+        state, first = twin.reset(key_for(carry.root, Purpose.RESET, 0))
+        return act(algorithm, carry, first, simulators.Simulator(twin, state))[1]
+
+    return sizing.Needs(sizing.size_of(carry), sizing.outline(step, algorithm, carry, twin)[1])
+
+
+def _blank(obs_spec: Spec) -> dm_env.TimeStep:
+    observation = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), obs_spec)
+    return dm_env.TimeStep(jnp.int32(0), jnp.float32(0), jnp.float32(1), observation)
 
 
 def checked_metrics(method: str, metrics: Any) -> Metrics:

@@ -3,8 +3,10 @@
 import importlib.util
 import os
 import re
+import shutil
 from pathlib import Path
 
+from ...formats import files
 from . import registry
 
 
@@ -26,12 +28,13 @@ def fork(name: str, path: str | os.PathLike[str]) -> Path:
         inside = f"{origin}.".startswith(f"{module.__name__}.")
         return match[0] if inside else f"from {origin} import"
 
-    for copy, file in copies.items():
-        text = re.sub(r"(?m)^from (\.[\w.]*) import", absolute, file.read_text(encoding="utf-8"))
-        try:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with copy.open("x", encoding="utf-8") as new:
-                new.write(text)
-        except OSError as error:
-            raise OSError(f"Cannot write {copy}: {error.strerror}.") from error
+    try:
+        for copy, file in copies.items():
+            text = re.sub(r"(?m)^from (\.[\w.]*) import", absolute, file.read_text("utf-8"))
+            files.make_folder(copy.parent)
+            files.write(copy, text.encode())
+    except OSError:
+        if target.is_dir():  # Half of a package would stand in the way of the next try.
+            shutil.rmtree(target)
+        raise
     return target

@@ -34,13 +34,19 @@ class Source(NamedTuple):
 class Snapshot(importlib.abc.MetaPathFinder):
     """Holds these modules, and all others of the user's that they import.
 
-    `file` gives a name to a module that is known by its path. Its neighbours can be imported.
+    `file` gives a name to a module that is known by its path. Its neighbours can be imported, and
+    so can the modules in `folder`.
     """
 
-    def __init__(self, names: Iterable[str] = (), file: tuple[str, Path] | None = None) -> None:
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        file: tuple[str, Path] | None = None,
+        folder: Path | None = None,
+    ) -> None:
         importlib.invalidate_caches()
         self.sources: dict[str, Source] = {}
-        self._folders: list[str] = []
+        self._folders = [str(folder)] if folder else []
         if file:
             name, path = file
             self._folders = [str(path.parents[path.name == "__init__.py"])]

@@ -7,14 +7,18 @@ from typing import Any
 import dm_env
 import jax
 import numpy as np
+from dm_env import specs
 
 from ...checks.kinds import SEED
-from ...environments.simulators import Simulator, follower
+from ...environments import masks
+from ...environments.checking import CheckedEnvironment, spec_of
+from ...environments.simulators import Simulator, follower, twin_of
 from ..base import ActorState, Algorithm, Observation, Spec
-from ..parts import spaces
+from ..parts import action_spaces, spaces
 from ..parts.action_spaces import ActionSpace
 from . import calls, driver, xla
 from .bundles import Bundle
+from .intake import Intake
 from .mailbox import Mailbox
 
 
@@ -33,7 +37,11 @@ class Stepper:
         self.space = space if isinstance(space, ActionSpace) else None
         self.num_actions = self.space.num_outputs if self.space else spaces.num_actions(action_spec)
         self.seed = SEED.check("seed", seed)
-        self.bundle = calls.init(self.algorithm, self.seed, self.obs_spec, self.num_actions)
+        self._intake = Intake(obs_spec)
+        self._refuse_masks()
+        self.bundle, self.needs = calls.init(
+            self.algorithm, self.seed, self.obs_spec, self.num_actions
+        )
         self.follow: Callable[[], Simulator] | None = None  # Gives the environment as it is now.
         self._plans, self._needs_failures = (
             self.algorithm.needs_simulator,
@@ -47,19 +55,25 @@ class Stepper:
             self.follow = self._follower(environment)
 
     def select_action(self, timestep: dm_env.TimeStep) -> Any:
+        timestep = self._intake.to_act_on(timestep)
         if self._plans:
             return self._plan(timestep)
         self._mailbox.put_timestep(timestep)
-        action = self._exchange()
-        return self.space.from_vector(action) if self.space else action[0]
+        entries = self._exchange()
+        action = self.space.from_vector(entries) if self.space else entries[0]
+        if self.space:
+            self._intake.keep_action(action)
+        masks.check_obeyed(timestep.observation, action)
+        return action
 
     def update(self, timestep: dm_env.TimeStep, action: Any, new_timestep: dm_env.TimeStep) -> None:
+        timestep, new_timestep = self._intake.to_learn_from(timestep, new_timestep)
         failed = False
         if self._needs_failures:
             follow = self._attached("needs to be told of failures")
             failed = new_timestep.last() and follow().failed()
         if self.space:
-            action = self.space.to_vector(action)
+            action = self.space.to_vector(self._intake.as_chosen(action))
         else:
             spaces.check_action(action, self.num_actions)
         self.catch_up()
@@ -70,14 +84,17 @@ class Stepper:
         environment: dm_env.Environment,
         num_episodes: int,
         seed: int,
+        max_episode_steps: int | None,
         before: Callable[[dm_env.TimeStep, ActorState], None] | None = None,
     ) -> Iterator[tuple[Any, dm_env.TimeStep]]:
         """Yields each action with its result. `before` is shown each timestep and actor state."""
         root = driver.root_key(SEED.check("seed", seed))
+        checked = CheckedEnvironment(environment, max_episode_steps)
+        self.check_actions(environment)
         bundle, actor, steps = self.catch_up(), None, itertools.count()
         mailbox, follow = Mailbox(self.obs_spec), self._plans and self._follower(environment)
         for _ in range(num_episodes):
-            timestep = environment.reset()
+            timestep = checked.reset()
             while not timestep.last():
                 if before:
                     before(timestep, actor)
@@ -85,7 +102,7 @@ class Stepper:
                 situation = next(steps), mailbox.message, follow() if follow else None
                 chosen, actor = calls.act_greedily(bundle, actor, root, *situation)
                 action = self.space.from_vector(chosen) if self.space else int(chosen)
-                timestep = environment.step(action)
+                timestep = checked.step(action)
                 yield action, timestep
 
     def as_arrays(self, observation: Observation) -> Observation:
@@ -124,6 +141,17 @@ class Stepper:
                 f"the agent was built for {self.obs_spec} and {actions}."
             )
 
+    def check_actions(self, environment: dm_env.Environment) -> None:
+        ours = self.space.spec() if self.space else specs.DiscreteArray(self.num_actions)
+        action_spaces.check_within(ours, spec_of(environment, "action_spec"))
+
+    def check_plan_fits(self, twin: Any) -> None:
+        """What a planner needs is known only once its simulator is."""
+        if self._plans:
+            planning = calls.needs_of_planning.eval_shape(self.bundle, twin)
+            self.needs = max(self.needs, planning, key=lambda needs: needs.working)
+            self.needs.require()
+
     def catch_up(self) -> Bundle:
         """Learns from the pending transition, if any, and returns the state."""
         if self._mailbox.has_transition:
@@ -151,8 +179,19 @@ class Stepper:
         losses = ", ".join(f"{name} = {value:.3g}" for name, value in metrics.items())
         return FloatingPointError(
             f"The loss is NaN or infinite at step {steps} ({losses}). Try a lower learning rate, "
-            "and check that rewards and observations are finite."
+            "or smaller rewards and observations if they are very large."
         )
+
+    def _refuse_masks(self) -> None:
+        """Any other mask that is not obeyed is refused when an action first goes against it."""
+        masks.warn_of_others(self.obs_spec, "observation")
+        for name, _ in masks.find(self.obs_spec):
+            if self.space:
+                raise ValueError(f"The environment gives {name}. {masks.NOT_DISCRETE}")
+            if self.algorithm.needs_simulator:
+                raise ValueError(
+                    f"This agent plans in a twin, which has no mask such as {name}. Use muzero."
+                )
 
     def _exchange(self) -> list[Any]:
         """Hands the mailbox's contents to the algorithm, and returns the entries of its action."""
@@ -202,4 +241,5 @@ class Stepper:
         self.check_fit(
             environment.observation_spec(), environment.action_spec(), "This environment"
         )
+        self.check_plan_fits(twin_of(environment))
         return follow

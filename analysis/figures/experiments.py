@@ -158,7 +158,7 @@ def _start(folders: logs._Source, name: str) -> tuple[theme.Figure, Axes, Experi
                     if run.agent == agent and run.experiment.extra == spec.extra
                 }
             )
-            whole = sum(not run.short for run in own) == seeds * len(spec.ids)
+            whole = sum(not (run.short or run.failed) for run in own) == seeds * len(spec.ids)
             theme.name(axes, loaded._title(agent) + " (partial)" * (not whole), **style)
             agents.append((style, own))
     return figure, axes, spec, agents

@@ -12,6 +12,9 @@ import numpy as np
 import pandas as pd
 from numpyro import diagnostics, infer
 
+from ...checks import memory
+
+_COPIES = 4  # Of the draws, while they are summarised.
 MAX_R_HAT = 1.02
 MIN_ESS = 200
 
@@ -39,7 +42,10 @@ class Sampler:
         sizes = self.chains, self.draws, self.warmup
         with jax.enable_x64():
             key = jax.random.key(self.seed)
-            draws, diverged = _run(model, sizes, tuple(options.items()), key, data)
+            arguments = model, sizes, tuple(options.items()), key, data
+            size = sum(8 * x.size for x in jax.tree.leaves(_run.eval_shape(*arguments)))
+            memory.require(_COPIES * size, "The sample", "Ask for fewer draws or chains.")
+            draws, diverged = _run(*arguments)
         return jax.tree.map(np.asarray, draws), int(np.asarray(diverged).sum())
 
 

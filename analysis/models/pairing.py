@@ -30,7 +30,7 @@ def paired(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     left_out: collections.Counter[str] = collections.Counter()
     for run in runs:
         if math.isnan(run.score):
-            left_out["too short for a score"] += 1
+            left_out["failed" if run.failed else "too short for a score"] += 1
         else:
             by_id[run.bsuite_id].append(run)
     kept: list[Run] = []
@@ -46,7 +46,9 @@ def paired(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     notes = [
         f"Runs left out for being {why}: {count:,}." for why, count in left_out.items() if count
     ]
-    if short := sum(run.short for run in kept):
+    if failed := sum(run.failed for run in kept):
+        notes.append(f"Runs compared as far as they came, though they failed: {failed:,}.")
+    if short := sum(run.status == "short" for run in kept):
         notes.append(f"Runs compared though short of the episode budget: {short:,}.")
     return kept, notes
 

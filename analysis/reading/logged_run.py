@@ -35,6 +35,16 @@ class Run:
         log = {name: column[:rows] for name, column in self.log.items()}
         return Played(log, catalogue.SETTINGS[self.bsuite_id], budget)
 
+    @property
+    def failed(self) -> bool:
+        return self.record.get("status") == "failed"
+
+    @property
+    def status(self) -> str:
+        if self.failed:
+            return "failed"
+        return "short" if self.short else "over" if self.over else "finished"
+
     @functools.cached_property
     def short(self) -> bool:
         return not self.experiment.rule.decided(self.played)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ..reading import discovery
 from ..scoring.suite import EXPERIMENTS
 
 _MEANINGS = {
     "missing": "Missing",
+    "failed": "Failed",
     "short": "Short (bsuite's averages count only the longest runs of a setting)",
     "over": "Past the episode budget (later episodes do not count)",
 }
@@ -31,7 +33,9 @@ def describe(by_run: pd.DataFrame) -> list[Coverage]:
             f"{len(runs):,} runs finished, {seeds} seed{'s' * (seeds > 1)}"
         )
         groups = {meaning: runs[runs.status == status] for status, meaning in _MEANINGS.items()}
-        groups["Too short for a score"] = runs[runs.score.isna() & (runs.status != "missing")]
+        groups["Too short for a score"] = runs[
+            runs.score.isna() & ~runs.status.isin(["missing", "failed"])
+        ]
         details = []
         for meaning, group in groups.items():
             seeds_of: dict[str, list[str]] = {}
@@ -40,6 +44,8 @@ def describe(by_run: pd.DataFrame) -> list[Coverage]:
             for ids, named in seeds_of.items():
                 some = f" in seed {', '.join(named)}" if len(named) < seeds else ""
                 details.append(f"{meaning}{some}: {ids}.")
+        for run in runs[runs.error.notna()].head(1).itertuples():
+            details.append(f"{run.bsuite_id} failed with: {discovery.printable(str(run.error))}")
         described.append(Coverage(str(agent), bool(whole.all()), headline, details))
     return described
 

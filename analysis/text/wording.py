@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-PARTIAL = "* marks a score from missing or short runs. It is not comparable with a full one."
+PARTIAL = (
+    "* marks a score from missing, short or failed runs. It is not comparable with a full one."
+)
 EXTRA = (
     "The extra experiments are no part of bsuite or of its score. Their score is the share of a "
     "random agent's regret that is avoided in the last fifth of a run."

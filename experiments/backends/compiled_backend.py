@@ -40,6 +40,7 @@ class Compiled:
             )
         twin, self.stepper = twin or task.twin(), agent.stepper
         self.stepper.check_fit(twin.observation_spec(), twin.action_spec(), task.bsuite_id)
+        self.stepper.check_plan_fits(twin)
         # The draws go on from the agent's own step count, so that training on meets new episodes.
         _, _, steps_so_far = calls.status(self.stepper.catch_up())
         root = driver.root_key(task.seed_for("environment"), first_step=int(steps_so_far))

@@ -37,7 +37,7 @@ class Recorder:
 
 
 def _copied(tree: Any) -> Any:
-    """An environment may write its next observation into the same array."""
+    """Gives NumPy arrays in plain dicts, which an agent cannot change afterwards."""
     if isinstance(tree, Mapping):
         return {name: _copied(inner) for name, inner in tree.items()}
     return jax.tree.map(np.array, tree)

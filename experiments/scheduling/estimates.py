@@ -1,16 +1,22 @@
 """The steps, time and memory that a job will need, worked out without running it."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
 
 import jax
+from dm_env.specs import DiscreteArray
 
+from ...agents.base import Spec
+from ...agents.parts import spaces
 from ...agents.runtime import driver
+from ...agents.runtime.sizing import Needs, size_of
 from ...environments import catalogue
 from ...environments.tasks import Task, family_name
 from ...environments.twins.base import Twin
 from ...networks.one_hot import OneHot
+from .gym_tasks import GymTask
 from .job import Job
 
 # Where the length depends on the agent, this is typical of one that learns.
@@ -38,6 +44,7 @@ _COST_OF_STARTING = 50_000
 class Footprint(NamedTuple):
     program: Any  # Equal for jobs that can share a batch.
     size: int  # The bytes of one copy of a run's state.
+    working: int  # The bytes that a step takes besides.
 
 
 def steps(job: Job) -> int:
@@ -61,35 +68,64 @@ def cost(job: Job) -> float:
 
 def inputs(job: Job) -> int:
     """Returns the number of inputs to the agent's network."""
-    spec = _twin(job).observation_spec()
-    return len(spec.possible) if isinstance(spec, OneHot) else math.prod(spec.shape)
+    spec = _specs(job)[0]
+    if isinstance(spec, OneHot):
+        return len(spec.possible)
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(spec))
 
 
 def is_compact(job: Job) -> bool:
-    return job.compact and isinstance(_twin(job).observation_spec(), OneHot)
+    return job.compact and isinstance(_specs(job)[0], OneHot)
 
 
 def footprint(job: Job) -> Footprint:
-    """Sizes up an agent with declared hyperparameters, from shapes alone."""
-    assert job.factory.algorithm
-    twin = _twin(job)
-    specs = twin.observation_spec(), twin.action_spec()
-    algorithm = job.factory.algorithm(specs[1], **job.settings)
-    shapes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(twin))
-    program = job.factory.name, jax.tree.structure(algorithm), jax.tree.structure(twin), shapes
-    if program not in _sizes:
-        with job.factory.snapshot.importable():
-            state = jax.eval_shape(lambda: driver.init(algorithm, driver.root_key(0), *specs))
-        _sizes[program] = size_of((state, twin))
-    mnist = job.task.mnist
-    return Footprint(program, _sizes[program] + (mnist.images.nbytes if mnist else 0))
+    """Sizes up an agent from shapes alone, or as a trial found it if it declares nothing."""
+    twin = None if job.task.is_gym else _twin(job)
+    program, needs = None, job.needs or Needs(0, 0)
+    if job.factory.algorithm:
+        obs_spec, action_spec = _specs(job)
+        algorithm = job.factory.algorithm(action_spec, **job.settings)
+        arrays = jax.tree.leaves(twin or obs_spec)
+        shapes = tuple((leaf.shape, leaf.dtype) for leaf in arrays)
+        program = job.factory.name, jax.tree.structure((algorithm, twin)), shapes
+        if program not in _needs:
+            with job.factory.snapshot.importable():
+                _needs[program] = _trace(algorithm, spaces.for_jax(obs_spec), twin)
+        needs = _needs[program]
+    images = job.task.mnist.images.nbytes if job.task.mnist else 0
+    return Footprint(program, needs.state + size_of(twin) + images, needs.working)
 
 
-def size_of(tree: Any) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+def recorded_bytes(job: Job) -> int:
+    """Returns the size of the observations that `--record_episodes` keeps."""
+    if not job.record_episodes:
+        return 0
+    kept = min(job.record_episodes, job.num_episodes)
+    dense = _specs(dataclasses.replace(job, compact=False))[0]
+    length = steps(job) // job.num_episodes
+    if isinstance(job.task, GymTask):
+        length = min(job.task.recipe.findings.steps, job.max_episode_steps or length)
+    return kept * (length + 1) * size_of(dense)
 
 
-_sizes: dict[Any, int] = {}
+_needs: dict[Any, Needs] = {}
+
+
+def _trace(algorithm: Any, obs_spec: Spec, twin: Twin | None) -> Needs:
+    def needs_of(twin: Twin | None) -> list[Needs]:
+        actions = DiscreteArray(algorithm.num_actions)
+        carry, needs = driver.init(algorithm, driver.root_key(0), obs_spec, actions)
+        if twin and algorithm.needs_simulator:
+            return [needs, driver.needs_of_planning(algorithm, carry, twin)]
+        return [needs]
+
+    return max(jax.eval_shape(needs_of, twin), key=lambda needs: needs.working)
+
+
+def _specs(job: Job) -> tuple[Spec, Spec]:
+    if isinstance(job.task, GymTask):
+        return job.task.recipe.specs
+    return _twin(job).observation_spec(), _twin(job).action_spec()
 
 
 def _twin(job: Job) -> Twin:

@@ -63,6 +63,8 @@ def execute(plan: Sequence[Job], options: Options) -> dict[Job, Result]:
         display = Display(results, print_rows=options.print_rows, **how)
         if pending:
             pool = stack.enter_context(contextlib.closing(_open_pool(workers, options.scheduler)))
+            if isinstance(pool, pools.Cluster) and (limit := pool.memory_limit()):
+                resources.count_workers(batches, wanted=1, total=int(pools.PAUSED_AT * limit))
             _prepare_folders(pending, folders, options.overwrite)
         if options.progress:
             stack.callback(lambda: [print(line, flush=True) for line in display.summary()])
@@ -81,7 +83,7 @@ def _check_folders(plan: Sequence[Job], overwrite: bool) -> dict[Path | None, Fo
     folders: dict[Path | None, Folder] = {}
     for path, jobs in by_path.items():
         folders[path] = Folder(path, jobs, [job.task.bsuite_id for job in jobs if overwrite])
-        folders[path].check()
+        folders[path].check(overwrite)
     return folders
 
 
@@ -107,6 +109,8 @@ def _fit(jobs: Sequence[Job], options: Options) -> tuple[list[list[Job]], int]:
     batched = accelerated if options.vmap is None else options.vmap
     batches = resources.batches(jobs, options.memory_gb) if batched else [[job] for job in jobs]
     local = not (accelerated or options.scheduler)
+    if accelerated:
+        resources.count_workers(batches, wanted=1)
     return batches, resources.count_workers(batches, options.workers) if local else 0
 
 

@@ -8,25 +8,25 @@ import importlib
 import importlib.util
 import inspect
 import os
-import random
 import re
 import sys
+import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
 import jax
-import numpy as np
 
 from ...agents import AlgorithmAgent, base
-from ...agents.parts.hyperparameters import Configurable
+from ...agents.parts.hyperparameters import Configurable, NoEffectWarning
 from ...agents.runtime import digests, driver, registry
 from ...agents.runtime.agent import build, is_pure
 from ...agents.runtime.snapshots import Snapshot, is_library
 from ...checks.names import explain_unknown
+from ...environments import global_generators
 from ...formats import records
 
 Agent = str | os.PathLike[str] | Callable[..., Any]
@@ -83,7 +83,11 @@ class Factory:
             raise ValueError(
                 f"For {self.name}: {explain_unknown('hyperparameter', unknown[0], valid)}"
             )
-        return self.algorithm(1, **settings).hyperparameters() if self.algorithm else dict(settings)
+        if not self.algorithm:
+            return dict(settings)
+        configured = self.algorithm(1, **settings)
+        configured.warn_if_without_effect(settings)
+        return configured.hyperparameters()
 
     @property
     def names_a_seed(self) -> bool:
@@ -95,8 +99,7 @@ class Factory:
         """Returns the agent, and the backend that suits it."""
         if self.digest or not self.algorithm:
             # Agents such as bsuite's draw from these generators, and one seed must fix them too.
-            random.seed(seed)
-            np.random.seed(seed)
+            global_generators.seed(seed)
         keywords = dict(settings)
         if self.algorithm:  # Left to the function, so that any default of its own comes to light.
             declared = self.algorithm.declared()
@@ -108,7 +111,7 @@ class Factory:
             raise ValueError(
                 f"{self.name} cannot be called as (obs_spec, action_spec): {error}."
             ) from error
-        with self.snapshot.importable():
+        with self.snapshot.importable(), _unless_warned(bool(self.algorithm)):
             made = self._entry.function(obs_spec, action_spec, **keywords)
 
         if isinstance(made, type):
@@ -187,6 +190,16 @@ class Factory:
             _digests[defined] = self.digest
             jax.clear_caches()
         return defined
+
+
+@contextlib.contextmanager
+def _unless_warned(warned: bool) -> Iterator[None]:
+    """`complete` has said once what every run would say again."""
+    if not warned:
+        yield
+        return
+    with warnings.catch_warnings(action="ignore", category=NoEffectWarning):
+        yield
 
 
 _digests: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()

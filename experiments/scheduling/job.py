@@ -1,13 +1,18 @@
 """One agent, seed and bsuite id: what is asked for, and what comes back."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ...agents.runtime.sizing import Needs
+from ...environments import global_generators
 from ...environments.tasks import Task
-from ...formats import records
+from ...formats import paths, records
 from ...formats.log_rows import Row
 from .factories import Factory, Settings
+from .gym_tasks import GymTask
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,10 +30,27 @@ class Job:
     stop_when_solved: bool = False
     diagnostics: bool = False
     record_episodes: int = 0  # How many of the last.
+    max_episode_steps: int | None = None
     folder: Path | None = None
+    needs: Needs | None = None  # Of an agent that must be built to be sized.
 
     def __str__(self) -> str:
         return f"{self.label} on {self.task.bsuite_id}, seed {self.task.seed}"
+
+    @property
+    def environment_code(self) -> str | None:
+        """A digest of the environment's code, if it is the user's."""
+        return self.task.recipe.digest if isinstance(self.task, GymTask) else None
+
+    @contextlib.contextmanager
+    def with_users_code(self) -> Iterator[None]:
+        """Makes the user's modules importable. A run seeds the global generators, for a while."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(global_generators.restored())
+            stack.enter_context(self.factory.snapshot.importable())
+            if isinstance(self.task, GymTask):
+                stack.enter_context(self.task.recipe.snapshot.importable())
+            yield
 
     def record(self, **more: Any) -> records.Record:
         """Returns all that it takes to repeat the run."""
@@ -43,13 +65,18 @@ class Job:
             "num_episodes": self.num_episodes,
             "mnist": mnist and {"pixels": mnist.pixels, "sha256": mnist.sha256},
         }
+        if self.max_episode_steps:
+            content["max_episode_steps"] = self.max_episode_steps
+        if self.environment_code:
+            content["environment_code"] = self.environment_code
         return records.make(content | more)
 
     def differences(self, stored: records.Record) -> list[str]:
         """Names what keeps a stored run and this job from being parts of one sweep."""
         wanted, keys = self.record(), ["agent", "seed", "backend"]
-        keys += ["num_episodes"] * (stored["bsuite_id"] == wanted["bsuite_id"])
-        found = records.differences(*({key: x[key] for key in keys} for x in (stored, wanted)))
+        if paths.file_stem(str(stored["bsuite_id"])) == paths.file_stem(wanted["bsuite_id"]):
+            keys += ["bsuite_id", "num_episodes", "max_episode_steps"]
+        found = records.differences(*({k: x[k] for k in keys if k in x} for x in (stored, wanted)))
         if stored["agent"] == wanted["agent"]:
             if "code" in stored and stored["code"] != wanted.get("code"):
                 found.append(f"the code of {wanted['agent']} has changed since")

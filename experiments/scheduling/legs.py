@@ -3,6 +3,7 @@
 A leg touches none of the sweep's files. So it can run on any machine, and be killed or repeated.
 """
 
+import contextlib
 import threading
 import time
 import traceback
@@ -13,6 +14,7 @@ from typing import Any
 import jax
 
 from ...agents import AlgorithmAgent
+from ...environments.values import BadEnvironmentError
 from ...formats.log_rows import Row
 from ..backends.batching import Batch
 from . import processes
@@ -24,6 +26,7 @@ Watcher = Callable[[Run, list[Row], bool], None]
 
 # Warnings, imports and the global generators that users' agents draw from belong to the process.
 _ONE_AT_A_TIME = threading.Lock()
+_SELF_EXPLAINING = BadEnvironmentError, FloatingPointError, MemoryError
 _MAX_PROGRAMS = 8
 _programs: set[Any] = set()
 
@@ -41,21 +44,25 @@ def advance(
     runs: list[Run] = []
     with (
         _ONE_AT_A_TIME,
-        jobs[0].factory.snapshot.importable(),
+        jobs[0].with_users_code(),
         warnings.catch_warnings(record=not watch) as caught,
+        contextlib.ExitStack() as opened,
     ):
         processes.configure_jax()
         started, cpu_started = time.perf_counter(), time.process_time()
         try:
-            runs = [Run(job, checkpoint) for job, checkpoint in zip(jobs, checkpoints, strict=True)]
+            for job, checkpoint in zip(jobs, checkpoints, strict=True):
+                runs.append(opened.enter_context(contextlib.closing(Run(job, checkpoint))))
             _limit_programs(runs[0])
             reports = train(runs, seconds, watch)
         except BrokenPipeError:
             raise
         except (Exception, SystemExit) as error:
-            if watch and not isinstance(error, (FloatingPointError, OSError)):
+            if watch and not isinstance(error, (*_SELF_EXPLAINING, OSError)):
                 traceback.print_exc()
-            alone = len(runs) == 1  # The runs of a batch keep their last checkpoints and logs.
+            alone = (
+                len(runs) == len(jobs) == 1
+            )  # The runs of a batch keep their last checkpoints and logs.
             reports = [
                 runs[0].report("failed", _cause(error))
                 if alone
@@ -100,8 +107,8 @@ def in_lockstep(runs: Sequence[Run], batch: Batch) -> Iterator[list[Row]]:
 
 def _cause(error: BaseException) -> str:
     """Stands in for a traceback, which would be lost among those of other runs."""
-    if isinstance(error, FloatingPointError):
-        return str(error)
+    if isinstance(error, _SELF_EXPLAINING):
+        return str(error) or type(error).__name__
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} (in {frame.name}, line {frame.lineno})"
 

@@ -4,15 +4,16 @@ import itertools
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...checks.kinds import COUNT, SEED, SIZE
 from ...checks.names import explain_unknown
-from ...environments import catalogue, gym_adapter, mnist_data, tasks
+from ...environments import mnist_data, tasks
 from ...formats import paths
-from . import factories, selection
+from . import factories, gym_tasks, layout, selection
 from .factories import Agent
 from .job import Job
 
@@ -44,6 +45,7 @@ def expand(
     stop_when_solved: bool = False,
     diagnostics: bool = False,
     record_episodes: int = 0,
+    max_episode_steps: int | None = None,
     save_path: str | os.PathLike[str] | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
     mnist_pixels: str = "int8",
@@ -66,6 +68,10 @@ def expand(
         if backend == "compiled":
             raise ValueError(f"{ids[0]} runs in Python, so it needs the dm_env backend.")
         backend = "dm_env"
+    if max_episode_steps is not None:
+        max_episode_steps = COUNT.check("max_episode_steps", max_episode_steps)
+        if not gym:
+            raise ValueError("bsuite's episodes have limits of their own. Drop max_episode_steps.")
     points = math.prod(map(len, axes.values()))
     if (count := len(ids) * len(agents) * points * seeds) > MAX_RUNS:
         raise ValueError(
@@ -75,25 +81,35 @@ def expand(
 
     variants = _distinct(_variants(agents, fixed, axes, backend))
     mnist = mnist_data.load(mnist_dir, mnist_pixels) if any(map(tasks.uses_mnist, ids)) else None
-    flat = len(variants) == seeds == 1
-    title = variants[0].factory.title if flat else "sweep"
-    if gym:  # Each of these needs settings of its own, and a folder holds only one set.
-        title += "-" + (ids[0].removeprefix(paths.GYM) if len(ids) == 1 else "gym")
-    default = Path("runs", _file_name(title))
-    root = Path(save_path or default).expanduser()
-
+    recipes = {name: gym_tasks.recipe(name) for name in ids if gym}
+    options: dict[str, Any] = {"stop_when_solved": stop_when_solved, "diagnostics": diagnostics}
+    options |= {"record_episodes": record_episodes, "max_episode_steps": max_episode_steps}
     jobs = []
-    for variant, run_seed in itertools.product(variants, range(seed, seed + seeds)):
-        folder = root if flat else root / variant.label / f"seed_{run_seed}"
-        for name in ids:
-            kind = gym_adapter.GymTask if gym else tasks.Task
-            task = kind(name, run_seed, mnist if tasks.uses_mnist(name) else None)
-            place = folder / paths.EXTRA_FOLDER if name in catalogue.EXTRA else folder
-            length = num_episodes or task.num_episodes
-            options = {"stop_when_solved": stop_when_solved, "folder": place, **variant._asdict()}
-            options |= {"diagnostics": diagnostics, "record_episodes": record_episodes}
-            jobs.append(Job(task, num_episodes=length, **options))
-    return jobs
+    for variant, run_seed, name in itertools.product(variants, range(seed, seed + seeds), ids):
+        task = tasks.Task(name, run_seed, mnist if tasks.uses_mnist(name) else None)
+        if gym:
+            task = gym_tasks.GymTask(name, run_seed, None, recipes[name])
+        length = num_episodes or task.num_episodes
+        jobs.append(Job(task, num_episodes=length, **variant._asdict(), **options))
+    root = Path(save_path).expanduser() if save_path else _default_root(jobs, ids)
+    return layout.place(jobs, root)
+
+
+def _default_root(jobs: list[Job], ids: list[str]) -> Path:
+    def named(title: str) -> Path:
+        if jobs[0].task.is_gym:  # Each needs settings of its own, and a folder holds only one set.
+            title += "-" + (ids[0].removeprefix(paths.GYM) if len(ids) == 1 else "gym")
+        return Path("runs", _file_name(title))
+
+    own, shared = named(jobs[0].factory.title), named("sweep")
+    root, other = (own, shared) if len(jobs) == len(ids) else (shared, own)
+    if not layout.Stored(root).relatives(jobs[0]) and layout.Stored(other).relatives(jobs[0]):
+        warnings.warn(
+            f"{other} holds earlier runs of {jobs[0].label}, and these go to {root} without them. "
+            f"To add to the earlier ones, pass --save_path={other}.",
+            stacklevel=1,
+        )
+    return root
 
 
 def _agents(agent: Agent | Iterable[Agent]) -> list[Agent]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -17,6 +18,12 @@ import psutil
 from . import processes
 
 _MAX_GROWTH = 10**9  # A worker that has gained more bytes since its first leg is replaced.
+PAUSED_AT = 0.8  # The share of its memory limit at which Dask pauses a worker.
+_PATIENCE_SECONDS = 15
+_PAUSED = (
+    "They are near their memory limit: restart them with a higher --memory-limit, such as 2GB. "
+    "The same command resumes."
+)
 
 
 class Pool(Protocol):
@@ -96,7 +103,7 @@ class Workers:
             self._claims.append(filelock.FileLock(folder / f"{socket.gethostname()}-{core}"))
             try:
                 self._claims[-1].acquire(timeout=0)
-            except (OSError, NotImplementedError) as error:  # Claimed, or no locks on this disk.
+            except OSError as error:
                 return not isinstance(error, filelock.Timeout)
         return True
 
@@ -157,15 +164,37 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise OSError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
         self._executor = self._client.get_executor(pure=False)
+        self._moved_at = time.monotonic()
 
     def capacity(self) -> int:
+        """A paused worker stays so, as the memory that it has taken is none of Dask's to free."""
+        workers = self._workers()
+        running = [worker for worker in workers if worker["status"] == "running"]
+        paused = [worker for worker in workers if worker["status"] == "paused"]
+        if paused:
+            warnings.warn(
+                f"Dask has paused workers, which get no more runs. {_PAUSED}", stacklevel=1
+            )
+        elif not running:
+            warnings.warn(f"Waiting for workers to join {self._address}.", stacklevel=1)
+        blocked = paused and (not running or _count_tasks(paused, "ready"))
+        if not blocked or _count_tasks(workers, "executing"):
+            self._moved_at = time.monotonic()
+        elif time.monotonic() > self._moved_at + _PATIENCE_SECONDS:
+            raise MemoryError(f"The runs that are left wait for paused workers. {_PAUSED}")
+        return len(running)
+
+    def memory_limit(self) -> int | None:
+        """Returns the bytes that the largest worker may take, if every worker has a limit."""
+        limits = [worker["memory_limit"] for worker in self._workers()]
+        return max(limits) if limits and all(limits) else None
+
+    def _workers(self) -> list[dict[str, Any]]:
         try:
-            count = len(self._client.nthreads())
+            self._client.nthreads()  # Unlike the next call, it raises if the scheduler has gone.
+            return list(self._client.scheduler_info(n_workers=-1)["workers"].values())
         except Exception as error:
             raise OSError(f"Lost the Dask scheduler at {self._address}: {error}") from error
-        if not count:
-            warnings.warn(f"Waiting for workers to join {self._address}.", stacklevel=1)
-        return count
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         with warnings.catch_warnings():
@@ -180,6 +209,10 @@ class Cluster:
 
     def close(self) -> None:
         self._client.close()
+
+
+def _count_tasks(workers: list[dict[str, Any]], state: str) -> int:
+    return sum(worker["metrics"].get("task_counts", {}).get(state, 0) for worker in workers)
 
 
 class _Call:

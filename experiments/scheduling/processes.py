@@ -5,7 +5,6 @@ import functools
 import os
 import pickle
 import signal
-import tempfile
 import threading
 import time
 from multiprocessing.connection import Connection
@@ -15,18 +14,22 @@ import filelock
 import platformdirs
 import psutil
 
+from . import locks
+
 _CACHE_BYTES = 2**30
 
 
 def cache_folder(name: str) -> Path | None:
-    """Returns a folder in the user's cache, or None if that cannot be written."""
-    folder = platformdirs.user_cache_path("bsuite-zoo") / name
-    try:
+    """Returns a folder in the user's cache, or None if that cannot be written and locked."""
+    return _usable(platformdirs.user_cache_path("bsuite-zoo") / name)
+
+
+def _usable(folder: Path) -> Path | None:
+    with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
+        if locks.are_supported(folder):
+            return folder
+    return None
 
 
 @functools.cache
@@ -36,11 +39,18 @@ def configure_jax() -> None:
 
     # XLA splits large sums among its threads, so their number would change the rounding.
     os.environ["PJRT_NPROC"] = "1"
-    if not jax.config.values["jax_compilation_cache_dir"] and (folder := cache_folder("compiled")):
+    chosen = jax.config.values["jax_compilation_cache_dir"]
+    limited = jax.config.values["jax_compilation_cache_max_size"] != -1
+    if chosen and ("://" in chosen or limited or "JAX_COMPILATION_CACHE_MAX_SIZE" in os.environ):
+        return  # The user manages this cache.
+    # In a folder of our own, as the limit would evict other programs' entries too.
+    folder = _usable(Path(chosen, "bsuite-zoo")) if chosen else cache_folder("compiled")
+    jax.config.update("jax_compilation_cache_dir", folder and str(folder))
+    if folder:
         _drop_unfinished_entries(folder)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def _drop_unfinished_entries(cache: Path) -> None:

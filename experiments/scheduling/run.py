@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import dm_env
 import jax
 
 from ...agents import AlgorithmAgent
@@ -18,6 +19,7 @@ from ..backends import recording
 from ..backends.compiled_backend import Compiled
 from ..backends.dm_env_backend import DmEnv
 from . import early_stop
+from .gym_tasks import GymTask
 from .job import Job, Report
 
 _PACKAGES = ("bsuite-zoo", "bsuite", "jax", "jaxlib", "dm-haiku", "optax", "rlax", "numpy")
@@ -28,14 +30,30 @@ class Run:
 
     def __init__(self, job: Job, checkpoint: bytes | None = None) -> None:
         self.job = job
-        self._start()
-        if checkpoint is not None:
-            self.resume(checkpoint)
+        self._real: dm_env.Environment | None = None
+        try:
+            self._start()
+            if checkpoint is not None:
+                self.resume(checkpoint)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Closes the environment. If that fails, what the run has learned still counts."""
+        environment, self._real = self._real, None
+        try:
+            if environment is not None:
+                environment.close()
+        except Exception as error:
+            warnings.warn(f"{self.job.task.bsuite_id} failed to close: {error!r}", stacklevel=1)
 
     def _start(self) -> None:
+        self.close()
         job, task = self.job, self.job.task
         twin = task.twin().compact() if job.compact else None
-        environment = twin or task.real()
+        self._real = None if twin else task.real()
+        environment: Any = twin or self._real
         specs = environment.observation_spec(), environment.action_spec()
         agent, suited = job.factory.build(job.settings, *specs, task.seed_for("agent"))
         self.agent: Any = agent
@@ -44,8 +62,9 @@ class Run:
         self.backend: Any = (
             Compiled(agent, task, job.num_episodes, twin)
             if self.job.backend == "compiled"
-            else DmEnv(agent, task, job.num_episodes)
+            else DmEnv(agent, environment, job.num_episodes, job.max_episode_steps)
         )
+        self._fits_checkpoint = not (isinstance(task, GymTask) and task.recipe.findings.carried)
         if isinstance(agent, AlgorithmAgent) and job.task.is_gym:
             agent.stepper.attach(environment)  # So that it refuses now, if it is going to.
         self._recorder = recording.Recorder()
@@ -96,7 +115,8 @@ class Run:
         None holds recorded episodes, so a run does not pause once it records.
         """
         episode = self.latest["episode"] if self.latest else 0
-        return self.backend.resumable and episode < self._recorded_after and not self.stopped_early
+        resumable = self.backend.resumable and self._fits_checkpoint
+        return resumable and episode < self._recorded_after and not self.stopped_early
 
     def report(self, status: str, error: str | None = None) -> Report:
         rows = list(self._logged)
@@ -147,6 +167,16 @@ class Run:
             self._warn("was made on another device or with other versions. The record names both")
             notes = {"resumed_from": earlier} | notes
         self.notes |= {key: value for key, value in notes.items() if key not in self.notes}
+        logged = [row for row in rows if log_rows.is_logged(row["episode"], self.job.num_episodes)]
+        if self.job.diagnostics and logged and not diagnostics:
+            self._warn(
+                f"has no diagnostics, so they are missing up to episode {rows[-1]['episode']:,}"
+            )
+        elif diagnostics and not self.job.diagnostics:
+            last = diagnostics[-1]["episode"]
+            self._warn(
+                f"has diagnostics. Without that flag, they are missing after episode {last:,}"
+            )
         self._diagnostics = list(diagnostics)
         self.add(rows)
 

@@ -3,17 +3,16 @@
 import collections
 import contextlib
 import dataclasses
-import random
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from ...agents import AlgorithmAgent
 from ...agents.parts.hyperparameters import Configurable
+from ...agents.runtime.agent import is_pure
 from ...agents.runtime.registry import AGENTS
+from ...agents.runtime.sizing import Needs
 from . import estimates, resources
 from .job import Job
 from .run import Run
@@ -30,16 +29,11 @@ def settle(plan: Sequence[Job]) -> list[Job]:
     for job in plan:
         by_label[job.label].append(job)
     changes: dict[str, dict[str, Any]] = collections.defaultdict(dict)
-    generators = random.getstate(), np.random.get_state()
-    try:
-        for label, jobs in by_label.items():
-            for job in {job.task.bsuite_id: job for job in jobs if job.task.is_gym}.values():
-                _build(job)
-            if jobs[0].factory.name not in AGENTS:
-                changes[label] = _try_out(jobs)
-    finally:  # Building seeds them, and they are the caller's.
-        random.setstate(generators[0])
-        np.random.set_state(generators[1])
+    for label, jobs in by_label.items():
+        for job in {job.task.bsuite_id: job for job in jobs if job.task.is_gym}.values():
+            _build(job)
+        if jobs[0].factory.name not in AGENTS:
+            changes[label] = _try_out(jobs)
     return [dataclasses.replace(job, **changes[job.label]) for job in plan]
 
 
@@ -62,7 +56,7 @@ def _try_out(jobs: Sequence[Job]) -> dict[str, Any]:
             "Set compact_observations = False in its class to do so without this warning.",
             stacklevel=1,
         )
-    if not run.backend.resumable and job.num_episodes > _SHORT:
+    if not is_pure(agent) and job.num_episodes > _SHORT:
         warnings.warn(
             f"{label} runs in Python, so a run of it is stored only when it ends.", stacklevel=1
         )
@@ -75,7 +69,22 @@ def _try_out(jobs: Sequence[Job]) -> dict[str, Any]:
     # Functions that are made anew for each run cannot be stacked.
     algorithm = getattr(agent, "algorithm", None)
     batchable = job.batchable and isinstance(algorithm, Configurable) and not algorithm.own_code()
-    return {"backend": run.job.backend, "compact": job.compact, "batchable": batchable}
+    changes = {"backend": run.job.backend, "compact": job.compact, "batchable": batchable}
+    if isinstance(agent, AlgorithmAgent) and not job.factory.algorithm:
+        changes["needs"] = _largest_needs(run, jobs)
+    return changes
+
+
+def _largest_needs(run: Run, jobs: Sequence[Job]) -> Needs:
+    widest = max(jobs, key=estimates.inputs)
+    if estimates.inputs(widest) > estimates.inputs(run.job):
+        try:
+            run = _build(widest)
+        except MemoryError:
+            raise
+        except Exception:  # That run will tell of it, and the others can go on.
+            pass
+    return run.agent.stepper.needs
 
 
 def _ignores_seed(job: Job, agent: Any, jobs: Sequence[Job]) -> bool:
@@ -86,11 +95,11 @@ def _ignores_seed(job: Job, agent: Any, jobs: Sequence[Job]) -> bool:
 
 
 def _build(job: Job, trace: bool = False) -> Run:
-    with job.factory.snapshot.importable(), _pointing_into_the_code(job):
+    with job.with_users_code(), _pointing_into_the_code(job):
         resources.count_workers([[job]], wanted=1)
-        run = Run(job)
-        if trace and run.job.backend == "compiled":
-            run.backend.trace()
+        with contextlib.closing(Run(job)) as run:
+            if trace and run.job.backend == "compiled":
+                run.backend.trace()
         return run
 
 

@@ -112,6 +112,7 @@ def test_one_member_acts_for_a_whole_episode_and_each_gets_its_turn():
     assert np.abs(np.corrcoef(np.hstack([view.mask, view.noise]).T) - np.eye(8)).max() < 0.25
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "epsilon_fn",
     [

@@ -85,6 +85,7 @@ def test_the_seed_alone_fixes_the_actions(name, build):
     assert set(first) == {0, 1, 2}
 
 
+@pytest.mark.wide
 @every_agent
 def test_looking_and_evaluating_change_nothing(name, build):
     watched, alone = build(name), build(name)
@@ -162,3 +163,13 @@ def test_where_chunks_are_cut_changes_nothing(name, build, monkeypatch):
     assert len(short) == 39  # 270 steps
     assert [row for rows in short for row in rows] == long
     chex.assert_trees_all_equal(pair[0].state, pair[1].state)
+
+
+@pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic", "actor_critic_rnn"])
+def test_an_import_through_bsuites_submodule_can_be_swapped(name):
+    theirs = importlib.import_module(f"bsuite.baselines.jax.{name}")
+    (title,) = (key for key, member in vars(theirs).items() if isinstance(member, type))
+    names = {}
+    exec(f"from bsuite_zoo.agents.{name}.agent import {title}, default_agent", names)
+    exec(f"from bsuite_zoo.agents.{name} import agent", names)
+    assert names[title] is getattr(names["agent"], title) is getattr(agents.find(name), title)

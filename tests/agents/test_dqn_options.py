@@ -10,10 +10,15 @@ import numpy as np
 import optax
 import pytest
 from dm_env import specs
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
+from bsuite_zoo import environments
 from bsuite_zoo.agents import dqn, find
 from bsuite_zoo.agents.parts.replays import Batch
-from bsuite_zoo.experiments import experiment
+from bsuite_zoo.experiments import compiled, experiment
+from bsuite_zoo.networks.two_hot import Support
 from bsuite_zoo.replay.steps import Step
 
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
@@ -178,3 +183,48 @@ def test_options_combine(options, probe):
     experiment.run(agent, environment, 1500)
     assert agent.q_values(S0).max() == pytest.approx(0.5, abs=0.1)
     assert agent.q_values(S1)[1] == pytest.approx(1, abs=0.1)
+
+
+def by_hand(probabilities, reward, discount, atoms):
+    """Algorithm 1 of Bellemare et al. (2017), an atom at a time."""
+    projected = np.zeros(len(atoms))
+    for chance, atom in zip(probabilities, atoms, strict=True):
+        place = (np.clip(reward + discount * atom, atoms[0], atoms[-1]) - atoms[0]) / (
+            atoms[1] - atoms[0]
+        )
+        below = min(int(place), len(atoms) - 2)
+        projected[below : below + 2] += chance * np.array([below + 1 - place, place - below])
+    return projected
+
+
+@given(st.integers(0, 99), st.floats(-6, 6), st.sampled_from([0, 0.5, 0.99, 1]))
+def test_the_projection_is_that_of_c51(seed, reward, discount):
+    probabilities = np.random.default_rng(seed).dirichlet(np.ones(7))
+    arguments = (jnp.float32([x]) for x in (probabilities, reward, discount))
+    expected = by_hand(probabilities, reward, discount, np.linspace(-3, 3, 7))
+    np.testing.assert_allclose(Support(3.0, 7).project(*arguments)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("double", "target"), [(False, [0, 0.375, 0.625]), (True, [0.125, 0.75, 0.125])]
+)
+def test_distributional_moves_toward_the_best_actions_shifted_distribution(double, target):
+    """On the atoms -2, 0 and 2, a reward of 0.5 + a half of Z lands on -0.5, 0.5 and 1.5."""
+    later = np.log([[0.5, 0.5, 1e-30], [1e-30, 0.25, 0.75]])
+    online, frozen = {"q": [np.zeros((2, 3)), later[::-1]]}, {"q": [np.zeros((2, 3)), later]}
+    options = {"distributional": True, "num_atoms": 3, "v_max": 2, "double": double}
+    loss, errors, step = one_step(
+        table("q", 2, 3), online, frozen, [(S0, 0, 0.5, 1, S1)], **options
+    )
+    assert [loss] == errors == pytest.approx([stats.entropy(target, [1 / 3] * 3)])
+    assert step["q"][0, 0] == pytest.approx(np.array(target) - 1 / 3, abs=1e-6)
+    assert not step["q"][1].any()
+
+
+@pytest.mark.wide
+def test_rainbow_with_c51_catches_the_ball_in_real_bsuite():
+    environment = environments.load("catch/0")
+    both = environment.observation_spec(), environment.action_spec()
+    agent = find("rainbow").default_agent(*both, distributional=True)
+    compiled.run(agent, "catch/0", 1500)
+    assert agent.evaluate(environment, 50).mean() > 0.8

@@ -59,6 +59,7 @@ def test_an_unedited_fork_gives_the_originals_logs_and_record(name, tiny):
     assert theirs | {"agent": name} == ours
 
 
+@pytest.mark.wide
 def test_a_fork_is_compact_batched_sized_and_diagnosed_like_the_original(tiny):
     mine, options = fork("dqn"), {"hyperparameters": tiny("dqn"), "num_episodes": 20}
     ours, theirs = (trials.settle(plans.expand("deep_sea/20", x))[0] for x in ("dqn", mine))
@@ -146,6 +147,7 @@ def test_the_examples_loss_by_hand():
     assert_is_munchausen(Munchausen)
 
 
+@pytest.mark.wide
 def test_the_example_learns_and_is_saved_with_its_hyperparameters():
     environment = environments.load("catch/0")
     specs = environment.observation_spec(), environment.action_spec()

@@ -11,10 +11,11 @@ from dm_env import specs
 from bsuite_zoo import agents
 from bsuite_zoo.agents import dqn, mixture, ppo, random, safe_dqn
 from bsuite_zoo.agents.parts import policies
+from bsuite_zoo.agents.parts.search import Node, TreeSearch
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.experiments import experiment
 
-PLANNERS = ("shooting", "alphazero", "muzero")
+PRIVILEGED = ("shooting", "alphazero")
 EXPLORING = {"min_replay_size": 8, "epsilon": 0.5, "exploration": 5.0}
 
 
@@ -45,9 +46,9 @@ class Gates(dm_env.Environment):
         return specs.DiscreteArray(4)
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("name", [name for name in AGENTS if name not in PLANNERS])
-def test_no_model_free_agent_takes_a_forbidden_action(name, tiny):
+@pytest.mark.wide
+@pytest.mark.parametrize("name", [name for name in AGENTS if name not in PRIVILEGED])
+def test_no_agent_takes_a_forbidden_action(name, tiny):
     environment, settings, build = Gates(), tiny(name, **EXPLORING), agents.find(name).default_agent
     if name == "safe_dqn":
         build, settings["failure_fn"] = safe_dqn.SafetyFilter, lambda step: step.last()
@@ -57,6 +58,24 @@ def test_no_model_free_agent_takes_a_forbidden_action(name, tiny):
     assert (agent.evaluate(environment) == -3).all()
     assert np.isfinite(list(agent.stepper.diagnose().values())).all()
     assert all(abs(value) < 1e4 for value in agent.stepper.diagnose().values())
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("method", ["gumbel", "puct"])
+def test_a_search_neither_takes_nor_teaches_a_forbidden_action_that_pays_most(method):
+    root = Node(jnp.zeros(()), jnp.array([2.0, 10.0, -2.0]), jnp.zeros(()))
+    mask = jnp.array([True, False, True])
+
+    def act(key):
+        def expand(state, key, action):
+            return jnp.float32(action == 1), jnp.float32(0), root
+
+        return TreeSearch(method, 4, 0.3, 0.25, 0.5).act(key, root, expand, False, mask)
+
+    actions, taught = jax.jit(jax.vmap(act))(jax.random.split(jax.random.key(0), 100))
+    assert set(actions.tolist()) == {0, 2}
+    assert not taught[:, 1].any()
+    assert taught[:, 0].mean() > 0.7  # The prior still tells the allowed ones apart.
 
 
 @pytest.mark.parametrize("double", [False, True])

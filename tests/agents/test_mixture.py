@@ -65,7 +65,9 @@ def test_a_member_is_drawn_by_weight_for_a_whole_episode():
     np.testing.assert_array_equal(state.buffer.buffers, [counts, [0, counts[1], 0], [0, 0, 0]])
 
 
-def test_per_step_only_off_policy_members_learn():
+def test_per_step_only_off_policy_members_learn(recwarn):
+    mixed(per="step")
+    assert "on-policy never learns" in str(recwarn.pop(UserWarning).message)
     agent = mixed(per="step")
     actions = play(agent, 300)
     assert (actions[:, 1:] != actions[:, :-1]).mean() == pytest.approx(2 / 3, abs=0.05)
@@ -91,6 +93,7 @@ def test_members_start_as_copies_and_one_that_never_acts_keeps_its_memory_curren
     chex.assert_trees_all_equal(agents.load(tmp_path, agents=members).state, agent.state)
 
 
+@pytest.mark.wide
 def test_dqn_learns_a_bandit_from_a_random_members_steps_and_the_log_counts_them():
     environment = environments.load("bandit/0")
     both = environment.observation_spec(), environment.action_spec()
@@ -121,3 +124,12 @@ def test_dqn_learns_a_bandit_from_a_random_members_steps_and_the_log_counts_them
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         mixture.Mixture(*SPECS, **settings)
+
+
+@pytest.mark.wide
+def test_the_generalist_stores_only_the_episodes_that_it_played(tiny):
+    members = [agents.generalist.default_agent(*SPECS, **tiny("generalist"))]
+    agent = mixture.Mixture(*SPECS, agents=[*members, AlgorithmAgent(Always(0), *SPECS)])
+    play(agent, 12)
+    state = agent.agent_state()
+    assert 0 < state.actor.steps[0] == state.buffer.buffers[0].replay.items.acted.sum() < 12 * 4

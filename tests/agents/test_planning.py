@@ -139,6 +139,7 @@ def test_search_finds_the_best_action(search):
         assert policy.sum() == pytest.approx(1)
 
 
+@pytest.mark.wide
 def test_gumbel_search_takes_up_an_action_that_the_prior_has_dropped():
     def expand(state, key, action):
         return jnp.float32(action), jnp.float32(0), Node(state, jnp.zeros(2), jnp.float32(0))

@@ -140,6 +140,20 @@ def test_the_clipped_value_loss_takes_the_worse_error(clip_value, value, loss, s
     assert (metrics["critic_loss"], moved) == pytest.approx((loss, step))
 
 
+def test_a_new_unit_is_no_change_of_the_critic():
+    """The unit goes from 1 to 10, so the output 0.5 is to go to 1. Its step is not clipped."""
+    options = {"scale_values": True, "num_epochs": 1, "value_cost": 0.25}
+    for output, target in ((0.5, 10.0), (0.5, -10.0), (-3.0, 0.1)):
+        for clip_value in (False, True):
+            algorithm = BASE.configure(clip_value=clip_value, **options)
+            episode = [0, 1], [target], dm_env.termination
+            state, _ = algorithm.learn(
+                play(algorithm, start(algorithm, (output, 0, 0)), [episode]), KEY
+            )
+            halfway = (output + np.sign(target)) / 2
+            assert state.training.params["~"]["values"][0] == pytest.approx(halfway, rel=1e-4)
+
+
 def test_an_empty_mask_gives_zeros():
     metrics, logits, value = one_row(BASE, [1, 2], 3, 4, mask=False)
     assert {*map(float, metrics.values()), *logits, value} == {0}
@@ -171,6 +185,7 @@ def test_each_row_is_dealt_once(deal, mask, seed):
         assert all((np.diff(batch) == 1).all() for batch in dealt)
 
 
+@pytest.mark.wide
 def test_the_scale_of_rewards_makes_no_difference():
     def trained(scale):
         agent = ppo.default_agent(*SPECS, rollout_length=8, hidden_sizes=8, num_epochs=2)

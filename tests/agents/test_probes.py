@@ -38,7 +38,10 @@ def trained(module, environment, **settings):
 
 
 @pytest.mark.parametrize("name", PROBES)
-@pytest.mark.parametrize(("module", "more"), [(dqn, {}), (boot_dqn, {"num_ensemble": 3})])
+@pytest.mark.parametrize(
+    ("module", "more"),
+    [(dqn, {}), pytest.param(boot_dqn, {"num_ensemble": 3}, marks=pytest.mark.wide)],
+)
 def test_q_values(name, module, more, probe):
     rule, starts, expected = PROBES[name]
     agent = trained(module, probe(rule, starts), **Q_SETTINGS, **more)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bsuite_zoo import agents, environments
-from bsuite_zoo.agents import muzero, random, safe_dqn
+from bsuite_zoo.agents import AlgorithmAgent, find, random, safe_dqn
 from bsuite_zoo.environments import simulators
 from bsuite_zoo.experiments import compiled, experiment
 
@@ -31,6 +31,7 @@ def test_the_mask_allows_what_is_within_the_threshold_or_else_the_safest(risks, 
     assert algorithm.permitted(jnp.array(risks), observation).tolist() == expected
 
 
+@pytest.mark.wide
 def test_the_critic_learns_chances_of_failure_and_a_time_limit_is_none(probe):
     """Action 1 leads to state 1, where either action fails half of the time."""
     rng = np.random.default_rng(0)
@@ -54,6 +55,7 @@ def test_the_critic_learns_chances_of_failure_and_a_time_limit_is_none(probe):
     assert agent.stepper.log_columns()["steps_overruled"] == 0
 
 
+@pytest.mark.wide
 def test_the_filter_overrules_both_greed_and_exploration(probe, tmp_path):
     environment = probe(lambda state, action: (5 * action, 0, "terminate"))
     agent = safe_dqn.SafetyFilter(*specs_of(environment), failure_fn=fell, epsilon=0.5)
@@ -94,13 +96,34 @@ def test_real_cartpoles_time_limit_is_no_failure():
     assert not follow().failed()
 
 
+@pytest.mark.wide
+@pytest.mark.parametrize("name", ["muzero", "mixture"])
+def test_a_filter_guards_any_agent_that_respects_masks(name, probe, tiny):
+    environment = probe(lambda state, action: (0, action, "terminate"))
+    inner = find(name).default_agent(*specs_of(environment), **tiny(name, min_replay_size=8))
+    agent = safe_dqn.SafetyFilter(
+        *specs_of(environment),
+        agent=inner,
+        failure_fn=lambda step: step.observation[1] > 0,
+        risk_learning_rate=0.01,
+    )
+    experiment.run(agent, environment, 200)
+    step = environment.reset()
+    assert {agent.select_action(step) for _ in range(50)} == {0}
+
+
+@pytest.mark.wide
 def test_a_missing_signal_and_an_unfit_agent_are_explained(probe):
+    class Blind(random.Algorithm):
+        respects_masks = False
+
     environment = probe(lambda state, action: (0, 0, "terminate"))
     agent, step = safe_dqn.default_agent(*specs_of(environment)), dm_env.restart(probe.show(0))
     with pytest.raises(ValueError, match="does not say what a failure is"):
         experiment.run(agent, environment, 1)
     with pytest.raises(ValueError, match="needs to be told of failures"):
         agent.update(step, 0, step)
-    for unfit in (muzero.default_agent(*specs_of(environment)), agent):
+    blind = AlgorithmAgent(Blind(2), *specs_of(environment))
+    for unfit in (blind, agent):
         with pytest.raises(ValueError, match="works through masks"):
             safe_dqn.SafetyFilter(*specs_of(environment), agent=unfit)

@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 
-from bsuite_zoo.analysis import comparison, scores
+from bsuite_zoo.analysis import comparison, report, scores
 from bsuite_zoo.cli.main import main
 
 
@@ -80,3 +80,44 @@ def test_failures_are_one_message(tmp_path, call, command):
     for arguments, message in [([], "at least one folder"), ([tmp_path], "holds no bsuite logs")]:
         with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
             call(command, *arguments)
+
+
+@pytest.mark.parametrize("episodes", [100, None])
+def test_a_run_that_failed_is_called_so(write, tmp_path, capsys, episodes):
+    failure = {"status": "failed", "error": "The loss is NaN."}
+    write(write(tmp_path, record={}), ["catch/3"], episodes=episodes, record=failure)
+    main(["score", str(tmp_path)])
+    shown = capsys.readouterr().out
+    assert "Failed: catch/3." in shown
+    assert "catch/3 failed with: The loss is NaN." in shown
+    assert "Short" not in shown
+    (row,) = scores.by_experiment(tmp_path).query("experiment == 'catch'").itertuples()
+    assert (row.runs_failed, row.runs_short, row.finished) == (1, 0, False)
+
+
+def test_a_report_that_cannot_be_written_leaves_the_earlier_one(write, tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(report, "_embedded", lambda figure: "")
+    (page := tmp_path / "report.html").write_text("earlier")
+    folder, limits = (
+        write(tmp_path / "logs", ["bandit/0"]),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(SystemExit, match=r"Cannot write .*report\.html: File too large"):
+            main(["report", str(folder), f"--out={page}"])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert page.read_text() == "earlier"
+    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "logs"}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_output_that_lacks_a_symbol_is_no_failure(write, tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(content := io.BytesIO(), encoding))
+    main(["list"])
+    main(["score", f"TD(λ)={write(tmp_path)}"])
+    sys.stdout.flush()
+    assert b"--agent=generalist" in content.getvalue()
+    assert rb"TD(\u03bb)" in content.getvalue()

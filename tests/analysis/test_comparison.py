@@ -12,6 +12,7 @@ from bsuite_zoo.analysis import comparison, logs, plots, scores
 from bsuite_zoo.analysis.models import hierarchy, pairing
 
 
+@pytest.mark.wide
 def test_a_grid_is_compared_by_agent_and_by_hyperparameter(tmp_path, write):
     for seed, (rate, size) in enumerate([(0.1, 8), (0.1, 16), (0.03, 8), (0.03, 16)]):
         record = {"hyperparameters": {"rate": rate, "size": size}}

@@ -40,6 +40,7 @@ def test_extra_runs_change_no_official_score(write, tmp_path):
     assert scores.by_extra(tmp_path).seeds.max() == 2
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("official", [False, True])
 def test_the_table_and_the_report_have_a_section(official, write, tmp_path, capsys):
     folders = [add_extra(tmp_path / name) for name in "ab"]

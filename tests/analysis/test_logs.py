@@ -150,3 +150,9 @@ def test_a_log_whose_record_names_another_id_is_refused(tmp_path, write):
     write(tmp_path, ["deep_sea/20"], record={"bsuite_id": "deep_sea/0"})
     with pytest.raises(ValueError, match=r"deep_sea-20\.csv is a log of deep_sea/0"):
         logs.load(tmp_path)
+
+
+def test_a_folder_with_logs_of_two_origins_gets_a_warning(write, tmp_path):
+    write(write(tmp_path, ["bandit"]), ["bandit/0"], record={})
+    with pytest.warns(UserWarning, match=r"logs that have none \(19, such as"):
+        logs.load(tmp_path)

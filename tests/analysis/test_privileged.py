@@ -16,6 +16,7 @@ def folders(write, tmp_path):
     return [seer, write(tmp_path / "plain", record={})]
 
 
+@pytest.mark.wide
 def test_a_planners_record_says_so(tmp_path, in_process):
     sweep.run("bandit/0", "shooting,random", save_path=tmp_path, num_episodes=3, progress=False)
     records = [json.loads(path.read_text()) for path in tmp_path.glob("*/*/*.json")]

@@ -51,12 +51,14 @@ def test_a_folder_of_that_name_wins_and_an_unknown_name_is_explained(write, tmp_
             main(["score", name])
 
 
+@pytest.mark.wide
 def test_the_manuals_tables_are_those_of_the_files():
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     assert "| catch_scale |" in page
     assert runpy.run_path(ROOT / "benchmarks/reference.py")["with_tables"](page) == page
 
 
+@pytest.mark.wide
 @every_agent
 @pytest.mark.parametrize("mode", reference_results.MODES)
 def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent, mode):
@@ -70,6 +72,7 @@ def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent,
     assert [name for name in gaps.index[gaps > 0.10] if f"`{name}`" not in explained] == []
 
 
+@pytest.mark.wide
 def test_extending_a_file_keeps_its_runs_and_prefers_the_folders(tmp_path, in_process):
     script = runpy.run_path(ROOT / "benchmarks/reference.py")
     said, files = shipped.read("random")

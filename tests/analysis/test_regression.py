@@ -9,6 +9,7 @@ from bsuite_zoo.analysis.models import nuts
 strict = pytest.mark.filterwarnings("error:The intervals may be wrong")
 
 
+@pytest.mark.wide
 @strict
 def test_the_lift_of_a_large_trial():
     rng = np.random.default_rng(0)

@@ -17,6 +17,7 @@ def drawn(figure):
     return [line for line in figure.axes[0].lines if len(line.get_xdata())]
 
 
+@pytest.mark.wide
 def test_the_page_stands_alone_and_labels_stay_text(tmp_path, write):
     folders = {
         NASTY: write(tmp_path / "a", ["catch"], record={"hyperparameters": {"<i>": "<b>"}}),

@@ -115,6 +115,7 @@ def test_the_same_command_gives_the_same_bytes_in_another_process(backend):
     assert files("here")[f"{STEM}.csv"] != files("other_seed")[f"{STEM}.csv"]
 
 
+@pytest.mark.wide
 def test_the_seed_fixes_bsuites_own_agent_too():
     for folder in "ab":
         run(
@@ -151,6 +152,7 @@ def test_a_users_factory_may_return_an_agent_of_the_zoo_for_compiling():
     assert files("a")[f"{STEM}.csv"] == files("b")[f"{STEM}.csv"]
 
 
+@pytest.mark.wide
 def test_bsuites_ensemble_flag_and_layer_widths():
     run("--agent=boot_dqn --num_ensemble=2 --set hidden_sizes=4,3 --num_episodes=1 --save_path=a")
     settings = record("a")["hyperparameters"]
@@ -257,6 +259,7 @@ def test_a_nan_loss_stops_the_run_and_is_recorded(backend):
     assert csv_load.load_bsuite("runs/dqn")[0].episode.max() == 11
 
 
+@pytest.mark.wide
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 def test_ctrl_c_keeps_the_log_so_far():
     command = [Path(sys.executable).with_name("bsuite-zoo"), "run", "--agent=random", "--verbose"]
@@ -304,6 +307,7 @@ def test_a_grid_of_layer_widths(capsys):
     assert labels == [f"dqn-hidden_sizes={sizes}" for sizes in ("32x32", "8x4", "16")]
 
 
+@pytest.mark.wide
 def test_a_sweep_in_terminal_mode_prints_each_row_once(in_process, capsys):
     run("--agent=random --seeds=2 --num_episodes=13 --logging_mode=terminal --checkpoint_seconds=0")
     assert capsys.readouterr().out.count("| total_regret = ") == 2 * 12

@@ -51,6 +51,7 @@ def alternate(bsuite_id, episodes):
     return rewards.reshape(episodes, 50, 2).mean(axis=1), environment.bsuite_info()
 
 
+@pytest.mark.wide
 def test_independent_arms_are_uniform_and_redrawn():
     means, totals = alternate("meta_bandit_independent/0", 150)
     np.testing.assert_allclose(means.mean(axis=0), 0.5, atol=0.07)
@@ -61,6 +62,7 @@ def test_independent_arms_are_uniform_and_redrawn():
     assert totals["total_regret"] == pytest.approx(totals["total_chance_regret"], rel=1e-5)
 
 
+@pytest.mark.wide
 def test_dependent_arms_add_up_to_one_and_either_may_be_better():
     means, totals = alternate("meta_bandit_dependent/1", 60)
     np.testing.assert_allclose(np.sort(means).mean(axis=0), [0.25, 0.75], atol=0.03)
@@ -82,6 +84,7 @@ def test_the_eleventh_arm_names_the_best():
         environment.reset() and environment.step(11)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("hard", [False, True])
 @pytest.mark.parametrize(("index", "pairs"), [(0, 2), (3, 6)])
 def test_the_answer_is_the_digit_of_the_letter_asked_for(hard, index, pairs):

@@ -10,6 +10,7 @@ CHANCY = {"deep_sea_stochastic", "meta_bandit_independent", "meta_bandit_depende
 CERTAIN = sorted({*tasks._FAMILIES, "catch_scale"} - CHANCY)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("name", CERTAIN)
 def test_a_simulator_foretells_real_bsuite(name):
     real, rng = environments.load(f"{name}/1"), np.random.default_rng(0)

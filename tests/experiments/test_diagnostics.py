@@ -58,6 +58,7 @@ def test_they_lie_at_the_log_points_and_change_nothing(agent, backend, columns, 
     assert not (off / "diagnostics").exists()
 
 
+@pytest.mark.wide
 def test_they_are_those_of_the_agents_own_weights_and_values():
     """On a bandit every observation is the same, so a batch's values are those of any one."""
     run = Run(*plans.expand("bandit/0", "dqn", num_episodes=140, diagnostics=True))
@@ -87,6 +88,7 @@ def test_a_resumed_run_has_the_same(monkeypatch):
     pd.testing.assert_frame_equal(*frames)
 
 
+@pytest.mark.wide
 def test_version_1_is_read_and_plotted(tmp_path):
     frame = logs.load(FIXTURE).diagnostics()
     assert frame.episode.tolist() == [*range(1, 11), 12, 14, 17, 20]

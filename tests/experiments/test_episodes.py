@@ -144,6 +144,7 @@ def test_commands_store_the_file_where_no_reader_trips_on_it(tmp_path, capsys):
             main([*command, "--record_episodes=2", flag])
 
 
+@pytest.mark.wide
 def test_evaluated_episodes_are_those_of_evaluate_with_the_logits_that_memory_gave():
     environment = environments.load("catch/0")
     agent = actor_critic_rnn.default_agent(*specs_of(environment), sequence_length=3, core_size=4)

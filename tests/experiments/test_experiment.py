@@ -28,7 +28,9 @@ def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
 
     logged = csv_logging.wrap_environment(task.real(), task.bsuite_id, str(tmp_path / "theirs"))
     their_experiment.run(agent(), logged, 12)
-    rows = [row for (row,) in DmEnv(agent(), task, 12) if log_rows.is_logged(row["episode"], 12)]
+    rows = [
+        row for (row,) in DmEnv(agent(), task.real(), 12) if log_rows.is_logged(row["episode"], 12)
+    ]
     pd.testing.assert_frame_equal(
         pd.read_csv(io.StringIO(log_rows.to_csv(rows))),
         pd.read_csv(tmp_path / "theirs" / f"{paths.file_stem(task.bsuite_id)}.csv"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import threading
 import tracemalloc
 from pathlib import Path
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 from bsuite.logging import csv_load
 
+from bsuite_zoo import agents
+from bsuite_zoo.checks import memory
 from bsuite_zoo.experiments import sweep
 from bsuite_zoo.experiments.scheduling import estimates, plans, resources
 from bsuite_zoo.experiments.scheduling import legs as leg_module
@@ -168,7 +171,8 @@ def test_a_full_disk_stops_the_sweep_which_then_resumes(monkeypatch):
     fsync = os.fsync
 
     def nearly_full(descriptor):
-        if b"finished" in files("out").get("bsuite_id_-_catch-0.json", b""):
+        first = files("out").get("bsuite_id_-_catch-0.json", b"")
+        if b"finished" in first and stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(28, "No space left on device")
         fsync(descriptor)
 
@@ -194,12 +198,31 @@ def test_workers_are_as_many_as_fit(monkeypatch):
     monkeypatch.setattr(resources.loky, "cpu_count", lambda: 8)
     jobs = [[job] for job in plans.expand("catch", "dqn")]
     assert resources.count_workers(jobs[:2], None) == 2
-    monkeypatch.setattr(resources, "memory", lambda: 2.5e9)
+    monkeypatch.setattr(memory, "total", lambda: 2.5e9)
     assert resources.count_workers(jobs, None) == 3
     with pytest.raises(MemoryError, match=r"in each of 4 workers.*Use --workers=3"):
         resources.count_workers(jobs, 4)
     with pytest.raises(MemoryError, match=r"a batch needs .* Lower --memory_gb"):
         run("catch", "dqn", seeds=10, vmap=True, memory_gb=500)
+
+
+def large_batches(obs_spec, action_spec, seed):
+    return agents.dqn.default_agent(obs_spec, action_spec, seed, batch_size=10**8)
+
+
+@pytest.mark.parametrize(
+    ("ids", "agent", "options"),
+    [
+        ("catch/0", "dqn", {"hyperparameters": {"batch_size": 1e8}}),
+        ("catch/0", "shooting", {"hyperparameters": {"num_rollouts": 1e9}}),
+        ("deep_sea", "random", {"record_episodes": 10**4}),
+        pytest.param("catch/0", large_batches, {}, marks=pytest.mark.wide),
+    ],
+)
+def test_what_a_step_or_a_recording_takes_counts_too(ids, agent, options, monkeypatch):
+    monkeypatch.setattr(memory, "total", lambda: 8e9)
+    with pytest.raises(MemoryError, match="does not fit in memory"):
+        sweep.run(ids, agent, dry_run=True, **options)
 
 
 def test_the_memory_limit_of_a_job_step_counts(tmp_path):
@@ -210,7 +233,7 @@ def test_the_memory_limit_of_a_job_step_counts(tmp_path):
     }.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    assert resources.memory(tmp_path) == 1234
+    assert memory.total(tmp_path) == 1234
 
 
 def test_overwrite_deletes_nothing_from_a_folder_in_use():

@@ -36,6 +36,8 @@ VARIANTS = {
     "spaces": PLAIN.replace(",", " , "),
     "empty rows": PLAIN.replace("\n", "\n\n,,,\n"),
     "title": f'Episode\n"My run, by episode",,\n\n{PLAIN}',
+    "a title with two columns' names": f"Steps, episode, and regret of my run\n{PLAIN}",
+    "a title with all of them": f"Total regret, total return, steps, episode\nBy me\n{PLAIN}",
     "index": each_line(lambda n, line: f"{n or ''},{line}"),
     "notes": each_line(lambda n, line: line + [",note", ',"a;b,\nc"', ""][n]),
     "reordered": each_line(lambda n, line: ",".join(line.split(",")[::-1])),

@@ -56,6 +56,7 @@ def test_a_beta_has_a_mode_and_finite_densities_whatever_the_network_says(output
     assert np.isfinite([policy.log_prob([-2, 0.1]), policy.entropy()]).all()
 
 
+@pytest.mark.wide
 def test_samples_of_a_nested_space_fit_it_and_have_its_entropy():
     space = ActionSpace.of(NESTED)
     head = heads.Factored(space, jax.random.normal(jax.random.key(0), (space.num_outputs,)))

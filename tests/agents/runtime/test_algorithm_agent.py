@@ -87,10 +87,14 @@ def test_the_default_network_takes_nested_observations():
     assert [agent.q_values(step.observation).argmax() for step in steps] == [0, 1]
 
 
-@pytest.mark.parametrize("reward", [np.nan, np.inf])
-def test_a_loss_that_is_not_finite_is_reported(reward):
-    agent, first = agents.AlgorithmAgent(ECHO, SCALAR, ACTIONS), dm_env.restart(0.0)
-    agent.update(first, 0, dm_env.termination(reward, 0.0))
+@pytest.mark.parametrize("loss", [np.nan, np.inf])
+def test_a_loss_that_is_not_finite_is_reported(loss):
+    class Diverging(Echo):
+        def learn(self, state, key):
+            return state, {"loss": jnp.float32(loss)}
+
+    agent, first = agents.AlgorithmAgent(Diverging(), SCALAR, ACTIONS), dm_env.restart(0.0)
+    agent.update(first, 0, dm_env.termination(1.0, 0.0))
     with pytest.raises(FloatingPointError, match="NaN or infinite at step 1"):
         agent.select_action(first)
     assert not np.isfinite(agent.losses["loss"])
@@ -100,9 +104,9 @@ def test_a_refused_call_loses_nothing():
     agent, good = agents.AlgorithmAgent(ECHO, SCALAR, ACTIONS), dm_env.restart(0.0)
     bad = dm_env.restart(np.zeros(3))
     agent.update(good, 0, good)
-    with pytest.raises(ValueError, match=r"shape \(\), not \(3,\)"):
+    with pytest.raises(ValueError, match=r"shape \(3,\), but must be of shape \(\)"):
         agent.select_action(bad)
-    with pytest.raises(ValueError, match=r"shape \(\), not \(3,\)"):
+    with pytest.raises(ValueError, match=r"shape \(3,\), but must be of shape \(\)"):
         agent.update(good, 0, bad)
     for action in (4, -1, 0.5):
         with pytest.raises(ValueError, match="action must be from 0 to 3"):

@@ -20,6 +20,7 @@ def after_import(**variables):
     return subprocess.run([sys.executable, "-c", PROGRAM], **options).stdout.splitlines()
 
 
+@pytest.mark.wide
 def test_a_users_own_flags_are_kept():
     first, flags = after_import(XLA_FLAGS="--xla_cpu_enable_fast_math=false")
     assert first == "2.0 False"

@@ -63,6 +63,7 @@ def right_all_the_way():
     return np.diag(np.random.RandomState(42).binomial(1, 0.5, (10, 10))).tolist()
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("bsuite_id", "actions"),
     [

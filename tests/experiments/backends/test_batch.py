@@ -26,6 +26,7 @@ def assert_same_log(ours, theirs):
     pd.testing.assert_frame_equal(pd.DataFrame(ours.rows), pd.DataFrame(theirs.rows), rtol=1e-5)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("agent", "ids", "settings"),
     [
@@ -56,6 +57,7 @@ def test_a_nan_stops_only_its_own_lane():
         assert_same_log(report, alone(job)[1])
 
 
+@pytest.mark.wide
 def test_a_checkpoint_from_a_batch_goes_on_alone():
     jobs = plans.expand("cartpole/0", "random", seeds=2, num_episodes=5)
     for job, report in zip(jobs, legs.train([*map(Run, jobs)], seconds=0), strict=True):

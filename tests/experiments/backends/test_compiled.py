@@ -27,7 +27,7 @@ def last_row(bsuite_id, agent, backend, num_episodes):
     return [row for rows in Run(job) for row in rows][-1]
 
 
-@pytest.mark.sampled
+@pytest.mark.wide
 @pytest.mark.parametrize("name", experiments())
 def test_every_experiment_runs_with_the_columns_of_the_real_one(name):
     ours, real = (last_row(f"{name}/0", "random", backend, 3) for backend in ("compiled", "dm_env"))
@@ -49,6 +49,7 @@ def test_every_agent_takes_sgd_steps_on_every_experiment(agent, name, backend):
     assert np.isfinite(run.agent.losses["loss"])
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "name",
     ["dqn", *(pytest.param(x, marks=pytest.mark.slow) for x in ("boot_dqn", "actor_critic"))],
@@ -68,6 +69,7 @@ def test_deep_seas_compact_observations_teach_the_same_as_the_whole_grid(name):
     np.testing.assert_allclose(weights[0][..., reachable, :], weights[1], atol=1e-4)
 
 
+@pytest.mark.wide
 def test_trains_an_agent_in_place_which_then_plays_real_bsuite():
     agent = actor_critic.default_agent(*specs_of("catch/0"))
     experiment.run(agent, environments.load("catch/0"), 1)

@@ -1,6 +1,8 @@
+import errno
 import json
 import os
 import shutil
+import stat
 from pathlib import Path
 
 import pytest
@@ -84,7 +86,7 @@ def test_a_full_disk_at_any_write_leaves_whole_files_and_no_false_claim(
     allowed = iter(range(writes))
 
     def fsync(descriptor):
-        if next(allowed, None) is None:
+        if stat.S_ISREG(os.fstat(descriptor).st_mode) and next(allowed, None) is None:
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
@@ -171,3 +173,62 @@ def test_a_run_of_format_version_1_counts_as_finished(tmp_path):
     shutil.copytree(Path(__file__).parents[2] / "fixtures" / "run_v1", tmp_path, dirs_exist_ok=True)
     folder, job = opened(tmp_path, agent="random", num_episodes=15)
     assert folder.stored(job).status == "finished"
+
+
+@pytest.mark.parametrize("name", ["bsuite_id_-_catch-1.csv", "BSUITE_ID_-_bandit-3.CSV"])
+def test_logs_from_elsewhere_beside_ours_get_a_warning(tmp_path, name):
+    (tmp_path / name).write_text("precious")
+    with pytest.warns(UserWarning, match=f"no record .1, such as {name}"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [("diagnostics/catch-0.csv", "diagnostics"), ("episodes/catch-0.npz", "record_episodes")],
+)
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_file_from_elsewhere_is_neither_replaced_nor_removed(tmp_path, name, flag, overwrite):
+    folder, job = opened(tmp_path, **{flag: 1})
+    folder.save(job, report("running", 2))
+    (tmp_path / name).parent.mkdir()
+    (tmp_path / name).write_text("precious")
+    with pytest.raises(FileExistsError, match="belongs to no run here"):
+        folder.check(overwrite)
+    folder.remove(job)
+    assert (tmp_path / name).read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace(",", ";").replace(".", ",").encode(),
+        lambda text: f"Steps, episode, and regret of my run\n\n{text}\n,,\n".encode("utf-16"),
+        lambda text: "\r\n".join([text.splitlines()[0], *text.splitlines()[:0:-1], ""]).encode(
+            "utf-8-sig"
+        ),
+    ],
+)
+def test_a_log_that_a_spreadsheet_saved_still_counts_as_finished(tmp_path, save):
+    folder, job = opened(tmp_path)
+    finished = report("finished")
+    for row in finished.rows:
+        row |= {"steps_overruled": 3, "My own": 0.25}
+    folder.save(job, finished)
+    folder.log_path(job).write_bytes(save(folder.log_path(job).read_text()))
+    assert folder.stored(job).rows == finished.rows[-1:]
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_runs_go_on_and_a_leftover_mark_is_explained(tmp_path, monkeypatch, number):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    with pytest.warns(UserWarning, match=r"no locks \(flock\)"):
+        (first, ours), (second, theirs) = opened(tmp_path), opened(tmp_path)
+    with first.claimed(ours):
+        first.save(ours, report("finished"))
+        with pytest.raises(OSError, match=r"was killed.*delete the folder .*\.locks"):
+            second.claim(theirs)
+    assert second.claim(theirs)
+    assert second.stored(theirs).status == "finished"

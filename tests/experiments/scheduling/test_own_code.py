@@ -126,6 +126,7 @@ def test_a_class_from_a_notebook_is_told_apart_by_what_it_refers_to():
     assert run(arm, overwrite=True) == ("done", 1)
 
 
+@pytest.mark.wide
 def test_a_new_kernel_gives_the_same_digest():
     program = (
         "from bsuite_zoo.experiments.scheduling import factories\nprint(factories.of(Arm).digest)"

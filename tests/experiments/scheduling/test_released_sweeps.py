@@ -16,6 +16,7 @@ FIXTURE = Path(__file__).parents[2] / "fixtures" / "unfinished_v1.tar.xz"
 CASES = [f"{name}-catch-compiled" for name in AGENTS]
 CASES += [f"{name}-catch-dm_env" for name in AGENTS if name != "mixture"]
 CASES += [f"{name}-deep_sea-compiled" for name in ("boot_dqn", "ppo", "generalist")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no effect")  # A record names every one.
 SEARCHERS = "alphazero", "muzero"
 
 
@@ -53,7 +54,9 @@ def resume(folder, **changes):
 
 @pytest.mark.sampled
 @pytest.mark.filterwarnings("ignore:.*other versions")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=[pytest.mark.wide] * ("catch-compiled" not in x)) for x in CASES]
+)
 def test_it_resumes_to_the_released_log_which_a_new_run_gives_too(case, stored, episodes_played):
     # A tree search meets near-ties, which XLA's lower optimisation level can tip the other way.
     rows = 16 if case.startswith(SEARCHERS) else None  # The header, and up to episode 25.

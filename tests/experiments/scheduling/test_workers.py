@@ -257,6 +257,7 @@ def test_closing_does_not_wait_for_a_worker_to_take_its_work():
     assert gone(worker)
 
 
+@pytest.mark.wide
 def test_compiled_programs_are_kept_for_the_next_start(start, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
@@ -266,3 +267,51 @@ def test_compiled_programs_are_kept_for_the_next_start(start, tmp_path, monkeypa
     start(*command(tmp_path / "out", agent="random", bsuite_id="bandit/0")).communicate()
     assert not cut_off.exists()
     assert list(tmp_path.glob("bsuite-zoo/compiled/jit_chunk-*"))
+
+
+@pytest.mark.wide
+def test_paused_dask_workers_are_no_capacity_and_are_not_waited_for(monkeypatch):
+    import dask
+    import distributed
+
+    monkeypatch.setattr(pools, "_PATIENCE_SECONDS", 1)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with (
+        dask.config.set({"distributed.worker.memory.pause": 0.0001}),
+        distributed.LocalCluster(1, processes=False, memory_limit="8GB", **local) as cluster,
+    ):
+        with contextlib.closing(pools.Cluster(cluster.scheduler_address)) as pool:
+            with pytest.warns(UserWarning, match="Dask has paused workers"):
+                wait_for(lambda: pool.capacity() == 0)
+            assert pool.memory_limit() <= 8e9
+        options = {"scheduler": cluster.scheduler_address, "progress": False}
+        with (
+            pytest.warns(UserWarning, match="paused"),
+            pytest.raises(MemoryError, match="--memory-limit"),
+        ):
+            sweep.run("bandit/0", "random", save_path=cluster.workers[0].local_directory, **options)
+
+
+@pytest.mark.wide
+def test_a_chosen_cache_gets_the_limit_and_the_lock_and_keeps_its_other_entries(tmp_path):
+    (theirs := tmp_path / "theirs-cache").write_text("precious")
+    variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    del variables["JAX_COMPILATION_CACHE_MAX_SIZE"]
+    variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    program = (
+        "from bsuite_zoo.experiments.scheduling import processes; processes.configure_jax();"
+        "import jax; jax.jit(abs)(1.0); assert jax.config.jax_compilation_cache_max_size == 2**30"
+    )
+    subprocess.run([sys.executable, "-c", program], env=variables, check=True)
+    assert theirs.read_text() == "precious"
+    assert (tmp_path / "bsuite-zoo" / ".lockfile").exists()
+    assert list(tmp_path.glob("bsuite-zoo/*-atime"))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
+def test_the_manuals_job_array_keeps_its_shards_when_some_are_resubmitted():
+    page = (Path(__file__).parents[3] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    script = re.search(r"#SBATCH --array=0-15.*?(?=```)", page, re.DOTALL)[0]
+    variables = os.environ | {"SLURM_ARRAY_TASK_ID": "7", "SLURM_ARRAY_TASK_COUNT": "2"}
+    command = ["sh", "-c", script.replace("bsuite-zoo", "echo")]
+    assert b"--shard=7/16" in subprocess.check_output(command, env=variables).split()

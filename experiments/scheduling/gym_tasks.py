@@ -1,0 +1,127 @@
+"""What `gym:NAME` names, in a form that any worker can make: a user's own environment too."""
+
+import contextlib
+import dataclasses
+import importlib
+import sys
+import warnings
+import weakref
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+import dm_env
+
+from ...agents.runtime import digests
+from ...agents.runtime.snapshots import Snapshot
+from ...environments import global_generators, gym_adapter, probing
+from ...environments.tasks import Task
+from ...formats import paths
+
+_EPISODES = 1000
+
+
+class Recipe(NamedTuple):
+    entry: bytes  # Its `EnvSpec`, pickled.
+    modules: list[str]  # Those to import first.
+    snapshot: Snapshot  # The user's modules, as they were when the command began.
+    digest: str | None  # Of the user's code, if any.
+    specs: tuple[Any, Any] = (None, None)  # Of its observations and actions.
+    findings: probing.Findings = probing.Findings(0, None)
+
+
+@dataclasses.dataclass(frozen=True)
+class GymTask(Task):
+    """Its `bsuite_id` is "gym:" and the environment's name. It has no twin."""
+
+    recipe: Recipe
+
+    @property
+    def num_episodes(self) -> int:
+        return _EPISODES
+
+    def real(self) -> dm_env.Environment:
+        """Seeds the global generators. Keep `recipe.snapshot` importable while this is in use."""
+        for module in self.recipe.modules:
+            _import(module, self.bsuite_id)
+        entry = cloudpickle.loads(self.recipe.entry)
+        self.seed_generators(self.seed_for("global generators"))
+        return gym_adapter.make(entry, self.seed_for("environment"), self.seed_generators)
+
+    def seed_generators(self, seed: int) -> None:
+        own = [sys.modules[name] for name in self.recipe.snapshot.sources if name in sys.modules]
+        global_generators.seed(seed, own)
+
+
+def recipe(bsuite_id: str) -> Recipe:
+    """Makes the environment once, so that one which cannot work is refused before any run."""
+    with global_generators.restored():
+        task = GymTask(bsuite_id, 0, None, _find(bsuite_id))
+        with task.recipe.snapshot.importable(), contextlib.closing(task.real()) as environment:
+            specs = environment.observation_spec(), environment.action_spec()
+            findings = probing.probe(environment, task.seed_generators)
+    if findings.carried:
+        warnings.warn(
+            f"In {bsuite_id}, {findings.carried} outlasts an episode, and no checkpoint can hold "
+            "that. So a run of it that is stopped starts over.",
+            stacklevel=1,
+        )
+    return task.recipe._replace(specs=specs, findings=findings)
+
+
+def _find(bsuite_id: str) -> Recipe:
+    gymnasium = gym_adapter.import_gymnasium()
+    module, _, name = bsuite_id.removeprefix(paths.GYM).rpartition(":")
+    named = [module] if module else []
+    with Snapshot(named, folder=Path.cwd()).importable():
+        own = _registries.get(_import(module, bsuite_id), {}) if module else {}
+        entry = _latest(name, own) or _latest(name, gymnasium.registry)
+        if entry is None:
+            gym_adapter.make(name, 0).close()  # Gymnasium explains, with the nearest name.
+            raise ValueError(f"Gymnasium has no entry for {name!r}.")
+        if isinstance(entry.entry_point, str) and entry.entry_point.startswith("__main__:"):
+            creator = gymnasium.envs.registration.load_env_creator(entry.entry_point)
+            entry = dataclasses.replace(entry, entry_point=creator)
+        try:
+            pickled = cloudpickle.dumps(entry)
+        except Exception as error:
+            raise ValueError(f"{name} cannot be sent to a worker: {error}.") from error
+        settings = [entry.kwargs, entry.max_episode_steps]
+        whole, modules = digests.of_objects([entry.entry_point, *settings])
+        # What has a file is known by its text, and not by globals that a run may change.
+        digest = whole if "__main__" in modules else digests.of_objects(settings).digest
+
+    points = [entry.entry_point, *(wrapper.entry_point for wrapper in entry.additional_wrappers)]
+    named += [point.partition(":")[0] for point in points if isinstance(point, str)]
+    snapshot = Snapshot(sorted({*named, *modules}), folder=Path.cwd())
+    named += sorted(modules & snapshot.sources.keys())
+    users = snapshot.sources or "__main__" in modules
+    return Recipe(pickled, named, snapshot, snapshot.digest(digest) if users else None)
+
+
+# What each module registered. Two may use one name, and a module runs only when first imported.
+_registries: weakref.WeakKeyDictionary[ModuleType, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def _import(name: str, bsuite_id: str) -> ModuleType:
+    registry = gym_adapter.import_gymnasium().registry
+    before = dict(registry)
+    global_generators.seed(0)  # So that what it draws does not depend on which run comes first.
+    try:
+        with warnings.catch_warnings(), gym_adapter.looking_in_current_folder():
+            warnings.filterwarnings("ignore", ".*Overriding environment")
+            module = importlib.import_module(name)
+    except Exception as error:  # It is the user's, and may raise anything.
+        raise ValueError(
+            f"Cannot import {name} for {bsuite_id}: {type(error).__name__}: {error}"
+        ) from error
+    new = {key: entry for key, entry in registry.items() if entry is not before.get(key)}
+    _registries.setdefault(module, new)
+    return module
+
+
+def _latest(name: str, registry: dict[str, Any]) -> Any:
+    """A name without a version stands for the latest, as in `gymnasium.make`."""
+    matching = [x for key, x in registry.items() if name in (key, key.rpartition("-v")[0] or key)]
+    return max(matching, key=lambda entry: entry.version or 0, default=None)
