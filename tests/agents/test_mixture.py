@@ -39,12 +39,12 @@ def mixed(**settings):
     return mixture.Mixture(*SPECS, agents=members, **settings)
 
 
-def play(agent, episodes, length=4):
+def play(agent, episodes, length=4, named_by_action=True):
     actions = np.zeros((episodes, length), int)
     for episode, t in np.ndindex(actions.shape):
         old = dm_env.transition(0.0, SEEN) if t else dm_env.restart(SEEN)
         actions[episode, t] = agent.select_action(old)
-        assert agent.last_member == actions[episode, t]
+        assert not named_by_action or agent.last_member == actions[episode, t]
         new = (dm_env.termination if t == length - 1 else dm_env.transition)(0.0, SEEN)
         agent.update(old, actions[episode, t], new)
     return actions
@@ -130,6 +130,6 @@ def test_bad_settings_are_refused(settings, message):
 def test_the_generalist_stores_only_the_episodes_that_it_played(tiny):
     members = [agents.generalist.default_agent(*SPECS, **tiny("generalist"))]
     agent = mixture.Mixture(*SPECS, agents=[*members, AlgorithmAgent(Always(0), *SPECS)])
-    play(agent, 12)
+    play(agent, 12, named_by_action=False)
     state = agent.agent_state()
     assert 0 < state.actor.steps[0] == state.buffer.buffers[0].replay.items.acted.sum() < 12 * 4

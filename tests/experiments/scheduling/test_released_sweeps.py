@@ -17,7 +17,8 @@ CASES = [f"{name}-catch-compiled" for name in AGENTS]
 CASES += [f"{name}-catch-dm_env" for name in AGENTS if name != "mixture"]
 CASES += [f"{name}-deep_sea-compiled" for name in ("boot_dqn", "ppo", "generalist")]
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no effect")  # A record names every one.
-SEARCHERS = "alphazero", "muzero"
+# These meet near-ties, which XLA's lower optimisation level can tip the other way.
+TIED = "alphazero", "muzero", "generalist-deep_sea"
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +59,7 @@ def resume(folder, **changes):
     "case", [pytest.param(x, marks=[pytest.mark.wide] * ("catch-compiled" not in x)) for x in CASES]
 )
 def test_it_resumes_to_the_released_log_which_a_new_run_gives_too(case, stored, episodes_played):
-    # A tree search meets near-ties, which XLA's lower optimisation level can tip the other way.
-    rows = 16 if case.startswith(SEARCHERS) else None  # The header, and up to episode 25.
+    rows = 16 if case.startswith(TIED) else None  # The header, and up to episode 25.
     released = (stored / f"{case}.csv").read_text().splitlines()
     log = resume(stored / case).splitlines()
     assert episodes_played == [*range(episodes_played[0], 61)]
@@ -71,8 +71,8 @@ def test_it_resumes_to_the_released_log_which_a_new_run_gives_too(case, stored, 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*other versions")
-@pytest.mark.parametrize("case", [case for case in CASES if case.startswith(SEARCHERS)])
-def test_a_searcher_gives_the_released_log_when_compiled_as_users_do(case, stored, in_process):
+@pytest.mark.parametrize("case", [case for case in CASES if case.startswith(TIED)])
+def test_with_near_ties_it_gives_the_released_log_when_compiled_as_users_do(case, stored, in_process):
     released = (stored / f"{case}.csv").read_text()
     assert resume(stored / case) == resume(stored / case, overwrite=True) == released
 

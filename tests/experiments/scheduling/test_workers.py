@@ -274,7 +274,6 @@ def test_paused_dask_workers_are_no_capacity_and_are_not_waited_for(monkeypatch)
     import dask
     import distributed
 
-    monkeypatch.setattr(pools, "_PATIENCE_SECONDS", 1)
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with (
         dask.config.set({"distributed.worker.memory.pause": 0.0001}),
@@ -284,6 +283,7 @@ def test_paused_dask_workers_are_no_capacity_and_are_not_waited_for(monkeypatch)
             with pytest.warns(UserWarning, match="Dask has paused workers"):
                 wait_for(lambda: pool.capacity() == 0)
             assert pool.memory_limit() <= 8e9
+        monkeypatch.setattr(pools, "_PATIENCE_SECONDS", 1)
         options = {"scheduler": cluster.scheduler_address, "progress": False}
         with (
             pytest.warns(UserWarning, match="paused"),
