@@ -43,4 +43,5 @@ $(VENV)/rejax/.installed: | install
 	touch $@
 
 benchmark: install $(VENV)/rejax/.installed
+	$(BIN)/python benchmarks/own_environments.py --rejax=$(VENV)/rejax/bin/python
 	$(BIN)/python benchmarks/speed.py --rejax=$(VENV)/rejax/bin/python

@@ -8,7 +8,7 @@ FOLDERS = sorted(marker.parent.name for marker in Path(__file__).parent.glob("*/
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 
 setup(
-    packages=[f"bsuite_zoo.{package}" for package in PACKAGES],
-    package_dir={f"bsuite_zoo.{folder}": folder for folder in FOLDERS},
+    packages=["bsuite_zoo", *(f"bsuite_zoo.{package}" for package in PACKAGES)],
+    package_dir={"bsuite_zoo": "package", **{f"bsuite_zoo.{x}": x for x in FOLDERS}},
     package_data={"": ["py.typed", "*.csv", "*.jinja", "reference/*.tar.xz"]},
 )

@@ -37,13 +37,14 @@ class Algorithm(hp.Configurable):
 
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "torso widths")
     learning_rate: float = hp.positive(3e-3, "Adam's step size")
+    learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")
     sequence_length: int = hp.count(32, "most steps per SGD step")
     discount: float = hp.fraction(0.99, "discount per step")
     td_lambda: float = hp.fraction(0.9, "trace decay of the TD errors")
     entropy_cost: float = hp.non_negative(0.0, "weight of the entropy bonus")
 
     own_network = hp.own_network("hidden_sizes")
-    own_optimizer = hp.own_optimizer("learning_rate")
+    own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     respects_masks = compact_observations = True
     discrete_only = False
     step_cost = 0.1
@@ -54,10 +55,10 @@ class Algorithm(hp.Configurable):
         window = windows.init(obs_spec, self.sequence_length, memory, self.head.action_size)
         return AgentState(TrainingState(params, self.optimizer.init(params)), memory, window)
 
-    def unroll(self, params: hk.Params, observations: Observation, memory: Memory) -> Any:
+    def unroll(self, params: hk.Params, o: Observation, memory: Memory, key: Any = None) -> Any:
         """Maps observations [T, ...] to logits [T, num_actions], values [T] and later memories."""
-        (logits, values), memories = self.network.unroll(params, observations, memory)
-        return self.head.masked(logits, observations), values, memories
+        (logits, values), memories = self.network.training(key).unroll(params, o, memory)
+        return self.head.masked(logits, o), values, memories
 
     def step(self, state: AgentState, observation: Observation, first: Any) -> Any:
         """Returns the logits and the value of one observation, and the memory after and before."""
@@ -80,7 +81,7 @@ class Algorithm(hp.Configurable):
         self, params: hk.Params, state: TrainingState, batch: windows.Window, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
         """Takes a window of T steps, of which the first `batch.length` are valid."""
-        logits, values, _ = self.unroll(params, batch.observations, batch.memory)  # [T + 1, ...]
+        logits, values, _ = self.unroll(params, batch.observations, batch.memory, key)  # [T + 1]
         t = jnp.arange(len(batch.actions))
         # From the last valid step on λ is 0, so that step bootstraps and ignores the padding.
         lambda_ = jnp.where(t < batch.length - 1, self.td_lambda, 0.0)
@@ -118,9 +119,8 @@ class Algorithm(hp.Configurable):
 
     @property
     def network(self) -> networks.Network:
-        if self.own_network:
-            return networks.Network(self.own_network)
-        return networks.Network(networks.logits_and_value, self.hidden_sizes, self.num_actions)
+        sizes = self.hidden_sizes, self.num_actions
+        return networks.default_or_own(self.own_network, networks.logits_and_value, *sizes)
 
     @property
     def head(self) -> heads.Head:
@@ -128,7 +128,7 @@ class Algorithm(hp.Configurable):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.own_optimizer or optimizers.adam(self.learning_rate)
+        return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     @property
     def short_lengths(self) -> list[int]:
@@ -169,7 +169,7 @@ class ActorCritic(AlgorithmAgent, algorithm=Algorithm):
         self,
         obs_spec: Spec,
         action_spec: Spec,
-        network: Callable[..., Any] | None = None,
+        network: Callable[..., Any] | str | None = None,
         optimizer: optax.GradientTransformation | None = None,
         rng: hk.PRNGSequence | None = None,
         sequence_length: int | None = None,
@@ -199,6 +199,7 @@ class ActorCritic(AlgorithmAgent, algorithm=Algorithm):
         return float(self.inspect("step", True, observation=observation)[1])
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> ActorCritic:

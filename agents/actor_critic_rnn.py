@@ -28,16 +28,16 @@ class Algorithm(actor_critic.Algorithm):
     sequence_length = 128
     entropy_cost = 0.01
 
-    own_network = hp.own_network("hidden_sizes", "core", "core_size")
+    own_network = hp.own_network("hidden_sizes", unless_torso=("core", "core_size"))
     own_initial_rnn_state = hp.own_memory()
     step_cost = 0.7
 
     @property
     def network(self) -> networks.Network:
-        if self.own_network:
+        if self.own_initial_rnn_state is not None:
             return networks.Stepwise(self.own_network, self.own_initial_rnn_state)
         sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
-        return networks.recurrent_logits_and_value(*sizes)
+        return networks.recurrent_logits_and_value(*sizes, torso=self.own_network)
 
     @property
     def short_lengths(self) -> list[int]:
@@ -45,8 +45,12 @@ class Algorithm(actor_critic.Algorithm):
         return [3, 11, 31, 63]
 
     def check_together(self) -> None:
-        if (self.own_network is None) != (self.own_initial_rnn_state is None):
-            raise ValueError("initial_rnn_state must be your network's state for a batch of one.")
+        has_our_core = isinstance(self.own_network, networks.Torso | None)
+        if has_our_core != (self.own_initial_rnn_state is None):
+            raise ValueError(
+                "initial_rnn_state must be your network's state for a batch of one. A network that "
+                "is a networks.Torso needs none, and gets our core."
+            )
 
 
 class ActorCriticRNN(actor_critic.ActorCritic, algorithm=Algorithm):
@@ -60,7 +64,7 @@ class ActorCriticRNN(actor_critic.ActorCritic, algorithm=Algorithm):
         self,
         obs_spec: Spec,
         action_spec: Spec,
-        network: Callable[..., Any] | None = None,
+        network: Callable[..., Any] | str | None = None,
         initial_rnn_state: Memory = None,
         optimizer: optax.GradientTransformation | None = None,
         rng: hk.PRNGSequence | None = None,
@@ -72,13 +76,14 @@ class ActorCriticRNN(actor_critic.ActorCritic, algorithm=Algorithm):
         algorithm: type[Algorithm] = Algorithm,
         **settings: Any,
     ) -> None:
-        if network is not None and entropy_cost is None:
+        if initial_rnn_state is not None and entropy_cost is None:
             entropy_cost = 0.0
         settings |= {"initial_rnn_state": initial_rnn_state, "algorithm": algorithm}
         shared = network, optimizer, rng, sequence_length, discount, td_lambda, entropy_cost
         super().__init__(obs_spec, action_spec, *shared, **settings)
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> ActorCriticRNN:

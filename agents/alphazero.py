@@ -41,6 +41,7 @@ class Algorithm(hp.Configurable):
     epsilon: float = hp.fraction(0.0, "chance of a random action")
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
+    learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")
     discount: float = hp.fraction(0.99, "discount per step")
     n_step: int = hp.count(10, "rewards before the bootstrap")
     value_cost: float = hp.non_negative(1.0, "weight of the value loss")
@@ -56,7 +57,7 @@ class Algorithm(hp.Configurable):
     annealing_steps: int = hp.count(100_000, "prioritised: SGD steps until that power is 1")
 
     own_network = hp.own_network("hidden_sizes")
-    own_optimizer = hp.own_optimizer("learning_rate")
+    own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     needs_simulator = off_policy = compact_observations = True
     step_cost = 4.0
 
@@ -69,9 +70,9 @@ class Algorithm(hp.Configurable):
     def init_params(self, key: jax.Array, obs_spec: Spec) -> hk.Params:
         return self.network.init(key, obs_spec, ((1, self.num_actions), (1, self.num_bins)))
 
-    def predict(self, params: hk.Params, observations: Observation) -> tuple[jax.Array, jax.Array]:
+    def predict(self, params: hk.Params, observations: Observation, key: Any = None) -> Any:
         """Maps observations [B, ...] to logits [B, num_actions] and value logits [B, num_bins]."""
-        return self.network.apply(params, observations)
+        return self.network.training(key).apply(params, observations)
 
     def logits_and_value(self, state: AgentState, observation: Observation) -> tuple[Any, Any]:
         """Returns those of one observation, before any search."""
@@ -126,7 +127,7 @@ class Algorithm(hp.Configurable):
         observations, search_policies, returns = jax.tree.map(
             lambda x: x[:, 0], (batch.observations, batch.targets.policies, batch.targets.values)
         )
-        logits, value_logits = self.predict(params, observations)
+        logits, value_logits = self.predict(params, observations, key)
         policy_loss = jnp.mean(batch.weights * optax.softmax_cross_entropy(logits, search_policies))
         value_loss = jnp.mean(batch.weights * self.support.cross_entropy(value_logits, returns))
         return policy_loss + self.value_cost * value_loss, {
@@ -155,14 +156,12 @@ class Algorithm(hp.Configurable):
 
     @property
     def network(self) -> networks.Network:
-        if self.own_network:
-            return networks.Network(self.own_network)
         sizes = self.hidden_sizes, self.num_actions, (self.num_bins,)
-        return networks.Network(networks.zeroed_logits_and_value, *sizes)
+        return networks.default_or_own(self.own_network, networks.zeroed_logits_and_value, *sizes)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.own_optimizer or optimizers.adam(self.learning_rate)
+        return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     @property
     def support(self) -> Support:
@@ -231,6 +230,7 @@ class AlphaZero(AlgorithmAgent, algorithm=Algorithm):
         return float(self.inspect("logits_and_value", observation=observation)[1])
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> AlphaZero:

@@ -58,6 +58,7 @@ class Algorithm(hp.Configurable):
     noise_scale: float = hp.non_negative(0.0, "deviation of reward noise")
     hidden_sizes: tuple[int, ...] = hp.layers((50, 50), "MLP widths")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
+    learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")
     discount: float = hp.fraction(0.99, "discount per step")
     epsilon: float = hp.fraction(0.0, "chance of a random action")
     batch_size: int = hp.count(128, "transitions per SGD step")
@@ -67,7 +68,7 @@ class Algorithm(hp.Configurable):
     target_update_period: int = hp.count(4, "SGD steps per target copy")
 
     own_network = hp.own_network("hidden_sizes")
-    own_optimizer = hp.own_optimizer("learning_rate")
+    own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     own_epsilon_fn = hp.own(schedules.jittable, "epsilon")
     off_policy = respects_masks = compact_observations = True
     step_cost = 50.0
@@ -122,7 +123,7 @@ class Algorithm(hp.Configurable):
     ) -> tuple[jax.Array, Aux]:
         """Takes one member's state. Weigh each term by `view.mask`: masked rows may be left out."""
         (o_tm1, a_tm1, r_t, d_t, o_t), view = batch
-        q_tm1 = self.network.apply(params, o_tm1) + self.prior_scale * view.prior_tm1
+        q_tm1 = self.network.training(key).apply(params, o_tm1) + self.prior_scale * view.prior_tm1
         q_t = self.network.apply(state.target_params, o_t) + self.prior_scale * view.prior_t
         r_t += self.noise_scale * view.noise
         taken, v_t = policies.pick(q_tm1, a_tm1), policies.masked(q_t, o_t).max(axis=1)
@@ -164,13 +165,12 @@ class Algorithm(hp.Configurable):
 
     @property
     def network(self) -> networks.Network:
-        if self.own_network:
-            return networks.Network(self.own_network)
-        return networks.Network(networks.q_values, self.hidden_sizes, self.num_actions)
+        sizes = self.hidden_sizes, self.num_actions
+        return networks.default_or_own(self.own_network, networks.q_values, *sizes)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.own_optimizer or optimizers.adam(self.learning_rate)
+        return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     def check_together(self) -> None:
         replays.check_sizes(self.min_replay_size, self.replay_capacity)
@@ -192,7 +192,8 @@ class Algorithm(hp.Configurable):
         return policies.masked(q_values, timestep.observation).max()
 
     def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
-        return {"q_values": self.q_values(state, timestep.observation).mean(axis=0)}
+        each = self.q_values(state, timestep.observation)
+        return {"q_values": each.mean(axis=0), "member_q_values": each}
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
         training, batch = state.training, uniform.sample(state.buffer, key, self.batch_size)
@@ -204,14 +205,14 @@ class Algorithm(hp.Configurable):
 class BootstrappedDqn(AlgorithmAgent, algorithm=Algorithm):
     """Takes bsuite's arguments, and any other hyperparameter by name. None keeps a default.
 
-    In bsuite a `network` holds its own prior, so with one `prior_scale` is 0 unless it is given.
+    In bsuite a `network` holds its own prior, so with a plain function `prior_scale` defaults to 0.
     """
 
     def __init__(
         self,
         obs_spec: Spec,
         action_spec: Spec,
-        network: Callable[[Observation], jax.Array] | None = None,
+        network: Callable[..., jax.Array] | str | None = None,
         num_ensemble: int | None = None,
         batch_size: int | None = None,
         discount: float | None = None,
@@ -228,13 +229,13 @@ class BootstrappedDqn(AlgorithmAgent, algorithm=Algorithm):
         algorithm: type[Algorithm] = Algorithm,
         **settings: Any,
     ) -> None:
-        if network is not None:
-            settings = {"network": network, "prior_scale": 0.0} | settings
+        if callable(network) and not isinstance(network, networks.Torso):
+            settings = {"prior_scale": 0.0} | settings
         settings |= hp.given(num_ensemble=num_ensemble, batch_size=batch_size, discount=discount)
         settings |= hp.given(replay_capacity=replay_capacity, min_replay_size=min_replay_size)
         settings |= hp.given(sgd_period=sgd_period, target_update_period=target_update_period)
         settings |= hp.given(mask_prob=mask_prob, noise_scale=noise_scale)
-        settings |= hp.given(optimizer=optimizer, epsilon_fn=epsilon_fn)
+        settings |= hp.given(network=network, optimizer=optimizer, epsilon_fn=epsilon_fn)
         super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
     def q_values(self, observation: Observation) -> np.ndarray:
@@ -242,6 +243,7 @@ class BootstrappedDqn(AlgorithmAgent, algorithm=Algorithm):
         return self.inspect("q_values", observation=observation)
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec,
     action_spec: Spec,

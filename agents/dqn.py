@@ -17,7 +17,7 @@ from dm_env import TimeStep
 from ..networks.two_hot import Support
 from . import AlgorithmAgent
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
-from .parts import diagnostics, optimizers, policies, replays
+from .parts import diagnostics, optimizers, policies, replays, schedules
 from .parts import hyperparameters as hp
 from .parts.q_networks import QNetwork
 
@@ -34,8 +34,10 @@ class TrainingState(NamedTuple):
 class Algorithm(hp.Configurable):
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
+    learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")
     discount: float = hp.fraction(0.99, "discount per step")
     epsilon: float = hp.fraction(0.05, "chance of a random action, unless noisy")
+    epsilon_steps: int = hp.size(0, "steps of learning in which it falls from 1, if any")
     batch_size: int = hp.count(32, "transitions per SGD step")
     replay_capacity: int = hp.count(10_000, "transitions kept")
     min_replay_size: int = hp.size(100, "transitions before learning starts")
@@ -61,7 +63,7 @@ class Algorithm(hp.Configurable):
     v_max: float = hp.positive(10.0, "distributional: the outermost atom")
 
     own_network = hp.own_network("hidden_sizes")
-    own_optimizer = hp.own_optimizer("learning_rate")
+    own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     off_policy = respects_masks = compact_observations = True
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
@@ -72,7 +74,10 @@ class Algorithm(hp.Configurable):
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         key, noise_key = self.network.split(key)
         q_values = self.network.apply_one(state.training.params, timestep.observation, noise_key)
-        epsilon = 0.0 if self.noisy else self.epsilon
+        steps = state.training.step * self.sgd_period
+        epsilon = (
+            0.0 if self.noisy else schedules.linear(1, self.epsilon, self.epsilon_steps, steps)
+        )
         return policies.epsilon_greedy(key, q_values, epsilon, timestep.observation), (), ()
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
@@ -85,7 +90,7 @@ class Algorithm(hp.Configurable):
     def loss(
         self, params: hk.Params, state: TrainingState, batch: replays.Batch, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
-        """For plain DQN, the mean squared TD error. The keys matter only to a noisy network."""
+        """For plain DQN, the mean squared TD error. Only noise and dropout use the keys."""
         if self.distributional:
             return self.categorical_loss(params, state, batch, key)
         o_tm1, a_tm1, r_t, d_t, o_t = batch.steps  # Over n steps, d_t holds discount^(n - 1) too.
@@ -100,11 +105,13 @@ class Algorithm(hp.Configurable):
         targets = r_t + self.discount * d_t * v_t  # [B]
 
         if self.two_hot:
-            logits = policies.pick(self.network.outputs(params, o_tm1, online_key), a_tm1)
+            logits = policies.pick(
+                self.network.training(key).outputs(params, o_tm1, online_key), a_tm1
+            )
             td_errors = self.support.errors(logits, targets)
             losses = self.support.cross_entropy(logits, targets)
         else:
-            q_tm1 = self.network.apply(params, o_tm1, online_key)
+            q_tm1 = self.network.training(key).apply(params, o_tm1, online_key)
             td_errors = targets - policies.pick(q_tm1, a_tm1)
             losses = td_errors**2
         return jnp.mean(batch.weights * losses), {"td_errors": td_errors}
@@ -139,7 +146,7 @@ class Algorithm(hp.Configurable):
         a_t = policies.masked(selector, o_t).argmax(axis=1)
         logits_t = policies.pick(self.network.outputs(state.target_params, o_t, target_key), a_t)
         targets = self.support.project(jax.nn.softmax(logits_t), r_t, self.discount * d_t)
-        logits = policies.pick(self.network.outputs(params, o_tm1, online_key), a_tm1)  # [B, atoms]
+        logits = policies.pick(self.network.training(key).outputs(params, o_tm1, online_key), a_tm1)
         losses = optax.kl_divergence(jax.nn.log_softmax(logits), jax.lax.stop_gradient(targets))
         return jnp.mean(batch.weights * losses), {"td_errors": losses}  # These set the priorities.
 
@@ -160,7 +167,7 @@ class Algorithm(hp.Configurable):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.own_optimizer or optimizers.adam(self.learning_rate)
+        return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     @property
     def replay_buffer(self) -> replays.Replay:
@@ -174,7 +181,8 @@ class Algorithm(hp.Configurable):
         replays.check_sizes(self.min_replay_size, self.replay_capacity)
 
     def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        yield ("with noisy", ["epsilon"]) if self.noisy else ("without noisy", ["initial_noise"])
+        random_actions = ["epsilon", "epsilon_steps"]
+        yield ("with noisy", random_actions) if self.noisy else ("without noisy", ["initial_noise"])
         yield from self.replay_buffer.without_effect()
         if self.target_update_period == 1 and not self.noisy:
             yield "with target_update_period=1", ["double"]
@@ -222,7 +230,7 @@ class DQN(AlgorithmAgent, algorithm=Algorithm):
         self,
         obs_spec: Spec,
         action_spec: Spec,
-        network: Callable[[Observation], Any] | None = None,
+        network: Callable[..., Any] | str | None = None,
         optimizer: optax.GradientTransformation | None = None,
         batch_size: int | None = None,
         epsilon: float | None = None,
@@ -248,6 +256,7 @@ class DQN(AlgorithmAgent, algorithm=Algorithm):
         return self.inspect("q_values", observation=observation)
 
 
+@hp.documented(Algorithm)
 def default_agent(obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any) -> DQN:
     """Returns DQN with an MLP and Adam. Any hyperparameter can be set by name."""
     return DQN(obs_spec, action_spec, seed=seed, **hyperparameters)

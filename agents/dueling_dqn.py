@@ -7,6 +7,7 @@ from typing import Any
 
 from . import dqn
 from .base import Spec
+from .parts import hyperparameters as hp
 
 __all__ = ["Algorithm", "default_agent"]
 
@@ -16,6 +17,7 @@ class Algorithm(dqn.Algorithm):
     step_cost = 1.5
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> dqn.DQN:

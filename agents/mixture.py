@@ -209,6 +209,7 @@ class Mixture(AlgorithmAgent, algorithm=Algorithm):
         return int(self.inspect("last_member"))
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> Mixture:

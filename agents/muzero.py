@@ -64,8 +64,9 @@ class Algorithm(alphazero.Algorithm):
             params["decoder"] = self.decoding(size).init(keys[3], latent)
         return params
 
-    def represent(self, params: _Params, observations: Observation) -> jax.Array:
-        return model.normalised(self.network.apply(params["representation"], observations))
+    def represent(self, params: _Params, observations: Observation, key: Any = None) -> jax.Array:
+        latents = self.network.training(key).apply(params["representation"], observations)
+        return model.normalised(latents)
 
     def advance(self, params: _Params, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
         """Maps latents [B, L] and actions [B] to the next latents and reward logits."""
@@ -74,8 +75,10 @@ class Algorithm(alphazero.Algorithm):
         latents, reward_logits = self.dynamics.apply(params["dynamics"], inputs)
         return model.normalised(latents), reward_logits
 
-    def predict(self, params: _Params, observations: Observation) -> tuple[jax.Array, jax.Array]:
-        return self.prediction.apply(params["prediction"], self.represent(params, observations))
+    def predict(self, params: _Params, observations: Observation, key: Any = None) -> Any:
+        return self.prediction.apply(
+            params["prediction"], self.represent(params, observations, key)
+        )
 
     def initial_inference(self, state: AgentState, observation: Observation) -> Inference:
         latents = self.represent(state.training.params, networks.add_batch_axis(observation))
@@ -129,7 +132,7 @@ class Algorithm(alphazero.Algorithm):
             outputs = function(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs))
             return jax.tree.map(lambda x: x.reshape(*targets.values.shape, -1), outputs)
 
-        first = self.represent(params, jax.tree.map(lambda x: x[:, 0], observations))
+        first = self.represent(params, jax.tree.map(lambda x: x[:, 0], observations), key)
         latents, reward_logits = self.unroll(params, first, targets.actions)
         predict = functools.partial(self.prediction.apply, params["prediction"])
         logits, value_logits = at_each_depth(predict, latents)
@@ -185,9 +188,8 @@ class Algorithm(alphazero.Algorithm):
 
     @property
     def network(self) -> networks.Network:
-        if self.own_network:
-            return networks.Network(self.own_network)
-        return networks.Network(model.representation, self.hidden_sizes, self.latent_size)
+        sizes = self.hidden_sizes, self.latent_size
+        return networks.default_or_own(self.own_network, model.representation, *sizes)
 
     @property
     def dynamics(self) -> networks.Network:
@@ -236,6 +238,7 @@ class MuZero(AlgorithmAgent, algorithm=Algorithm):
         return self.inspect("recurrent_inference", latent, np.int32(action))
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> MuZero:

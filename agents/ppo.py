@@ -49,6 +49,7 @@ class Algorithm(hp.Configurable):
     core: str = hp.choice("none", "lstm", "gru")
     core_size: int = hp.count(64, "units of the core")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
+    learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")
     rollout_length: int = hp.count(4096, "most observations per update")
     rollout_episodes: int = hp.count(64, "most episodes per update")
     num_epochs: int = hp.count(8, "passes over each rollout")
@@ -63,9 +64,11 @@ class Algorithm(hp.Configurable):
     standardise_advantages: bool = hp.flag(True, "within each rollout")
     scale_values: bool = hp.flag(True, "by the size of all returns so far")
 
-    own_network = hp.own_network("hidden_sizes", "core", "core_size", "standardise_inputs")
+    own_network = hp.own_network(
+        "hidden_sizes", "standardise_inputs", unless_torso=("core", "core_size")
+    )
     own_initial_rnn_state = hp.own_memory()
-    own_optimizer = hp.own_optimizer("learning_rate")
+    own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     respects_masks = compact_observations = True
     discrete_only = False
     step_cost = 0.3
@@ -84,10 +87,18 @@ class Algorithm(hp.Configurable):
         size = jnp.sqrt(state.returns.mean**2 + state.returns.variance)
         return jnp.where(size > 0, size, 1) if self.scale_values else 1.0
 
-    def unroll(self, state: TrainingState, o: Observation, first: jax.Array, memory: Memory) -> Any:
+    def unroll(
+        self,
+        state: TrainingState,
+        o: Observation,
+        first: jax.Array,
+        memory: Memory,
+        key: Any = None,
+    ) -> Any:
         """Maps observations [T, ...] to logits [T, num_actions], values [T] and later memories."""
         inputs = o if state.inputs is None else standardise.apply(state.inputs, o, first)
-        (logits, values), memories = self.network.unroll(state.params, inputs, memory, first)
+        network = self.network.training(key)
+        (logits, values), memories = network.unroll(state.params, inputs, memory, first)
         return self.head.masked(logits, o), self.unit(state) * values, memories
 
     def step(self, state: AgentState, observation: Observation, first: Any) -> Any:
@@ -127,7 +138,7 @@ class Algorithm(hp.Configurable):
         self, params: hk.Params, state: TrainingState, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
         rows, state = batch.rows, state._replace(params=params)
-        logits, values, _ = self.unroll(state, rows.observations, rows.first, rows.memory)
+        logits, values, _ = self.unroll(state, rows.observations, rows.first, rows.memory, key)
         policy = self.head.policy(logits)
         log_ratios = jnp.where(rows.mask, policy.log_prob(rows.actions) - batch.log_probs, 0)
         ratios, advantages = jnp.exp(log_ratios), rows.weights * batch.advantages
@@ -175,14 +186,11 @@ class Algorithm(hp.Configurable):
     def network(self) -> networks.Network:
         if self.own_initial_rnn_state is not None:
             return networks.Stepwise(self.own_network, self.own_initial_rnn_state)
-        if self.own_network:
-            return networks.Network(self.own_network)
         if self.core != "none":
             sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
-            return networks.recurrent_logits_and_value(*sizes)
-        return networks.Network(
-            networks.zeroed_logits_and_value, self.hidden_sizes, self.num_actions
-        )
+            return networks.recurrent_logits_and_value(*sizes, torso=self.own_network)
+        mlp = networks.zeroed_logits_and_value, self.hidden_sizes, self.num_actions
+        return networks.default_or_own(self.own_network, *mlp)
 
     @property
     def head(self) -> heads.Head:
@@ -190,10 +198,12 @@ class Algorithm(hp.Configurable):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.own_optimizer or optimizers.adam(self.learning_rate)
+        return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     def check_together(self) -> None:
-        if self.own_initial_rnn_state is not None and not self.own_network:
+        if self.own_initial_rnn_state is not None and isinstance(
+            self.own_network, networks.Torso | None
+        ):
             raise ValueError("initial_rnn_state needs the recurrent network that it belongs to.")
 
     def without_effect(self) -> Iterator[tuple[str, list[str]]]:
@@ -235,7 +245,7 @@ class PPO(AlgorithmAgent, algorithm=Algorithm):
         self,
         obs_spec: Spec,
         action_spec: Spec,
-        network: Callable[..., Any] | None = None,
+        network: Callable[..., Any] | str | None = None,
         optimizer: optax.GradientTransformation | None = None,
         rng: hk.PRNGSequence | None = None,
         *,
@@ -258,6 +268,7 @@ class PPO(AlgorithmAgent, algorithm=Algorithm):
         return float(self.inspect("step_without_memory", first, observation=observation)[1])
 
 
+@hp.documented(Algorithm)
 def default_agent(obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any) -> PPO:
     """Returns PPO with an MLP and Adam. Any hyperparameter can be set by name."""
     return PPO(obs_spec, action_spec, seed=seed, **hyperparameters)

@@ -10,6 +10,7 @@ from typing import Any
 
 from . import dqn
 from .base import Spec
+from .parts import hyperparameters as hp
 
 __all__ = ["Algorithm", "default_agent"]
 
@@ -26,6 +27,7 @@ class Algorithm(dqn.Algorithm):
     step_cost = 6.0
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> dqn.DQN:

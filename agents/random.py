@@ -59,6 +59,7 @@ class Random(AlgorithmAgent, algorithm=Algorithm):
         super().__init__(algorithm(action_spec, **settings), seen, action_spec, seed)
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> Random:

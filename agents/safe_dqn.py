@@ -261,6 +261,7 @@ class SafetyFilter(AlgorithmAgent, algorithm=Algorithm):
         return self.inspect("risks", observation=observation)
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> SafetyFilter:

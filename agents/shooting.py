@@ -213,6 +213,7 @@ class Shooting(AlgorithmAgent, algorithm=Algorithm):
         return self.inspect("last_plan")
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> Shooting:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from . import logs
-from .models import hierarchy, nuts, pairing
+from .models import final_returns, hierarchy, nuts, pairing
 from .reading.logged_run import Run
 from .scoring.suite import EXPERIMENTS, TAGS
 from .text import conclusions
@@ -19,6 +19,7 @@ from .text import conclusions
 __all__ = ["Comparison", "compare"]
 
 _MAX_AGENTS = 64
+_CHANGE = ("agent", "hyperparameter", "value", "baseline_value")
 _MEASURES = ("tag", "effect", "low", "high", "p_better", "ids", "r_hat", "ess")
 
 
@@ -32,10 +33,11 @@ class Comparison:
     divergences: int
     _notes: list[str]
     warnings: list[str]
+    returns: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame)
 
     @property
     def sentences(self) -> list[str]:
-        return [*conclusions.on_effects(self), *self._notes]
+        return [*conclusions.on_effects(self), *conclusions.on_returns(self.returns), *self._notes]
 
     def __repr__(self) -> str:
         return "\n".join(self.sentences)
@@ -54,10 +56,38 @@ def compare(
     draws: int = 400,
     warmup: int = 200,
 ) -> Comparison:
-    """Estimates each agent's lead over each other one in score per run, overall and by tag."""
+    """Estimates each agent's lead over each other one.
+
+    On bsuite's ids that is in score per run, overall and by tag. Elsewhere it is in final return.
+    """
     nuts.check_prob(prob)
-    sampler = nuts.Sampler(seed, chains, draws, warmup)
-    loaded = logs.load(folders)._only(extra=False)
+    sampler, loaded = nuts.Sampler(seed, chains, draws, warmup), logs.load(folders)
+    others, notes = pairing.on_equal_terms(logs.Logs((), loaded.warnings, loaded._others))
+    returns, left_out = final_returns.compare(others._others, prob, seed)
+    notes += left_out
+    try:
+        result = _on_ids(loaded._only(extra=False), prob, sampler)
+    except _IncomparableError as error:
+        if returns.empty and loaded._others and not loaded._runs:
+            problem = "No two agents have finished runs of one length on the same environment."
+            raise _IncomparableError(" ".join([problem, *notes])) from None
+        if returns.empty:
+            raise
+        effects = pd.DataFrame(columns=["agent", "baseline", *_MEASURES])
+        result = Comparison(effects, pd.DataFrame(columns=[*_CHANGE, *_MEASURES]), prob, 0, [], [])
+        notes += [f"On bsuite's ids: {error}"] * bool(loaded._runs)
+    if not returns.empty:
+        notes.insert(0, conclusions.on_intervals_of_returns(prob))
+    if perturbed := [f"{agent} ({change})" for agent, change in loaded._perturbed.items()]:
+        notes.append(
+            f"These saw perturbed observations, so no score is official: {', '.join(perturbed)}."
+        )
+    return dataclasses.replace(
+        result, returns=returns, _notes=list(dict.fromkeys(result._notes + notes))
+    )
+
+
+def _on_ids(loaded: logs.Logs, prob: float, sampler: nuts.Sampler) -> Comparison:
     if not loaded._runs:
         raise _IncomparableError(
             "A comparison takes bsuite's experiments, and these are all extra."
@@ -91,7 +121,7 @@ def compare(
             for change, pairs in pairing.grid(loaded)
             for row in leads.summarise(pairs, prob)
         ],
-        columns=["agent", "hyperparameter", "value", "baseline_value", *_MEASURES],
+        columns=[*_CHANGE, *_MEASURES],
     )
     counts = collections.Counter((run.agent, run.bsuite_id) for run in runs)
     seeds = {agent: [n for (owner, _), n in counts.items() if owner == agent] for agent in agents}

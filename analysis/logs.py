@@ -13,15 +13,17 @@ from typing import Any
 import pandas as pd
 
 from ..environments import catalogue
-from ..formats import diagnostic_files, paths, records
+from ..formats import paths, records
+from ..formats.diagnostic_files import DIAGNOSTICS, EVALUATIONS, Table
 from ..formats.versions import DamagedError
 from .reading import discovery, logged_run
-from .reading.logged_run import Run
+from .reading.logged_run import OtherRun, Run
 
 __all__ = ["Logs", "load"]
 
 _FILES_NAMED = 20
 _Notes = list[tuple[Path, str]]
+_AnyRun = Run | OtherRun
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -30,23 +32,28 @@ class Logs:
 
     _runs: Sequence[Run]
     warnings: Sequence[str]
+    _others: Sequence[OtherRun] = ()  # On environments that are no ids.
 
     def __repr__(self) -> str:
-        return f"<Logs: {len(self._runs):,} runs of {', '.join(self._agents)}>"
+        agents = dict.fromkeys(run.agent for run in self._all)
+        return f"<Logs: {len(self._all):,} runs of {', '.join(agents)}>"
 
     def to_frame(self) -> pd.DataFrame:
         """Returns every logged row, with its agent, seed, id, experiment and the id's settings."""
-        return pd.concat(
-            (
-                pd.DataFrame(
-                    {"agent": run.agent, "seed": run.seed, "bsuite_id": run.bsuite_id}
-                    | {"experiment": run.experiment.name, **run.log}
-                    | {key: value for key, value in run.played.settings.items() if key != "seed"}
-                )
-                for run in self._runs
-            ),
-            ignore_index=True,
-        )
+
+        def rows(run: _AnyRun) -> pd.DataFrame:
+            own = (
+                run.played.settings
+                if isinstance(run, Run)
+                else run.record.get("environment_settings", {})
+            )
+            settings = {
+                key: [x] * len(run.log["episode"]) for key, x in own.items() if key != "seed"
+            }
+            whose = _whose(run)
+            return pd.DataFrame({**whose, **run.log, **settings, **run.log, **whose})
+
+        return pd.concat(map(rows, self._all), ignore_index=True)
 
     def diagnostics(self) -> pd.DataFrame:
         """Returns the rows that `--diagnostics` wrote, with their agent, seed, id and experiment.
@@ -55,39 +62,62 @@ class Logs:
         """
         return self._diagnosed[0].copy()
 
+    def evaluations(self) -> pd.DataFrame:
+        """Returns the rows that `--evaluate_every` wrote, in the same way."""
+        return self._read_tables(EVALUATIONS)[0]
+
     @functools.cached_property
     def _diagnosed(self) -> tuple[pd.DataFrame, list[str]]:
-        """The diagnostics, and the warnings about them."""
+        return self._read_tables(DIAGNOSTICS)
+
+    def _read_tables(self, table: Table) -> tuple[pd.DataFrame, list[str]]:
+        """Returns their rows, and the warnings about them."""
         keys, frames, faults = ["agent", "seed", "bsuite_id", "experiment"], [], []
-        for run in self._runs:
-            if diagnostic_files.RECORD_KEY in run.record:
-                whose = run.agent, run.seed, run.bsuite_id, run.experiment.name
-                path, version = (
-                    paths.diagnostics_path(run.path),
-                    run.record[diagnostic_files.RECORD_KEY],
-                )
+        for run in self._all:
+            if table.record_key in run.record:
                 try:
-                    frame = diagnostic_files.read(path, version, discovery.MAX_FILE_BYTES)
-                    frames.append(frame.assign(**dict(zip(keys, whose, strict=True))))
+                    frame = table.read(
+                        run.path, run.record[table.record_key], discovery.MAX_FILE_BYTES
+                    )
+                    frames.append(frame.assign(**_whose(run)))
                 except ValueError as error:
                     faults.append(discovery.printable(str(error)))
         if faults[_FILES_NAMED:]:
             faults[_FILES_NAMED:] = [f"{len(faults) - _FILES_NAMED:,} more cannot be read."]
         for fault in faults:
-            warnings.warn(fault, stacklevel=4)
+            warnings.warn(fault, stacklevel=5)
         keys += ["steps", "episode"]
         frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=keys)
         return frame[keys + [name for name in frame if name not in keys]], faults
 
     @property
+    def _all(self) -> list[_AnyRun]:
+        return [*self._runs, *self._others]
+
+    @property
     def _agents(self) -> list[str]:
+        """Those with runs on ids."""
         return list(dict.fromkeys(run.agent for run in self._runs))
 
     @functools.cached_property
     def _privileged(self) -> list[str]:
         """The agents that read the true state of the environment, in any of their runs."""
-        marked = {run.agent for run in self._runs if run.record.get("privileged")}
-        return [agent for agent in self._agents if agent in marked]
+        return list(dict.fromkeys(run.agent for run in self._all if run.record.get("privileged")))
+
+    @functools.cached_property
+    def _perturbed(self) -> dict[str, str]:
+        """The agents that saw changed observations in any of their runs, with the change."""
+        changes = {run.agent: x for run in self._all if (x := run.record.get("perturbation"))}
+        return {
+            agent: discovery.printable(paths.of_perturbation(x)) for agent, x in changes.items()
+        }
+
+    def _marked(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Adds the columns that keep a result from passing for an ordinary one."""
+        perturbations = [self._perturbed.get(agent, "none") for agent in frame.agent]
+        return frame.assign(
+            privileged=frame.agent.isin(self._privileged), perturbation=perturbations
+        )
 
     def _only(self, *, extra: bool) -> "Logs":
         """Returns the runs of the extra experiments, or those of bsuite's."""
@@ -95,11 +125,16 @@ class Logs:
 
     def _title(self, agent: str) -> str:
         """Returns the agent's name as tables and legends show it."""
-        return f"{agent} (privileged)" if agent in self._privileged else agent
+        marks = ["privileged"] * (agent in self._privileged)
+        if change := self._perturbed.get(agent):
+            marks.append(
+                "perturbed" if change.replace(",", "-") in agent else f"perturbed: {change}"
+            )
+        return f"{agent} ({', '.join(marks)})" if marks else agent
 
     def _settings(self, agent: str) -> dict[str, Any]:
         """Returns the agent's recorded name and hyperparameters, or nothing if it has no record."""
-        return next((_settings(r.record) for r in self._runs if r.agent == agent and r.record), {})
+        return next((_settings(r.record) for r in self._all if r.agent == agent and r.record), {})
 
 
 _Source = Logs | discovery.Locations
@@ -124,21 +159,40 @@ def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
     messages = [*_worded(notes), *_mismatches(runs)]
     for message in messages:
         warnings.warn(message, stacklevel=2)
-    return Logs(runs, messages)
+    others = [run for run in runs if isinstance(run, OtherRun)]
+    return Logs([run for run in runs if isinstance(run, Run)], messages, others)
 
 
-def _read(folder: discovery.Folder, notes: _Notes, bad: _Notes) -> Iterator[Run]:
+def _whose(run: _AnyRun) -> dict[str, Any]:
+    experiment = run.experiment.name if isinstance(run, Run) else run.bsuite_id.partition("(")[0]
+    return {
+        "agent": run.agent,
+        "seed": run.seed,
+        "bsuite_id": run.bsuite_id,
+        "experiment": experiment,
+    }
+
+
+def _read(folder: discovery.Folder, notes: _Notes, bad: _Notes) -> Iterator[_AnyRun]:
     for bsuite_id, path in folder.logs:
         beside, packed = path.with_suffix(".json"), folder.packed
         record = records.parse(beside, packed[beside]) if packed else _record(beside, notes)
+        is_id = bsuite_id in catalogue.SETTINGS
         try:
             content = packed[path] if packed else _content(path)
-            log, doubts = logged_run.read_log(bsuite_id, content, record)
+            log, doubts = (
+                logged_run.read_log(bsuite_id, content, record)
+                if is_id
+                else logged_run.read_other_log(content)
+            )
         except ValueError as error:
             bad.append((path, str(error)))
         else:
             notes += [(path, doubt) for doubt in doubts]
-            yield Run(folder.agent, 0, bsuite_id, path, log, record)
+            name = (
+                bsuite_id if is_id else discovery.printable(str(record.get("bsuite_id", bsuite_id)))
+            )
+            yield (Run if is_id else OtherRun)(folder.agent, 0, name, path, log, record)
 
 
 def _content(path: Path) -> bytes:
@@ -162,14 +216,14 @@ def _record(path: Path, notes: _Notes) -> records.Record:
     return {}
 
 
-def _with_seeds(read: list[tuple[discovery.Folder, list[Run]]]) -> list[Run]:
+def _with_seeds(read: list[tuple[discovery.Folder, list[_AnyRun]]]) -> list[_AnyRun]:
     """Takes a folder's seed from its records or its name, or else gives it a free number."""
     known = [
         min((run.record["seed"] for run in runs if run.record), default=folder.seed)
         for folder, runs in read
     ]
     taken = {(folder.agent, seed) for (folder, _), seed in zip(read, known, strict=True)}
-    unique: dict[tuple[str, int, str], Run] = {}
+    unique: dict[tuple[str, int, str], _AnyRun] = {}
     for (folder, runs), seed in zip(read, known, strict=True):
         if seed is None:
             seed = next(n for n in itertools.count() if (folder.agent, n) not in taken)
@@ -187,7 +241,8 @@ def _with_seeds(read: list[tuple[discovery.Folder, list[Run]]]) -> list[Run]:
 
     agents = {agent: n for n, agent in enumerate(dict.fromkeys(key[0] for key in unique))}
     ids = {bsuite_id: n for n, bsuite_id in enumerate(catalogue.ALL)}
-    return sorted(unique.values(), key=lambda r: (agents[r.agent], r.seed, ids[r.bsuite_id]))
+    ordered = sorted(unique.values(), key=lambda run: discovery.natural(run.bsuite_id))
+    return sorted(ordered, key=lambda r: (agents[r.agent], r.seed, ids.get(r.bsuite_id, len(ids))))
 
 
 def _worded(notes: _Notes) -> Iterator[str]:
@@ -203,20 +258,22 @@ def _worded(notes: _Notes) -> Iterator[str]:
 
 def _settings(record: records.Record) -> dict[str, Any]:
     code = {"code digest": record["code"]} if "code" in record else {}
-    return {"agent": record["agent"], **code, **record["hyperparameters"]}
+    changes = {key: record[key] for key in ["perturbation"] if key in record}
+    return {"agent": record["agent"], **code, **changes, **record["hyperparameters"]}
 
 
-def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
+def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
     """Names what the records show to be unlike, and that scores would hide."""
     pixels = collections.defaultdict(set)
     settings: dict[str, dict[str, Path]] = collections.defaultdict(dict)
-    seeds = collections.defaultdict(set)
+    seeds, codes = collections.defaultdict(set), collections.defaultdict(set)
     unrecorded = collections.defaultdict(list)
     for run in runs:
         if not run.record:
             unrecorded[run.path.parent].append(run.path.name)
         if run.record:
             seeds[run.path.parent].add(run.record["seed"])
+            codes[run.bsuite_id].add(str(run.record.get("environment_code")))
             settings[run.agent].setdefault(
                 json.dumps(_settings(run.record), sort_keys=True), run.path
             )
@@ -225,6 +282,9 @@ def _mismatches(runs: Iterable[Run]) -> Iterator[str]:
     if len(pixels) > 1:
         modes = "; ".join(f"{mode}: {', '.join(sorted(pixels[mode]))}" for mode in sorted(pixels))
         yield f"The MNIST pixel modes differ ({modes}), so the mnist scores are not comparable."
+    for name, digests in codes.items():
+        if len(digests) > 1:
+            yield f"The runs on {name} were made with {len(digests)} versions of its code."
     for folder, found in seeds.items():
         if names := unrecorded.get(folder):
             yield (

@@ -1,6 +1,7 @@
 """Writes scores, plots and a comparison as one page that needs no other file."""
 
 import base64
+import collections
 import io
 import json
 import os
@@ -14,8 +15,8 @@ import jinja2
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from ..formats import files
-from . import logs, plots, scores
+from ..formats import files, paths
+from . import logs, plots, returns, scores
 from .scoring.suite import EXPERIMENTS, EXTRA
 from .text import conclusions, coverages, wording
 
@@ -71,11 +72,12 @@ def _write(
         title=loaded._title,
         experiments=EXPERIMENTS if "radar" in pictures else {},
         extra=EXTRA if loaded._only(extra=True)._runs else {},
-        by_extra=scores.by_extra(loaded),
-        by_experiment=scores.by_experiment(loaded),
-        by_tag=scores.by_tag(loaded),
-        coverages=coverages.describe(scores.by_run(loaded)),
-        settings={agent: _recorded(loaded, agent) for agent in loaded._agents},
+        **_tables(loaded),
+        environments=_environments(loaded),
+        perturbed=loaded._perturbed.keys() & loaded._agents,
+        settings={
+            agent: _recorded(loaded, agent) for agent in dict.fromkeys(r.agent for r in loaded._all)
+        },
         warnings=[
             *loaded.warnings,
             *loaded._diagnosed[1],
@@ -92,6 +94,27 @@ def _write(
     )
     files.write(page, html.encode())
     return page
+
+
+def _tables(loaded: logs.Logs) -> dict[str, Any]:
+    tables: dict[str, Any] = {"coverages": []}
+    if loaded._runs:
+        tables = {
+            name: getattr(scores, name)(loaded) for name in ("by_extra", "by_experiment", "by_tag")
+        }
+        tables["coverages"] = coverages.describe(scores.by_run(loaded))
+    return tables | {"returns": returns.by_environment(loaded) if loaded._others else None}
+
+
+def _environments(loaded: logs.Logs) -> dict[str, str]:
+    """Maps each environment that is no id to the name of its picture."""
+    names = returns.by_environment(loaded).environment.unique() if loaded._others else ()
+    stems = {run.bsuite_id: paths.name_below(run.path) for run in loaded._others}
+    counts = collections.Counter(stems.values())  # Two folders may use one file's name differently.
+    return {
+        name: f"{stems[name]}{f'-{n}' * (counts[stems[name]] > 1)}_returns"
+        for n, name in enumerate(names)
+    }
 
 
 def _destinations(
@@ -115,12 +138,16 @@ def _compare(
     loaded: logs.Logs, how: "bool | Comparison", sampling: Mapping[str, Any]
 ) -> tuple["Comparison | None", str | None]:
     """Returns the comparison, or the reason why several agents have none."""
-    if len(loaded._only(extra=False)._agents) <= 1 or not how:
+    agents = {*loaded._only(extra=False)._agents, *(run.agent for run in loaded._others)}
+    if len(agents) <= 1 or not how:
         return None, None
     from . import comparison  # Imports JAX.
 
     if isinstance(how, comparison.Comparison):
-        if strangers := {*how.effects.agent, *how.effects.baseline} - {*loaded._agents}:
+        compared = {
+            name for table in (how.effects, how.returns) for name in (*table.agent, *table.baseline)
+        }
+        if strangers := compared - {run.agent for run in loaded._all}:
             raise ValueError(f"The comparison is of other logs: these lack {min(strangers)}.")
         return how, None
     try:
@@ -136,13 +163,15 @@ def _figures(
     if loaded._only(extra=False)._runs:
         yield "radar", plots.radar(loaded, published=published)
         yield "experiments", plots.experiments(loaded, published=published)
-    if comparison:
+    if comparison and not comparison.effects.empty:
         yield "forest", plots.forest(comparison)
     for name in dict.fromkeys(run.experiment.name for run in loaded._runs):
         yield f"{name}_learning", plots.learning_curve(loaded, name)
         yield f"{name}_scaling", plots.scaling(loaded, name)
     measured = loaded.diagnostics().set_index("experiment").loc[:, "episode":].iloc[:, 1:]
-    for name in measured.dropna(how="all").index.unique():
+    for name, picture in _environments(loaded).items():
+        yield picture, plots.returns(loaded, name)
+    for name in measured.dropna(how="all").index.unique().intersection([*EXPERIMENTS, *EXTRA]):
         yield f"{name}_diagnostics", plots.diagnostics(loaded, name)
 
 
@@ -162,12 +191,14 @@ def _embedded(figure: Figure) -> str:
 def _recorded(loaded: logs.Logs, agent: str) -> dict[str, str]:
     """Returns each setting in the agent's records, with all the values that it has there."""
     values: dict[str, dict[str, None]] = {}
-    for run in loaded._runs:
+    for run in loaded._all:
         if run.agent == agent and (record := run.record):
             settings = {"agent": record["agent"], "seed": record["seed"]}
             settings |= record["hyperparameters"]
             settings |= {"mnist_pixels": record["mnist"]["pixels"]} if record["mnist"] else {}
-            settings |= {key: record[key] for key in ("backend", "device") if key in record}
+            settings |= {
+                key: record[key] for key in ("perturbation", "backend", "device") if key in record
+            }
             settings |= record["versions"] if isinstance(record.get("versions"), dict) else {}
             for key, value in settings.items():
                 text = value if isinstance(value, str) else json.dumps(value)

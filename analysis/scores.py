@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import logs
+from . import intervals, logs
 from .reading.logged_run import Run
 from .scoring.suite import EVERY, EXPERIMENTS, EXTRA, TAGS, Experiment
 
@@ -111,8 +111,9 @@ def _summaries(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _frame(rows: list[dict[str, Any]], loaded: logs.Logs) -> pd.DataFrame:
-    frame = pd.DataFrame(rows)
-    return frame.assign(privileged=frame.agent.isin(loaded._privileged))
+    if not rows:
+        raise ValueError("These logs have no bsuite id, and so no score. See analysis.returns.")
+    return loaded._marked(pd.DataFrame(rows))
 
 
 def _cells(
@@ -150,13 +151,6 @@ def _coverage(experiment: Experiment, runs: Sequence[Run], seeds: int) -> dict[s
 
 
 def _over_seeds(scores: np.ndarray) -> dict[str, Any]:
-    """Returns the mean and Student's 95% interval for it, which needs two seeds."""
-    scores = scores[~np.isnan(scores)]
-    count = len(scores)
-    mean, reach = scores.mean() if count else math.nan, math.nan
-    if count > 1:
-        from scipy import special  # Slow to import, and most sweeps have one seed.
-
-        reach = special.stdtrit(count - 1, 0.975) * scores.std(ddof=1) / math.sqrt(count)
-    low, high = np.clip([mean - reach, mean + reach], 0, 1)
-    return {"score": mean, "low": low, "high": high, "seeds": count}
+    mean, *bounds = intervals.of_mean(scores)
+    low, high = np.clip(bounds, 0, 1)
+    return {"score": mean, "low": low, "high": high, "seeds": int((~np.isnan(scores)).sum())}

@@ -34,7 +34,7 @@ ALL_ROWS = functools.partial(ensembles.map_members, skip_masked=False)
 # The agent to try it on, and the plain way to put in its place.
 TRICKS: dict[str, tuple[str, Any, str, Callable[..., Any]]] = {
     "`networks.Linear`'s products": ("dqn", mlp, "product", jnp.matmul),
-    "`optimizers.adam`": ("dqn", optimizers, "adam", optax.adam),
+    "`optimizers.adam`": ("dqn", optimizers, "adam", lambda rate, _: optax.adam(rate)),
     "`policies.pick`": ("dqn", policies, "pick", lambda x, a: x[jnp.arange(len(a)), a]),
     "`ensembles.map_members`": ("boot_dqn", ensembles, "map_members", lambda *x: ALL_ROWS(*x[:4])),
     "`windows.with_less_padding`": (
@@ -46,8 +46,10 @@ TRICKS: dict[str, tuple[str, Any, str, Callable[..., Any]]] = {
 }
 
 
-def warmed_up(agent: Any, bsuite_id: str) -> Iterator[list[Any]]:
-    chunks = iter(Run(*plans.expand(bsuite_id, agent, num_episodes=10**8)))
+def warmed_up(agent: Any, bsuite_id: str, **settings: Any) -> Iterator[list[Any]]:
+    (job,) = plans.jobs(bsuite_id, agent, hyperparameters=settings, num_episodes=10**8)
+    with job.with_users_code():
+        chunks = iter(Run(job))
     next(rows for rows in chunks if rows and rows[-1]["steps"] > WARM_UP_STEPS)
     return chunks
 
@@ -59,8 +61,10 @@ def rate(chunks: Iterator[list[Any]], seconds: float = 0.5) -> float:
     return steps / (time.perf_counter() - started)
 
 
-def compare(what: str, bsuite_id: str, ours: Any, baseline: Any, rounds: int = 9) -> float:
-    ratios = [rate(ours) / rate(baseline) for _ in range(rounds)]
+def compare(
+    what: str, bsuite_id: str, ours: Any, baseline: Any, rounds: int = 9, seconds: float = 0.5
+) -> float:
+    ratios = [rate(ours, seconds) / rate(baseline, seconds) for _ in range(rounds)]
     ratio = statistics.median(ratios)
     print(
         f"| {what} | {bsuite_id} | {ratio:.2f}× ({min(ratios):.2f} to {max(ratios):.2f}) |",

@@ -1,15 +1,35 @@
-"""Reads the name=value texts of `--set` and `--grid`."""
+"""Reads the name=value texts of `--set`, `--grid` and their like for environments."""
 
 import ast
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from absl import flags
 
-def settings(assignments: Sequence[str], num_ensemble: int | None) -> dict[str, Any]:
+ENVIRONMENTS = (
+    "my_env.py, my_module:factory, bsuite:catch, gymnax:Breakout-MinAtar or gym:CartPole-v1"
+)
+
+
+def define_environment(values: flags.FlagValues) -> None:
+    ours: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_string("env", None, f"In place of an id: {ENVIRONMENTS}.", **ours)
+    flags.DEFINE_multi_string("env_set", [], "A setting of the environment, as name=value", **ours)
+    flags.DEFINE_multi_string(
+        "perturb",
+        None,
+        "Change what the agent sees: noise=0.1, distractors=4, rotate or rescale",
+        **ours,
+    )
+
+
+def settings(
+    assignments: Sequence[str], num_ensemble: int | None = None, flag: str = "--set"
+) -> dict[str, Any]:
     values = {} if num_ensemble is None else {"num_ensemble": num_ensemble}
     for assignment in assignments:
-        name, text = _split(assignment, "--set takes name=value")
+        name, text = _split(assignment, f"{flag} takes name=value")
         value = _literal(text)
         if name in values and values[name] != value:
             raise ValueError(f"{name} is set twice, to {values[name]!r} and to {value!r}.")
@@ -17,13 +37,13 @@ def settings(assignments: Sequence[str], num_ensemble: int | None) -> dict[str, 
     return values
 
 
-def grid(assignments: Sequence[str]) -> dict[str, list[Any]]:
+def grid(assignments: Sequence[str], flag: str = "--grid") -> dict[str, list[Any]]:
     """Splits values at the commas outside brackets, so that (32,32),(64,64) is two."""
     axes = {}
     for assignment in assignments:
-        name, text = _split(assignment, "--grid takes name=value1,value2")
+        name, text = _split(assignment, f"{flag} takes name=value1,value2")
         if name in axes:
-            raise ValueError(f"{name} is in the grid twice. Give all its values in one --grid.")
+            raise ValueError(f"{name} is in the grid twice. Give all its values in one {flag}.")
         parts = re.findall(r"(?:\([^)]*\)|\[[^\]]*\]|[^,])+", text)
         axes[name] = [_literal(part.strip()) for part in parts]
     return axes

@@ -45,10 +45,13 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         result = comparison.compare(loaded, **sampling(values))
     if values.format == "csv":
         both = pd.concat([result.effects, result.hyperparameters])
-        _tables.print_csv(both[["agent", "baseline", *result.hyperparameters.columns[1:]]])
+        both = both[["agent", "baseline", *result.hyperparameters.columns[1:]]]
+        if not result.returns.empty:
+            both = result.returns if both.empty else pd.concat([both, result.returns])
+        _tables.print_csv(both)
         print(*result._notes, sep="\n", file=sys.stderr)
     elif values.format == "json":
-        names = "effects", "hyperparameters", "sentences", "prob", "divergences"
+        names = "effects", "hyperparameters", "returns", "sentences", "prob", "divergences"
         parts = {name: getattr(result, name) for name in names}
         _tables.print_json({**parts, "warnings": [*loaded.warnings, *result.warnings]})
     else:
@@ -65,5 +68,7 @@ def _show(result: "Comparison") -> None:
         ]
         header = ["", f"A - B [{100 * result.prob:g}% interval]", "P(A beats B)"]
         _tables.print_table(header, [*rows, None])
-    for sentence in [*result.sentences, conclusions.on_sampling(result)]:
+    for sentence in result.sentences:
         _tables.print_wrapped(sentence)
+    if not result.effects.empty:
+        _tables.print_wrapped(conclusions.on_sampling(result))

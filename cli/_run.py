@@ -1,4 +1,4 @@
-"""Train agents on one bsuite id, or sweep many."""
+"""Train agents on one bsuite id or environment, or sweep many."""
 
 import dataclasses
 import os
@@ -14,15 +14,9 @@ if TYPE_CHECKING:
 
 # The flags that are passed on under their own names.
 _WHAT = (
-    *("bsuite_id", "agent", "seed", "seeds", "num_episodes", "backend", "stop_when_solved"),
-    *(
-        "diagnostics",
-        "record_episodes",
-        "max_episode_steps",
-        "save_path",
-        "mnist_dir",
-        "mnist_pixels",
-    ),
+    *("bsuite_id", "agent", "seed", "seeds", "num_episodes", "num_steps", "backend", "perturb"),
+    *("stop_when_solved", "diagnostics", "record_episodes", "max_episode_steps", "keep"),
+    *("evaluate_every", "tensorboard", "save_path", "mnist_dir", "mnist_pixels"),
 )
 _HOW = (
     *("workers", "scheduler", "shard", "vmap", "memory_gb"),
@@ -39,7 +33,8 @@ def define_flags(values: flags.FlagValues) -> None:
         "commas.",
         **ours,
     )
-    flags.DEFINE_string("env", None, "In place of an id, such as gym:CartPole-v1.", **ours)
+    _assignments.define_environment(values)
+    flags.DEFINE_multi_string("env_grid", [], "Settings to try, as name=value1,value2", **ours)
     flags.DEFINE_string(
         "agent", "dqn", "Names from `bsuite-zoo list`, my_agent.py or my_module:my_factory.", **ours
     )
@@ -49,6 +44,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", 0, "Fixes both agent and environment.", **ours)
     flags.DEFINE_integer("seeds", 1, "How many seeds, counting up from --seed.", **ours)
     flags.DEFINE_integer("num_episodes", None, "By default, the experiment's length.", **ours)
+    flags.DEFINE_float("num_steps", None, "A budget in steps, such as 1e6, in its place.", **ours)
     flags.DEFINE_integer(
         "max_episode_steps", None, "With --env: cut episodes off here. By default 100,000.", **ours
     )
@@ -78,6 +74,22 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_boolean("diagnostics", False, "Also save losses, norms and statistics.", **ours)
     flags.DEFINE_integer("record_episodes", 0, "Also save this many of the last episodes.", **ours)
+    flags.DEFINE_enum(
+        "keep",
+        "policy",
+        ["policy", "all", "none"],
+        "Of a trained agent. policy has no replay.",
+        **ours,
+    )
+    flags.DEFINE_float(
+        "evaluate_every",
+        0,
+        "Play greedily after every N episodes, or with --num_steps steps.",
+        **ours,
+    )
+    flags.DEFINE_boolean(
+        "tensorboard", False, "Also write returns and losses as they come.", **ours
+    )
     flags.DEFINE_boolean("dry_run", False, "List the work, and do none of it.", **ours)
     flags.DEFINE_boolean(
         "stop_when_solved", False, "End a deep_sea run once its score is decided.", **ours
@@ -91,7 +103,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    from ..experiments.scheduling import execution, plans, processes
+    from ..experiments.scheduling import execution, plans, processes, selection
 
     processes.configure_jax()
     if ":" in values.agent:
@@ -99,19 +111,23 @@ def main(values: flags.FlagValues) -> None:
     given: dict[str, Any] = values.flag_values_dict()
     saving = values.logging_mode == "csv"
     with _errors.refusing(ValueError, OSError, MemoryError):
-        for name in ("diagnostics", "record_episodes"):
+        for name in ("diagnostics", "record_episodes", "tensorboard"):
             if given[name] and not saving:
                 raise ValueError(f"--{name} writes files. Drop --logging_mode=terminal.")
         if values.env is not None:
             if values["bsuite_id"].present:
                 raise ValueError("--env stands in for --bsuite_id. Drop one of the two.")
-            if not values.env.startswith("gym:"):
-                raise ValueError(f"--env must be such as gym:CartPole-v1, not {values.env!r}.")
+            if not selection.is_environment(values.env):
+                raise ValueError(
+                    f"--env must be such as {_assignments.ENVIRONMENTS}, not {values.env!r}."
+                )
             given["bsuite_id"] = values.env
         plan = plans.expand(
             **{name: given[name] for name in _WHAT},
             hyperparameters=_assignments.settings(values.set, values.num_ensemble),
             grid=_assignments.grid(values.grid),
+            env_set=_assignments.settings(values.env_set, flag="--env_set"),
+            env_grid=_assignments.grid(values.env_grid, "--env_grid"),
         )
         if not saving:
             plan = [dataclasses.replace(job, folder=None) for job in plan]
@@ -139,6 +155,10 @@ def _name_files(job: "Job") -> None:
         print("Nothing saved (--logging_mode=terminal).")
         return
     log = job.folder / f"{paths.file_stem(job.task.bsuite_id)}.csv"
+    if job.tensorboard:
+        print(f"Curves: {paths.tensorboard_path(log).parent}")
+    if paths.agent_path(log).exists():
+        print(f"Agent: {paths.agent_path(log)}")
     print(f"Log: {log}")
     if job.record_episodes and paths.episodes_path(log).exists():
         print(f"Episodes: {paths.episodes_path(log)}")

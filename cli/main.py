@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from absl import flags
 
-from . import _compare, _fork, _list, _report, _run, _score
+from . import _compare, _evaluate, _fork, _list, _report, _run, _score, _watch
 
 # Each has `define_flags` and `main`, and imports JAX only in the latter, to keep --help quick.
 # One that takes arguments besides flags names them in `OPERANDS`.
@@ -17,6 +17,8 @@ _COMMANDS = {
     "run": _run,
     "fork": _fork,
     "list": _list,
+    "evaluate": _evaluate,
+    "watch": _watch,
     "score": _score,
     "compare": _compare,
     "report": _report,

@@ -1,15 +1,35 @@
-"""Seeded dm_envs: bsuite's, the extra experiments' and Gymnasium's. The JAX twins are private."""
+"""Environments: bsuite's, seeded; the protocol of a pure one; adapters, wrappers and a check."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .base import Environment, transition
     from .gym_adapter import from_gymnasium
+    from .gymnax_adapter import from_gymnax
+    from .inspection import check
+    from .perturbations import perturbed
     from .tasks import load
 
-__all__ = ["from_gymnasium", "load"]
+__all__ = [
+    "Environment",
+    "check",
+    "from_gymnasium",
+    "from_gymnax",
+    "load",
+    "perturbed",
+    "transition",
+]
 
-_MODULES = {"from_gymnasium": ".gym_adapter", "load": ".tasks"}
+_MODULES = {
+    "Environment": ".base",
+    "check": ".inspection",
+    "from_gymnasium": ".gym_adapter",
+    "from_gymnax": ".gymnax_adapter",
+    "load": ".tasks",
+    "perturbed": ".perturbations",
+    "transition": ".base",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,6 +19,8 @@ def for_observations(space: Any) -> Converter:
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         spec = specs.BoundedArray((spaces.flatdim(space),), np.float32, 0, 1)
         return Converter(spec, lambda x: np.array(spaces.flatten(space, np.int64(x)), np.float32))
+    if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iu":
+        return for_actions(space)  # With its bounds, by which pixels are scaled.
     if isinstance(space, (spaces.Box, spaces.MultiBinary)):
         return Converter(specs.Array(space.shape, space.dtype), lambda x: np.array(x, space.dtype))
     return _nested(space, for_observations, "observations")
@@ -37,7 +39,7 @@ def bounds(space: Any, widened: bool = False) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(bounds(inner, widened) for inner in space)
     if isinstance(space, spaces.Discrete):
-        return specs.BoundedArray((), np.int64, space.start, space.start + space.n - 1)
+        return specs.BoundedArray((), np.int64, space.start, int(space.start) + int(space.n) - 1)
     if widened and space.dtype.kind == "f":
         low, high = space.low.astype(float), space.high.astype(float)
         with np.errstate(over="ignore"):

@@ -38,9 +38,7 @@ class Checker:
     ) -> None:
         self._copy = values.copier(obs_spec, "observation", narrow)
         self._tolerant_copy = tolerated and values.copier(tolerated, "observation", narrow)
-        low = max(np.min(getattr(reward_spec, "minimum", -np.inf)).item(), -LARGEST_FLOAT)
-        high = min(np.max(getattr(reward_spec, "maximum", np.inf)).item(), LARGEST_FLOAT)
-        self._rewards = tuple(map(float, values.rounded(low, high)))
+        self._rewards = reward_bounds(reward_spec)
         self.episodes = self.steps = self.length = 0
 
     def first(self, timestep: Any) -> CheckedTimeStep:
@@ -87,6 +85,20 @@ class Checker:
             warnings.warn(str(self.error(f"{misfit}. It is used as it is.")), stacklevel=1)
             self._copy = self._tolerant_copy
             return self._copy(observation)
+
+
+def reward_bounds(reward_spec: Any) -> tuple[float, ...]:
+    low = max(np.min(getattr(reward_spec, "minimum", -np.inf)).item(), -LARGEST_FLOAT)
+    high = min(np.max(getattr(reward_spec, "maximum", np.inf)).item(), LARGEST_FLOAT)
+    return tuple(map(float, values.rounded(low, high)))
+
+
+def warn_of_cut(limit: int) -> None:
+    warnings.warn(
+        f"An episode had not ended after {limit:,} steps, and was cut off there. "
+        "max_episode_steps sets that limit.",
+        stacklevel=1,
+    )
 
 
 def _fits(copier: values.Copier, value: Any) -> bool:
@@ -144,11 +156,7 @@ class CheckedEnvironment:
         given = self._environment.step(action)
         checked = self.checker.later(given)
         if self.checker.length >= self._limit and not checked.last():
-            warnings.warn(
-                f"An episode had not ended after {self._limit:,} steps, and was cut off there. "
-                "max_episode_steps sets that limit.",
-                stacklevel=1,
-            )
+            warn_of_cut(self._limit)
             discount = 1.0 if checked.discount is None else checked.discount
             checked = CheckedTimeStep(StepType.LAST, checked.reward, discount, checked.observation)
         return self._hand_over(given, checked)

@@ -14,13 +14,18 @@ def seed(value: int, modules: Iterable[ModuleType] = ()) -> None:
     random.seed(value)
     np.random.seed(value)
     for name, member in (item for module in modules for item in vars(module).items()):
-        place = zlib.crc32(name.encode())
-        if isinstance(member, np.random.Generator):
-            member.bit_generator.state = type(member.bit_generator)([value, place]).state
-        elif isinstance(member, np.random.RandomState):
-            member.seed([value, place])
-        elif isinstance(member, random.Random):
-            member.seed(f"{value} {place}")
+        seed_one(member, value, name)
+
+
+def seed_one(generator: object, value: int, name: str) -> None:
+    """Gives each name a stream of its own. Whatever is no generator is left alone."""
+    place = zlib.crc32(name.encode())
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)([value, place]).state
+    elif isinstance(generator, np.random.RandomState):
+        generator.seed([value, place])
+    elif isinstance(generator, random.Random):
+        generator.seed(f"{value} {place}")
 
 
 @contextlib.contextmanager

@@ -28,12 +28,16 @@ def from_gymnasium(environment: Any, seed: int = 0) -> dm_env.Environment:
 
     Each episode is seeded by `seed` and its number. Only a termination has discount 0.
     """
-    gymnasium, seed = import_gymnasium(), SEED.check("seed", seed)
+    seed = SEED.check("seed", seed)
     if isinstance(environment, str):
         return make(environment.removeprefix(paths.GYM), seed)
-    if not isinstance(environment, gymnasium.Env):
+    return adapt(environment, seed)
+
+
+def adapt(environment: Any, seed: int, seed_others: Seeder | None = None) -> dm_env.Environment:
+    if not isinstance(environment, import_gymnasium().Env):
         raise ValueError(f"Expected one gymnasium.Env, or its name, not {environment!r}.")
-    return _Adapter(environment, seed)
+    return _Adapter(environment, seed, seed_others)
 
 
 def make(name: Any, seed: int, seed_others: Seeder | None = None) -> dm_env.Environment:

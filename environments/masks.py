@@ -54,6 +54,15 @@ def warn_of_others(tree: Any, field: str) -> None:
         )
 
 
+def check_can_be_obeyed(obs_spec: Any, respects_masks: bool) -> None:
+    """Compiled code cannot refuse an action, so there an agent must be known to read each mask."""
+    for name, _ in find(obs_spec):
+        if not (respects_masks and name == f"observation[{MASK!r}]"):
+            raise ValueError(
+                f"The environment gives {name}, which this agent may not obey. {_WAY_OUT}"
+            )
+
+
 def check_obeyed(observation: Any, action: Any, action_spec: Any = None) -> None:
     """Refuses an action that a mask in an observation forbids."""
     if not isinstance(observation, np.ndarray):

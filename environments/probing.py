@@ -1,4 +1,4 @@
-"""Plays a Gymnasium environment briefly, to learn whether a checkpoint could stand for it."""
+"""Plays an environment in Python briefly, to learn whether a checkpoint could stand for it."""
 
 import contextlib
 import numbers
@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import tree
 
-from . import masks
+from . import inspection, masks, real_state
 
 _MOST_STEPS, _MOST_SECONDS = 200, 2
 
@@ -19,7 +20,22 @@ class Findings(NamedTuple):
     carried: str | None  # An attribute that outlasts an episode, if there is one.
 
 
-def probe(adapted: Any, seed_others: Callable[[int], None]) -> Findings:
+def probe_dm_env(make: Callable[[], Any]) -> Findings:
+    """Restores a new one from a snapshot of one that has played. Both must then do the same."""
+    with contextlib.closing(make()) as played, contextlib.closing(make()) as restored:
+        longest = inspection.play(played)
+        real_state.restore(restored, real_state.snapshot(played))
+        futures = [
+            tree.flatten([timestep for _, timestep in inspection.random_steps(one, _MOST_STEPS)])
+            for one in (played, restored)
+        ]
+        ours, theirs = (dict(_state(one.raw_env, depth=2)) for one in (played, restored))
+    changed = (name for name in ours if ours[name] != theirs.get(name))
+    same = len(futures[0]) == len(futures[1]) and all(map(np.array_equal, *futures))
+    return Findings(longest, next(changed, None if same else "something that changes its steps"))
+
+
+def probe_gymnasium(adapted: Any, seed_others: Callable[[int], None]) -> Findings:
     """Resets it with one seed before and after some steps. What differs then has outlasted them."""
     environment, steps = adapted.gymnasium_environment, 0
 
@@ -52,7 +68,7 @@ def _random_action(space: Any, spec: Any, observation: Any) -> Any:
 
 def _state(owner: Any, depth: int = 1) -> Iterator[tuple[str, Any]]:
     """Yields its numbers and the sizes of its containers, and those of the objects in it."""
-    for name, value in vars(owner).items():
+    for name, value in getattr(owner, "__dict__", {}).items():
         path = f"{type(owner).__name__}.{name}"
         if isinstance(value, (numbers.Real, np.generic, np.ndarray)):
             if np.asarray(value).dtype.kind in "biuf":

@@ -13,7 +13,10 @@ from typing import Any
 import dm_env
 import numpy as np
 
+from .base import is_pure
+
 _LEGACY_PARTS = ("keys", "position", "has_normal", "normal")
+_DEEPEST, _LIBRARIES = 6, ("bsuite", "bsuite_zoo", "gymnasium")
 _GENERATORS = (np.random.RandomState, np.random.Generator, random.Random)
 
 
@@ -53,12 +56,32 @@ def restore(environment: dm_env.Environment, arrays: Mapping[str, np.ndarray]) -
             setattr(owner, name, arrays[path].item())
 
 
+def generators(environment: dm_env.Environment) -> Iterator[tuple[str, Any]]:
+    found = ((path, getattr(owner, name)) for path, owner, name in _attributes(environment))
+    return ((path, value) for path, value in found if isinstance(value, _GENERATORS))
+
+
+def _is_dm_env(value: Any) -> bool:
+    """It need not inherit from `dm_env.Environment`."""
+    return hasattr(value, "observation_spec") and hasattr(value, "__dict__") and not is_pure(value)
+
+
+def _is_helper(value: Any, owner: Any) -> bool:
+    """Says whether a user's environment holds an object of their own, which may have generators."""
+    theirs, own = (type(x).__module__.partition(".")[0] for x in (value, owner))
+    return theirs == own and own not in _LIBRARIES and hasattr(value, "__dict__")
+
+
 def _attributes(environment: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
     """Yields (path, owner, name) for the attributes of an environment and of those it wraps."""
-    ours = isinstance(environment, dm_env.Environment)
-    for name, value in vars(environment).items():
+    ours = _is_dm_env(environment)
+    for name, value in getattr(environment, "__dict__", {}).items():
         wrapped_by_gymnasium = name in ("_environment", "env") and hasattr(value, "unwrapped")
-        if (ours and isinstance(value, dm_env.Environment)) or wrapped_by_gymnasium:
+        if (
+            (ours and _is_dm_env(value))
+            or wrapped_by_gymnasium
+            or (_is_helper(value, environment) and prefix.count("/") < _DEEPEST)
+        ):
             yield from _attributes(value, f"{prefix}{name}/")
         elif ours or (isinstance(value, _GENERATORS) and type(value) is not random.SystemRandom):
             yield prefix + name, environment, name

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from . import tasks
-from ._stepped import Stepped
+from .base import State
+from .complete import Complete
+from .stepped import Stepped
 from .twins import (
     cartpole,
     catch,
@@ -18,38 +20,45 @@ from .twins import (
     mountain_car,
     umbrella_chain,
 )
-from .twins.base import State, Twin
 
 
 class Simulator(NamedTuple):
-    twin: Twin
+    twin: Complete
     state: State
 
     def step(
         self, state: State, key: jax.Array, action: jax.Array
     ) -> tuple[State, dm_env.TimeStep]:
-        outcome = self.twin.step(state, key, action)
-        return outcome.state, outcome.timestep
+        return self.twin.step(state, key, action)
 
     def failed(self) -> bool:
         return bool(self.twin.failed(self.state))
 
 
-def twin_of(environment: Any) -> Twin | None:
+def task_of(environment: Any) -> tasks.Task | None:
+    """Returns the task that made an environment, if one did."""
     task = getattr(environment, "_zoo_task", None)
-    return task.twin() if isinstance(task, tasks.Task) else None
+    return task if isinstance(task, tasks.Task) else None
+
+
+def twin_of(environment: Any) -> Complete | None:
+    if isinstance(environment, Stepped):
+        return environment.pure
+    task = task_of(environment)
+    return task.twin() if task and task.has_twin else None
 
 
 def follower(environment: Any) -> Callable[[], Simulator] | None:
     """Returns a function that gives the environment's simulator, or None if it has no twin."""
     if (found := twin_of(environment)) is None:
         return None
-    twin = jax.device_put(found)
-    if isinstance(environment, Stepped):
-        return lambda: Simulator(twin, environment._state)
-    read = _READERS[tasks.family_name(environment._zoo_task.bsuite_id)]
+    twin, real = jax.device_put(found), environment
+    while hasattr(real, "raw_env") and real.raw_env is not real:
+        real = real.raw_env
+    if isinstance(real, Stepped):
+        return lambda: Simulator(twin, real.state)
+    read = _READERS[environment._zoo_task.family]
     like, _ = jax.eval_shape(twin.reset, jax.random.key(0))
-    real = getattr(environment, "raw_env", environment)
 
     def simulator() -> Simulator:
         state = jax.tree.map(lambda leaf, value: np.asarray(value, leaf.dtype), like, read(real))

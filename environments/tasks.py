@@ -1,104 +1,44 @@
-"""Turns a bsuite id into a seeded real environment, or into its twin."""
+"""What a run trains on: a seeded real environment, or its pure form."""
 
+import contextlib
 import dataclasses
-import inspect
+import functools
 import os
 import zlib
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import dm_env
-import jax.numpy as jnp
+import jax
 import numpy as np
-from bsuite.environments import (
-    bandit,
-    cartpole,
-    catch,
-    deep_sea,
-    discounting_chain,
-    memory_chain,
-    mnist,
-    mountain_car,
-    umbrella_chain,
-)
-from bsuite.experiments.cartpole_swingup import cartpole_swingup
 from bsuite.utils import wrappers
 
 from ..checks import names
-from ..checks.kinds import SEED
-from ..formats import paths
-from . import catalogue, mnist_data
-from ._stepped import Stepped
+from ..checks.kinds import COUNT, SEED
+from . import catalogue, families, mnist_data, perturbations
+from .base import Spec
+from .complete import Complete
 from .mnist_data import MnistData
-from .twins import meta_bandit
+from .perturbations import Perturbation
+from .stepped import Stepped
 from .twins.altered_reward import AlteredReward
-from .twins.associative_retrieval import AssociativeRetrieval
-from .twins.bandit import Bandit
-from .twins.base import Twin
-from .twins.cartpole import Cartpole, CartpoleSwingup
-from .twins.catch import Catch
-from .twins.deep_sea import DeepSea
-from .twins.discounting_chain import DiscountingChain
-from .twins.memory_chain import MemoryChain
-from .twins.mnist import Mnist
-from .twins.mountain_car import MountainCar
-from .twins.umbrella_chain import UmbrellaChain
 
-
-class _RealMnist(mnist.MNISTBandit):
-    """bsuite's environment on our data. Its own constructor would download a copy of MNIST."""
-
-    def __init__(self, data: MnistData, seed: int) -> None:
-        super(mnist.MNISTBandit, self).__init__()
-        self._images, self._labels = data.images, data.labels
-        self._num_data, self._image_shape = len(data.labels), data.images.shape[1:]
-        self._rng, self._correct_label = np.random.RandomState(seed), None
-        self._total_regret, self._optimal_return = 0.0, 1.0
-        self.bsuite_num_episodes = catalogue.EPISODES["mnist/0"]
-
-
-def _twin_mnist(data: MnistData) -> Twin:
-    return Mnist(jnp.asarray(data.images), jnp.asarray(data.labels))
-
-
-class _Family(NamedTuple):
-    real: Callable[..., dm_env.Environment] | None  # An extra experiment has only its pure form.
-    twin: Callable[..., Twin]
-    fixed: tuple[tuple[str, Any], ...] = ()  # Settings that bsuite's loader adds to the sweep's.
-
-
-# Each `_noise` or `_scale` experiment belongs to the family without that ending.
-_FAMILIES = {
-    "bandit": _Family(bandit.SimpleBandit, Bandit.create),
-    "cartpole": _Family(cartpole.Cartpole, Cartpole),
-    "cartpole_swingup": _Family(cartpole_swingup.CartpoleSwingup, CartpoleSwingup),
-    "catch": _Family(catch.Catch, Catch),
-    "deep_sea": _Family(deep_sea.DeepSea, DeepSea.create),
-    "deep_sea_stochastic": _Family(deep_sea.DeepSea, DeepSea.create, (("deterministic", False),)),
-    "discounting_chain": _Family(discounting_chain.DiscountingChain, DiscountingChain),
-    "memory_len": _Family(memory_chain.MemoryChain, MemoryChain, (("num_bits", 1),)),
-    "memory_size": _Family(memory_chain.MemoryChain, MemoryChain, (("memory_length", 2),)),
-    "mnist": _Family(_RealMnist, _twin_mnist),
-    "mountain_car": _Family(mountain_car.MountainCar, MountainCar),
-    "umbrella_distract": _Family(
-        umbrella_chain.UmbrellaChain, UmbrellaChain, (("chain_length", 20),)
-    ),
-    "umbrella_length": _Family(umbrella_chain.UmbrellaChain, UmbrellaChain),
-    "meta_bandit_independent": _Family(None, meta_bandit.Independent),
-    "meta_bandit_dependent": _Family(None, meta_bandit.Dependent),
-    "meta_bandit_informative": _Family(None, meta_bandit.Informative),
-    "associative_retrieval": _Family(None, AssociativeRetrieval),
-    "associative_retrieval_hard": _Family(None, AssociativeRetrieval, (("letters_first", True),)),
-}
+# The seeds for these are part of the problem, and not of its episodes.
+_FIXED_PURPOSES = ("agent", "mapping", "perturbation")
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A checked bsuite id and seed, with the data that its environment needs."""
+    """A checked bsuite id and seed, with the data that its environment needs.
+
+    For any other environment there is a subclass, whose `bsuite_id` is its name and settings.
+    """
 
     bsuite_id: str
     seed: int
     mnist: MnistData | None
+    _: dataclasses.KW_ONLY
+    perturbation: Perturbation = Perturbation()  # noqa: RUF009
+    evaluation_seed: int | None = None  # With one, its episodes are none that training met.
 
     @classmethod
     def create(
@@ -113,52 +53,178 @@ class Task:
         data = mnist_data.load(mnist_dir, mnist_pixels) if uses_mnist(bsuite_id) else None
         return cls(bsuite_id, seed, data)
 
-    @classmethod
-    def outline(cls, bsuite_id: str) -> Self:
-        """Returns a task that is good for its shapes alone, and needs no data."""
-        return cls(bsuite_id, 0, mnist_data.blank() if uses_mnist(bsuite_id) else None)
-
     @property
     def num_episodes(self) -> int:
         return catalogue.EPISODES[self.bsuite_id]
 
     @property
-    def is_gym(self) -> bool:
-        return self.bsuite_id.startswith(paths.GYM)
+    def is_id(self) -> bool:
+        return self.bsuite_id in catalogue.SETTINGS
+
+    @property
+    def family(self) -> str | None:
+        """The name of its class among bsuite's or the extra ones."""
+        return family_name(self.bsuite_id)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(catalogue.SETTINGS[self.bsuite_id])
+
+    @property
+    def has_twin(self) -> bool:
+        return True
+
+    @property
+    def code(self) -> str | None:
+        """A digest of its code, if that is the user's."""
+        return None
+
+    def importable(self) -> contextlib.AbstractContextManager[None]:
+        """Lets the user's modules be imported, which is needed while it is built or in use."""
+        return contextlib.nullcontext()
+
+    def check_episode_limit(self, max_episode_steps: int | None) -> None:
+        if max_episode_steps is not None:
+            COUNT.check("max_episode_steps", max_episode_steps)
+            if self.family:
+                raise ValueError(
+                    "bsuite's episodes have limits of their own. Drop max_episode_steps."
+                )
+
+    def description(self) -> dict[str, Any]:
+        """Returns what a run's record says of it, beside its id and seed."""
+        changes = self.perturbation.changes()
+        return {"perturbation": changes} if changes else {}
 
     def seed_for(self, purpose: str) -> int:
         """Returns a 31-bit seed that depends on the seed, the id and the purpose alone."""
-        entropy = [self.seed, *(zlib.crc32(text.encode()) for text in (self.bsuite_id, purpose))]
+        if self.evaluation_seed is not None and purpose not in _FIXED_PURPOSES:
+            purpose += f" for evaluation {self.evaluation_seed}"
+        # These two hold across settings, so that an agent can be evaluated on others.
+        name = {"mapping": self.bsuite_id.partition("(")[0], "perturbation": ""}.get(
+            purpose, self.bsuite_id
+        )
+        entropy = [self.seed, *(zlib.crc32(text.encode()) for text in (name, purpose))]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
 
     def real(self) -> dm_env.Environment:
-        """Builds bsuite's own classes. Its loaders are bypassed, as most cannot be seeded."""
-        family, settings, reward = self._recipe()
-        seed = self.seed_for("environment")
-        if family.real and "seed" in inspect.signature(family.real).parameters:
-            settings["seed"] = seed
-        environment = family.real(**settings) if family.real else Stepped(self.twin(), seed)
-        if reward:
-            wrapper = wrappers.RewardNoise if "noise_scale" in reward else wrappers.RewardScale
-            environment = wrapper(environment, **reward, seed=self.seed_for("reward"))
-        environment.bsuite_num_episodes = self.num_episodes
+        environment = self._perturbed(self.plain_real())
         environment._zoo_task = self  # So that a planner can find its twin.
         return environment
 
-    def twin(self) -> Twin:
+    def twin(self) -> Complete:
+        return self._perturbed(self.plain_twin())
+
+    def outline(self) -> Complete:
+        """Returns a twin that is good for its shapes alone, and the same for every seed."""
+        return _outline(dataclasses.replace(self, seed=0, mnist=None))
+
+    def specs(self) -> tuple[Spec, Spec]:
+        """Returns those of its observations and actions."""
+        return self.outline().observation_spec(), self.outline().action_spec()
+
+    def plain_real(self) -> dm_env.Environment:
+        """Builds bsuite's own classes. Its loaders are bypassed, as most cannot be seeded."""
+        family, settings, reward = self._recipe()
+        seed = self.seed_for("environment")
+        if "seed" in families.parameters_of(family):
+            settings["seed"] = seed
+        environment = family.real(**settings) if family.real else Stepped(self.plain_twin(), seed)
+        if "reward_scale" in reward:
+            scale, seed = reward["reward_scale"], self.seed_for("reward")
+            environment = wrappers.RewardScale(environment, scale, seed)
+        if "noise_scale" in reward:
+            scale, seed = reward["noise_scale"], self.seed_for("reward")
+            environment = wrappers.RewardNoise(environment, scale, seed)
+        environment.bsuite_num_episodes = self.num_episodes
+        return environment
+
+    def plain_twin(self) -> Complete:
         family, settings, reward = self._recipe()
         plain = family.twin(**settings)
         return AlteredReward(plain, **reward) if reward else plain
 
-    def _recipe(self) -> tuple[_Family, dict[str, Any], dict[str, float]]:
+    def _perturbed(self, environment: Any) -> Any:
+        if not self.perturbation.changes():
+            return environment
+        seeds = self.seed_for("perturbation"), self.seed_for("observation noise")
+        return perturbations.wrap(environment, self.perturbation, *seeds)
+
+    def _recipe(self) -> tuple[families.Family, dict[str, Any], dict[str, float]]:
         """Returns the family, its settings, and the settings that alter its reward."""
-        family = _FAMILIES[family_name(self.bsuite_id)]
-        settings = {**catalogue.SETTINGS[self.bsuite_id], **dict(family.fixed)}
+        family = families.FAMILIES[str(self.family)]
+        settings = dict(family.fixed) | self.settings
         settings.pop("seed", None)
-        if self.mnist:
-            settings["data"] = self.mnist
-        reward = {key: settings.pop(key) for key in {"noise_scale", "reward_scale"} & {*settings}}
+        if "mapping_seed" in families.parameters_of(family):
+            settings.setdefault("mapping_seed", self.seed_for("mapping"))
+        if self.family == "mnist":
+            settings["data"] = self.mnist or mnist_data.blank()
+        reward = {key: settings.pop(key) for key in families.REWARD_SETTINGS if key in settings}
         return family, settings, reward
+
+
+@dataclasses.dataclass(frozen=True)
+class FamilyTask(Task):
+    """One of bsuite's classes, with settings that the user chose."""
+
+    name: str  # Such as "bsuite:catch".
+    kind: str
+    chosen: tuple[tuple[str, Any], ...]
+
+    @property
+    def num_episodes(self) -> int:
+        return catalogue.EPISODES[f"{self.kind}/0"]
+
+    @property
+    def family(self) -> str:
+        return self.kind
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.chosen)
+
+    def description(self) -> dict[str, Any]:
+        own = {"environment": self.name, "environment_settings": self.settings}
+        return own | super().description()
+
+
+@dataclasses.dataclass(frozen=True)
+class OutsideTask(Task):
+    """An environment that is none of bsuite's."""
+
+    @property
+    def num_episodes(self) -> int:
+        return 1000
+
+    @property
+    def family(self) -> None:
+        return None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def outline(self) -> Complete:
+        with self.importable():
+            return self.twin()
+
+    def plain_real(self) -> dm_env.Environment:
+        return Stepped(self.plain_twin(), self.seed_for("environment"))
+
+
+@dataclasses.dataclass(frozen=True)
+class PureTask(OutsideTask):
+    """A pure environment in this process."""
+
+    environment: Complete
+
+    def plain_twin(self) -> Complete:
+        return self.environment
+
+
+@functools.lru_cache(maxsize=1024)
+def _outline(task: Task) -> Complete:
+    return jax.eval_shape(task.twin)
 
 
 def load(

@@ -52,6 +52,15 @@ def rounded(low: Any, high: Any) -> tuple[Any, Any]:
     return low - _ROUNDING * np.maximum(abs(low), 1), high + _ROUNDING * np.maximum(abs(high), 1)
 
 
+def tolerated_bounds(spec: specs.Array) -> tuple[Any, ...]:
+    """Returns the bounds that `copier` holds an array to, in a type that JAX can compare."""
+    low, high = _bounds(spec, "observation", narrow=True)
+    if spec.dtype.kind == "f":
+        return tuple(np.asarray(bound, np.float32) for bound in rounded(low, high))
+    whole = np.iinfo(spec.dtype if spec.dtype.itemsize < 8 else f"{spec.dtype.kind}4")
+    return tuple(np.clip(x, whole.min, whole.max).astype(whole.dtype) for x in (low, high))
+
+
 def _of_dict(spec: Mapping[Any, Any], field: str, narrow: bool) -> Copier:
     parts = {key: copier(inner, f"{field}[{key!r}]", narrow) for key, inner in spec.items()}
 

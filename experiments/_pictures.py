@@ -2,14 +2,31 @@
 
 import io
 import math
+import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import tree
 from PIL import Image, ImageDraw
 
 _PAPER, _GREY, _INK, _BLUE, _ORANGE = range(5)
 _PALETTE = bytes.fromhex("ffffff dddddd 333333 0072b2 e69f00")
+_CHANNELS = [
+    tuple(bytes.fromhex(colour))
+    for colour in [
+        "0072b2",
+        "e69f00",
+        "56b4e9",
+        "009e73",
+        "cc79a7",
+        "d55e00",
+        "332288",
+        "f0e442",
+        "666666",
+        "000000",
+    ]
+]
 _WIDTH, _HEIGHT = 480, 240
 _GRID = 300
 
@@ -21,19 +38,56 @@ class _Style(NamedTuple):
     stride: int = 1  # Steps per frame. Viewers slow down a frame that is under 20 ms.
 
 
-def gif(observations: np.ndarray, family: str) -> bytes:
-    if family not in _STYLES:
-        raise ValueError(f"Only {', '.join(_STYLES)} can be drawn, not {family!r}.")
-    style, shape = _STYLES[family], getattr(observations, "shape", ())[1:]
-    if not style.fits(shape):
+def gif(
+    observations: Any, family: str, picture: Callable[[Any], Any] | None, insist: bool
+) -> bytes:
+    """With `insist`, observations that are not of the family are refused."""
+    count, style = len(tree.flatten(observations)[0]), _STYLES.get(family)
+    if picture:
+        each = (tree.map_structure(operator.itemgetter(t), observations) for t in range(count))
+        observations, style = np.stack([np.asarray(picture(one)) for one in each]), None
+    shape = getattr(observations, "shape", ())[1:]
+    if insist and style and not style.fits(shape):
         raise ValueError(f"These are no observations of {family}: their shape is {shape}.")
-    count = len(observations)
+    is_grid = family in ("catch", "deep_sea")
+    if not (style and style.fits(shape)) or (is_grid and not np.isin(observations, (0, 1)).all()):
+        observations, style = _as_colours(observations), _Style(_enlarged, bool, 100)
     frames = [style.draw(observations[:end]) for end in (*range(1, count, style.stride), count)]
     content, durations = io.BytesIO(), [style.milliseconds] * (len(frames) - 1) + [1000]
     frames[0].save(
         content, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0
     )
     return content.getvalue()
+
+
+def _as_colours(observations: Any) -> np.ndarray:
+    """Maps their largest grid or image to RGB [T, H, W, 3], on one scale for all frames."""
+    arrays = tree.flatten(observations)
+    if not (grids := [x for x in arrays if x.ndim in (3, 4) and min(x.shape[1:3]) > 1]):
+        raise ValueError(
+            f"Only grids, images and {', '.join(_STYLES)} can be drawn, and these observations "
+            f"have the shapes {[x.shape[1:] for x in arrays]}. Give the environment a method "
+            "`picture`, or pass one."
+        )
+    grid = max(grids, key=np.size)
+    grid = grid.reshape(*grid.shape[:3], -1)
+    if grid.shape[1] in (1, 3, 4) and grid.shape[3] > len(_CHANNELS):  # The channels come first.
+        grid = np.moveaxis(grid, 1, 3)
+    if grid.shape[3] == 3 and not np.isin(grid, (0, 1)).all():
+        brightest = 255 if grid.max() > 1 else 1
+        return (grid.clip(0, brightest) * (255 / brightest)).astype(np.uint8)
+    low, high = min(float(grid.min()), 0), float(grid.max())
+    strengths = (grid.astype(np.float32) - low) / ((high - low) or 1)
+    colours = np.full((*grid.shape[:3], 3), 255, np.float32)
+    for channel in range(grid.shape[3]):  # Each is painted over those before it.
+        colour = np.array(_CHANNELS[channel % len(_CHANNELS)], np.float32)
+        colours += strengths[..., channel, None] * (colour - colours)
+    return colours.astype(np.uint8)
+
+
+def _enlarged(seen: np.ndarray) -> Image.Image:
+    size = max(_GRID // max(seen.shape[1:3]), 1)
+    return Image.fromarray(seen[-1].repeat(size, axis=0).repeat(size, axis=1))
 
 
 def _canvas(width: int = _WIDTH, height: int = _HEIGHT) -> tuple[Image.Image, ImageDraw.ImageDraw]:

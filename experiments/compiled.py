@@ -1,37 +1,61 @@
-"""Trains an agent of the zoo on a bsuite id, with agent and environment in one compiled loop."""
+"""Trains an agent of the zoo, with agent and environment in one compiled loop."""
 
+import dataclasses
 import os
+from typing import Any
 
 import pandas as pd
 
 from ..agents import AlgorithmAgent
-from ..checks.kinds import COUNT
-from ..environments.tasks import Task
-from ..formats import log_rows
+from ..checks.kinds import SEED
+from ..environments import inspection
+from ..environments.base import Environment, is_pure
+from ..environments.tasks import PureTask, Task
+from ..formats.log_rows import Budget
+from .backends import in_place
 from .backends.compiled_backend import Compiled
+from .scheduling import selection
 
 __all__ = ["run"]
 
 
 def run(
     agent: AlgorithmAgent,
-    bsuite_id: str,
+    bsuite_id: str | Environment,
     num_episodes: int | None = None,
     *,
-    seed: int = 0,
+    num_steps: int | None = None,
+    seed: int | None = None,
+    max_episode_steps: int | None = None,
+    callback: in_place.Callback | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
     mnist_pixels: str = "int8",
 ) -> pd.DataFrame:
-    """Trains `agent` in place, and returns the rows that bsuite would log.
+    """Trains `agent` in place on an id, an environment's name or a pure one. Returns the log.
 
-    `num_episodes` defaults to the experiment's length. `seed` fixes the environment's draws,
-    which go on from the agent's step count.
+    `num_episodes` defaults to the experiment's length. `seed` fixes the environment's draws, which
+    go on from the agent's step count. `callback` gets each row, and returns True to stop.
     """
-    task = Task.create(bsuite_id, seed, mnist_dir, mnist_pixels)
-    total = task.num_episodes if num_episodes is None else COUNT.check("num_episodes", num_episodes)
-    return pd.DataFrame(
-        log_rows.typed(row)
-        for rows in Compiled(agent, task, total)
-        for row in rows
-        if log_rows.is_logged(row["episode"], total)
-    )
+    task = _task(bsuite_id, mnist_dir, mnist_pixels)
+    if seed is not None:
+        task = dataclasses.replace(task, seed=SEED.check("seed", seed))
+    budget = Budget.of(num_episodes, num_steps, task.num_episodes)
+    task.check_episode_limit(max_episode_steps)
+    with task.importable():
+        return in_place.train(agent, Compiled(agent, task, budget, max_episode_steps), callback)
+
+
+def _task(given: Any, mnist_dir: Any, mnist_pixels: str) -> Task:
+    if is_pure(given):
+        return PureTask(type(given).__name__, 0, None, inspection.checked_pure(given))
+    if not selection.is_environment(given):
+        return Task.create(given, 0, mnist_dir, mnist_pixels)
+    if hasattr(given, "step") and not isinstance(given, type):
+        # Not by `getattr`, which a wrapper would pass on to the environment that it changes.
+        task, name = getattr(given, "__dict__", {}).get("_zoo_task"), f"This {type(given).__name__}"
+    else:
+        found = selection.tasks(given, mnist_dir=mnist_dir, mnist_pixels=mnist_pixels)
+        task, name = selection.only(found), found[0].bsuite_id
+    if not (task and task.has_twin):
+        raise ValueError(f"{name} runs in Python, so it cannot be compiled. Use experiment.run.")
+    return task

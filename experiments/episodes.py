@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ import numpy as np
 
 from ..agents import AlgorithmAgent
 from ..checks.kinds import COUNT
+from ..environments.base import Environment
+from ..environments.simulators import task_of
 from ..environments.tasks import family_name
-from ..formats import episode_files, files
+from ..formats import episode_files, files, paths
 from ..formats.episode_files import Episode
 from ..formats.versions import DamagedError
 from ..replay import prioritised, uniform
@@ -84,6 +86,8 @@ class Episodes:
             items = items.step
         elif not jax.tree.leaves(ring.items.extras):
             items = items._replace(extras=ring.items.extras)
+        elif isinstance(wanted := ring.items.extras, dict):
+            items = items._replace(extras={k: x for k, x in items.extras.items() if k in wanted})
         return jax.lax.scan(lambda kept, item: (module.add(kept, item), None), buffer, items)[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -91,16 +95,25 @@ class Episodes:
         files.write(Path(path).expanduser(), episode_files.encode(self._episodes, self.bsuite_id))
 
     def render(
-        self, path: str | os.PathLike[str], index: int = -1, *, experiment: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        index: int = -1,
+        *,
+        experiment: str | None = None,
+        picture: Callable[[Any], np.ndarray] | None = None,
     ) -> Path:
-        """Writes one episode as a GIF. Name the `experiment` if these episodes have no id."""
-        out, name = Path(path).expanduser(), experiment or self.bsuite_id
+        """Writes one episode as a GIF: as its `experiment` looks, or else as a grid or image.
+
+        `picture` draws any other. It maps an observation to an image [H, W] or [H, W, channels].
+        """
+        out, name = Path(path).expanduser(), experiment or self.bsuite_id or ""
         if out.suffix.lower() != ".gif":
             raise ValueError(f"The picture is a GIF, such as episode.gif, not {str(path)!r}.")
-        if name is None:
-            raise ValueError('These episodes have no id. Pass one, as in experiment="catch".')
-        family = family_name(name).removesuffix("_stochastic").removesuffix("_swingup")
-        files.write(out, _pictures.gif(self[index].observations, family))
+        family = family_name(name.removeprefix(paths.BSUITE).partition("(")[0])
+        family = family.removesuffix("_stochastic").removesuffix("_swingup")
+        files.write(
+            out, _pictures.gif(self[index].observations, family, picture, insist=bool(experiment))
+        )
         return out
 
 
@@ -130,7 +143,7 @@ def load(path: str | os.PathLike[str]) -> Episodes:
 
 def evaluate(
     agent: AlgorithmAgent,
-    environment: dm_env.Environment,
+    environment: dm_env.Environment | Environment,
     num_episodes: int = 1,
     seed: int = 0,
     max_episode_steps: int | None = None,
@@ -147,5 +160,5 @@ def evaluate(
     played = agent.stepper.play_greedily(environment, count, seed, max_episode_steps, before)
     for action, timestep in played:
         recorder.after(action, timestep)
-    task = getattr(environment, "_zoo_task", None)
-    return Episodes(recorder.episodes, task and task.bsuite_id)
+    task = task_of(environment)
+    return Episodes(recorder.episodes, task.bsuite_id if task else None)

@@ -1,30 +1,48 @@
-"""The Python loop that trains any agent on any dm_env."""
+"""The Python loop that trains any agent on any environment."""
 
 import numbers
 
 import dm_env
+import pandas as pd
 
-from ..agents import base
-from ..formats import log_rows
-from .backends import dm_env_backend
+from ..agents import AlgorithmAgent, base
+from ..checks.kinds import SEED
+from ..environments import inspection
+from ..environments.base import Environment, is_pure
+from ..environments.stepped import Stepped
+from ..formats.log_rows import Budget
+from .backends import in_place
+from .backends.dm_env_backend import DmEnv
 
 __all__ = ["run"]
 
 
 def run(
     agent: base.Agent,
-    environment: dm_env.Environment,
-    num_episodes: int,
+    environment: dm_env.Environment | Environment,
+    num_episodes: int | None = None,
     verbose: bool = False,
     max_episode_steps: int | None = None,
-) -> None:
-    """Trains `agent` for some episodes. With `verbose`, prints a line after each.
+    *,
+    num_steps: int | None = None,
+    seed: int = 0,
+    callback: in_place.Callback | None = None,
+) -> pd.DataFrame:
+    """Trains `agent` for some episodes or steps, and returns the log.
 
-    The agent may be one of bsuite's: only `select_action` and `update` are called.
+    The agent may be one of bsuite's: only `select_action` and `update` are called. `seed` fixes the
+    draws of a pure environment. `callback` gets each row of the log, and returns True to stop.
+    With `verbose`, a line is printed after each episode.
     """
-    if not isinstance(num_episodes, numbers.Integral) or num_episodes < 0:
+    if num_steps is None and (not isinstance(num_episodes, numbers.Integral) or num_episodes < 0):
         raise ValueError(f"num_episodes must be a whole number from 0 up, not {num_episodes!r}.")
-    totals = log_rows.Totals()
-    for row in dm_env_backend.episodes(agent, environment, num_episodes, totals, max_episode_steps):
-        if verbose:
-            print(log_rows.describe(row))
+    nothing = num_episodes == 0 and num_steps is None
+    budget = Budget(0) if nothing else Budget.of(num_episodes, num_steps)
+    if is_pure(environment):
+        # The draws go on from the agent's step count, so that training on meets new episodes.
+        done = agent.stepper.steps if isinstance(agent, AlgorithmAgent) else 0
+        environment = Stepped(
+            inspection.checked_pure(environment), SEED.check("seed", seed), 2 * done
+        )
+    backend = DmEnv(agent, environment, budget, max_episode_steps)
+    return in_place.train(agent, backend, callback, verbose)

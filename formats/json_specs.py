@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from dm_env import specs
 
+from ..checks.pixels import FloatPixels
+
 
 def dump(spec: Any) -> dict[str, Any] | None:
     if spec is None:
@@ -17,6 +19,8 @@ def dump(spec: Any) -> dict[str, Any] | None:
     if isinstance(spec, (list, tuple)):
         return {type(spec).__name__: [dump(inner) for inner in spec]}
     array = {"shape": list(spec.shape), "dtype": spec.dtype.name}
+    if isinstance(spec, FloatPixels):
+        return {**array, "brightest": spec.brightest}
     if isinstance(spec, specs.DiscreteArray):
         return {**array, "num_values": int(spec.num_values)}
     if isinstance(spec, specs.BoundedArray):
@@ -39,6 +43,8 @@ def load(description: Any) -> Any:
             return [load(inner) for inner in entries]
         case {"tuple": entries}:
             return tuple(load(inner) for inner in entries)
+        case {"brightest": brightest, "shape": shape}:
+            return FloatPixels(shape, brightest)
         case {"num_values": num_values, "dtype": dtype}:
             return specs.DiscreteArray(num_values, dtype)
         case {"bounds": bounds, "shape": shape, "dtype": dtype}:

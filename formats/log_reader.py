@@ -20,11 +20,14 @@ _KNOWN = {*_COUNTS, *_NEVER_FALL, *_RETURNS, "total_chance_regret"}
 _NOTATIONS = {".": ", \xa0\u202f'\u2019", ",": ". \xa0\u202f'\u2019"}
 
 
-def parse(data: bytes, needed: Collection[str], others: bool = False) -> tuple[Log, list[str]]:
+def parse(
+    data: bytes, needed: Collection[str], others: bool = False, bsuite: bool = True
+) -> tuple[Log, list[str]]:
     """Returns bsuite's columns in order of episode, and doubts that do not stop the scoring.
 
     With `others` it adds the further columns, such as an agent's own, in which a cell that is no
-    number is NaN. Errors and doubts are worded to follow the file's name.
+    number is NaN. Only in `bsuite` must a total such as regret never fall. Errors and doubts are
+    worded to follow the file's name.
     """
     text = data.decode(json.detect_encoding(data), "replace")
     names, lines, cells = _table(text, needed, others)
@@ -43,6 +46,7 @@ def parse(data: bytes, needed: Collection[str], others: bool = False) -> tuple[L
 
     doubts = ["repeats rows, which count once."] if len(ordered) < len(values) else []
     falling = [name for name in _NEVER_FALL if name in log and _falls(log[name])]
+    falling = [name for name in falling if bsuite or name == "steps"]
     if not text.rstrip(" \t").endswith(("\n", "\r")):
         last = names[-1]
         if last in (*_NEVER_FALL, "raw_return") and _falls(np.abs(log[last][-2:])):

@@ -5,13 +5,20 @@ import dataclasses
 import io
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+from ..checks.kinds import COUNT, Kind
 
 Row = dict[str, Any]
 
 COLUMNS = ("steps", "episode", "total_return", "episode_len", "episode_return")
 _COUNTS = {"episode", "episode_len", "total_bad_episodes", "total_perfect"}
-_SCHEDULE = {digits * 10**k for digits in (*range(1, 10), 12, 14, 17, 25) for k in range(10)}
+BEST_EPISODE = "best_episode"  # This column holds the largest sum of one episode, and no total.
+START: Row = {"steps": 0, "episode": 0, "total_return": 0.0}
+UNLIMITED = 2**31 - 1
+_STEPS = Kind("a whole number from 1 to 2e9", COUNT.convert, lambda n: 1 <= n <= 2 * 10**9)
+_BSUITES_SCHEDULE = {n * 10**k for n in (*range(1, 10), 12, 14, 17, 25) for k in range(10)}
+_CLOSE_SCHEDULE = {n * 10**k for n in range(1, 100) for k in range(9)}
 
 
 @dataclasses.dataclass
@@ -40,21 +47,66 @@ class Totals:
         }
 
 
-def is_logged(episode: int, num_episodes: int) -> bool:
-    """True at 10^k × {1, 1.2, 1.4, 1.7, 2, 2.5, 3, 4, ..., 9}, and for the last episode."""
-    return episode in _SCHEDULE or episode == num_episodes
+class Budget(NamedTuple):
+    """A run ends with the episode in which it reaches either of these."""
+
+    episodes: int = UNLIMITED
+    steps: int = UNLIMITED
+
+    @classmethod
+    def of(cls, num_episodes: int | None, num_steps: int | None, default: int = UNLIMITED) -> Self:
+        if num_steps is None:
+            return cls(
+                default if num_episodes is None else COUNT.check("num_episodes", num_episodes)
+            )
+        if num_episodes is not None:
+            raise ValueError("num_steps stands in for num_episodes. Drop one of the two.")
+        return cls(steps=_STEPS.check("num_steps", num_steps))
+
+    @property
+    def unit(self) -> str:
+        """The column of a log that it counts."""
+        return "episode" if self.steps == UNLIMITED else "steps"
+
+    @property
+    def length(self) -> int:
+        return self.episodes if self.steps == UNLIMITED else self.steps
+
+    def is_spent(self, row: Row) -> bool:
+        return row["episode"] >= self.episodes or row["steps"] >= self.steps
+
+    def share_spent(self, row: Row) -> float:
+        return min(row.get(self.unit, 0) / self.length, 1)
+
+    def is_logged(self, row: Row) -> bool:
+        return row["episode"] in self._schedule or self.is_spent(row)
+
+    def next_logged(self, episode: int) -> int:
+        """Returns the first episode after this one that is sure to be logged."""
+        return min(later for later in (*self._schedule, self.episodes) if later > episode)
+
+    @property
+    def _schedule(self) -> set[int]:
+        """Steps run out at any episode, and a final return needs a row shortly before that."""
+        return _BSUITES_SCHEDULE if self.steps == UNLIMITED else _CLOSE_SCHEDULE
 
 
-def next_logged(episode: int, num_episodes: int) -> int:
-    """Returns the first logged episode after this one."""
-    return min(later for later in (*_SCHEDULE, num_episodes) if later > episode)
+def mean_return(earlier: Row, later: Row) -> float:
+    """Returns that of the episodes between two rows."""
+    return (later["total_return"] - earlier["total_return"]) / (
+        later["episode"] - earlier["episode"]
+    )
 
 
 def typed(row: Row) -> Row:
-    """Gives a column one type. bsuite's totals start as the integer 0 and later turn to floats."""
+    """Gives a column one type. bsuite's totals start as the integer 0 and later turn to floats.
+
+    Whatever else an environment's `bsuite_info` holds beside numbers is left out.
+    """
     return {
         name: int(x) if name in _COUNTS or name.startswith("steps") else float(x)
         for name, x in row.items()
+        if hasattr(x, "__float__") and getattr(x, "ndim", 0) == 0
     }
 
 

@@ -1,10 +1,11 @@
 """A saved agent is a folder: `agent.json`, and the npz file of arrays that it names."""
 
+import contextlib
 import hashlib
 import io
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,26 +15,52 @@ from .versions import DamagedError, Format
 
 Index = dict[str, Any]
 
-FORMAT = Format("agent", 1)
+FORMAT = Format("agent", 2)
+POSSIBLE = "possible"  # Names the array that says which cells a compact agent knows.
 _INDEX = "agent.json"
 _KEYS = {"agent", "hyperparameters", "needs", "observation_spec", "num_actions", "sha256"}
+_KEYS_OF_2 = {"omitted", "compact"}
 
 
-def write(folder: Path, index: Index, arrays: dict[str, Any]) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"An agent is saved as a folder, but {folder} is a file.")
-    previous = read_index(folder) if (folder / _INDEX).exists() else None
+class Encoded(NamedTuple):
+    """Both files, so that a worker can send them."""
+
+    about: Index
+    content: bytes
+
+
+def encode(index: Index, arrays: dict[str, Any]) -> Encoded:
     content = io.BytesIO()
     np.savez_compressed(content, allow_pickle=False, **arrays)
-    index = FORMAT.header | index | {"sha256": hashlib.sha256(content.getbuffer()).hexdigest()}
+    header = FORMAT.header_of(2 if _KEYS_OF_2 & index.keys() else 1)
+    checksum = hashlib.sha256(content.getbuffer()).hexdigest()
+    return Encoded(header | index | {"sha256": checksum}, content.getvalue())
 
+
+def write(folder: Path, agent: Encoded) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"An agent is saved as a folder, but {folder} is a file.")
+    previous, (index, content) = read_index(folder) if exists(folder) else None, agent
     # The arrays get a new name and the index is swapped last, so an earlier save stays whole
     # until this one is.
     files.make_folder(folder)
-    files.write(_arrays_path(folder, index), content.getvalue())
+    files.write(_arrays_path(folder, index), content)
     files.write_json(folder / _INDEX, index)
     if previous and previous["sha256"] != index["sha256"]:
         _arrays_path(folder, previous).unlink(missing_ok=True)
+
+
+def exists(folder: Path) -> bool:
+    return (folder / _INDEX).exists()
+
+
+def remove(folder: Path) -> None:
+    """Removes a saved agent's own files, and the folder if it holds no others."""
+    if folder.is_dir():
+        for path in (folder / _INDEX, *folder.glob(f"state-{'?' * 12}.npz")):
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def read_index(folder: Path) -> Index:

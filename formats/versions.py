@@ -14,7 +14,11 @@ class Format(NamedTuple):
 
     @property
     def header(self) -> dict[str, Any]:
-        return {"format": f"bsuite-zoo {self.name}", "version": self.version}
+        return self.header_of(self.version)
+
+    def header_of(self, version: int) -> dict[str, Any]:
+        """A file that needs nothing of a later version says so, and earlier releases read it."""
+        return {"format": f"bsuite-zoo {self.name}", "version": version}
 
     def check(self, content: object, what: object) -> None:
         """Refuses content without this header. `what` names it in the error."""
@@ -26,7 +30,7 @@ class Format(NamedTuple):
         self.check_version(content["version"], what)
 
     def check_version(self, version: object, what: object) -> None:
-        if version != self.version:
+        if version not in range(1, self.version + 1):
             raise ValueError(
                 f"{what} has format version {version}, and this bsuite-zoo reads up to "
                 f"{self.version}. Upgrade bsuite-zoo."

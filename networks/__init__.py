@@ -20,6 +20,7 @@ from .pure import (
     remove_batch_axis,
     reset_memory,
 )
+from .torsos import Torso, cnn, default_or_own, layer_norm_mlp
 
 __all__ = [
     "GRU",
@@ -31,9 +32,13 @@ __all__ = [
     "Recurrent",
     "Restricted",
     "Stepwise",
+    "Torso",
     "add_batch_axis",
     "as_float",
+    "cnn",
+    "default_or_own",
     "flatten",
+    "layer_norm_mlp",
     "logits_and_value",
     "q_values",
     "recurrent_logits_and_value",

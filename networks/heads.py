@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from .cores import CORES
 from .mlp import MLP, Linear, flatten
 from .pure import Memory, Observation, Recurrent, scan_with_resets
+from .torsos import Torso
 
 Bins = tuple[int, ...]
 
@@ -28,11 +29,12 @@ def value_and_advantages(
     observations: Observation, hidden_sizes: Sequence[int], num_actions: int, bins: Bins = ()
 ) -> tuple[jax.Array, jax.Array]:
     """Returns [B, *bins] and [B, num_actions, *bins], from streams that part at the last layer."""
-    inputs, (*shared, own), size = flatten(observations), hidden_sizes, math.prod(bins)
+    inputs, size = flatten(observations), math.prod(bins)
+    shared, own = hidden_sizes[:-1], hidden_sizes[-1:]
     if shared:
         inputs = MLP(shared, activate_final=True, name="torso")(inputs)
-    value = MLP([own, size], name="value")(inputs).reshape(-1, *bins)
-    advantages = MLP([own, num_actions * size], name="advantages")(inputs)
+    value = MLP([*own, size], name="value")(inputs).reshape(-1, *bins)
+    advantages = MLP([*own, num_actions * size], name="advantages")(inputs)
     return value, advantages.reshape(-1, num_actions, *bins)
 
 
@@ -54,9 +56,13 @@ def zeroed_logits_and_value(
 
 
 def recurrent_logits_and_value(
-    hidden_sizes: Sequence[int], core: str, core_size: int, num_actions: int
+    hidden_sizes: Sequence[int],
+    core: str,
+    core_size: int,
+    num_actions: int,
+    torso: Torso | None = None,
 ) -> Recurrent:
-    """Returns an MLP torso, an "lstm" or "gru", and linear heads that see the outputs of both.
+    """Returns an MLP or this torso, an "lstm" or "gru", and linear heads that see both.
 
     Only the core's own recurrence runs step by step. All else takes the whole sequence at once.
     """
@@ -65,11 +71,12 @@ def recurrent_logits_and_value(
     def unroll(
         observations: Observation, memory: Memory, first: jax.Array | None = None
     ) -> tuple[tuple[jax.Array, jax.Array], Memory]:
-        embeddings = MLP(hidden_sizes, activate_final=True, name="torso")(flatten(observations))
+        mlp = MLP(() if torso else hidden_sizes, activate_final=True, name="torso")
+        embeddings = mlp(flatten(observations))
         drives, step = CORES[core].split(embeddings, core_size)
         hidden, memories = scan_with_resets(step, drives, memory, first, initial)
         features = jnp.concatenate([embeddings, hidden], axis=1)
         logits = Linear(num_actions, gain=0, name="policy")(features)
         return (logits, Linear(1, gain=0, name="value")(features)[:, 0]), memories
 
-    return Recurrent(unroll, initial)
+    return Recurrent(unroll, initial, torso=torso)

@@ -49,6 +49,8 @@ class MLP(hk.Module):
         self.activate_final = activate_final
 
     def __call__(self, inputs: jax.Array | OneHot) -> jax.Array:
+        if not self.layers:
+            return inputs  # type: ignore[return-value]
         outputs = self.layers[0](inputs)
         for layer in self.layers[1:]:
             outputs = layer(jax.nn.relu(outputs))

@@ -1,8 +1,10 @@
 """Haiku functions as pure ones, with or without memory, that take observations of any type."""
 
+import copy
+import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import haiku as hk
 import jax
@@ -32,34 +34,64 @@ def mask_in(observation: Observation) -> Any:
 
 
 class Network:
-    """Wraps the Haiku function `function(observations, *settings)`, which gets them as float32."""
+    """Wraps the Haiku function `function(observations, *settings)`, which gets them as float32.
+
+    The function also gets those of `offered`, and `is_training`, that it has parameters for. With
+    a `torso`, it gets that one's features in place of the observations.
+    """
 
     initial_memory: Memory = ()
+    _training_key: jax.Array | None = None
 
-    def __init__(self, function: Callable[..., Outputs], *settings: Any) -> None:
-        self._pure: Any = hk.without_apply_rng(
-            hk.transform(lambda *args: function(*args, *settings))
-        )
+    def __init__(
+        self, function: Callable[..., Outputs], *settings: Any, torso: Any = None, **offered: Any
+    ) -> None:
+        def forward(is_training: bool, inputs: Observation, *more: Any) -> Outputs:
+            if torso:
+                inputs = torso(inputs, is_training)
+            return call_with(function, inputs, *more, *settings, is_training=is_training, **offered)
+
+        self._pure = hk.transform(forward)
+
+    def training(self, key: jax.Array | None) -> Self:
+        """Returns the network as a loss calls it: with `is_training`, and a key for dropout."""
+        network = copy.copy(self)
+        network._training_key = key
+        return network
 
     def init(self, key: jax.Array, obs_spec: Spec, output_shapes: Any = None) -> hk.Params:
         """Returns parameters. Refuses outputs without these shapes, for a batch of one."""
-        params = self._init(key, blank_batch(obs_spec))
+        try:
+            params = self._pure.init(key, True, blank_batch(obs_spec), *self._blank_arguments())
+        except ValueError as error:
+            if "transform_with_state" not in str(error):
+                raise
+            raise ValueError(
+                "This network keeps state, as BatchNorm does. An agent acts on one observation at "
+                "a time and learns from old ones, so no batch's statistics fit both. Use LayerNorm."
+            ) from error
         if output_shapes is not None:
             outputs = jax.tree.leaves(jax.eval_shape(self.apply, params, blank_batch(obs_spec)))
             shapes = outputs[0].shape if len(outputs) == 1 else tuple(x.shape for x in outputs)
             if shapes != output_shapes:
                 raise ValueError(
                     f"For a batch of one observation the network must return shape "
-                    f"{output_shapes}, not {shapes}."
+                    f"{output_shapes}, not {shapes}. If it returns features, for the agent to add "
+                    "its heads to, decorate it with @bsuite_zoo.networks.Torso."
                 )
         return params
 
-    def _init(self, key: jax.Array, batch: Observation) -> hk.Params:
-        return self._pure.init(key, batch)
+    def _blank_arguments(self) -> tuple[Any, ...]:
+        return ()
+
+    def _call(self, params: hk.Params, observations: Observation, *more: Any) -> Any:
+        inputs, key = as_float(observations), self._training_key
+        rng = _key_from(params, inputs) if key is None else key
+        return self._pure.apply(params, rng, key is not None, inputs, *more)
 
     def apply(self, params: hk.Params, observations: Observation) -> Outputs:
         """Maps observations [B, ...] to outputs [B, ...]."""
-        return self._pure.apply(params, as_float(observations))
+        return self._call(params, observations)
 
     def apply_one(self, params: hk.Params, observation: Observation) -> Outputs:
         """Maps one observation to outputs without a batch axis."""
@@ -78,12 +110,14 @@ class Network:
 class Recurrent(Network):
     """Wraps a Haiku function with the arguments and results of `unroll`."""
 
-    def __init__(self, function: Callable[..., Any], initial_memory: Memory) -> None:
-        super().__init__(function)
+    def __init__(
+        self, function: Callable[..., Any], initial_memory: Memory, torso: Any = None
+    ) -> None:
+        super().__init__(function, torso=torso)
         self.initial_memory = initial_memory
 
-    def _init(self, key: jax.Array, batch: Observation) -> hk.Params:
-        return self._pure.init(key, batch, self.initial_memory)
+    def _blank_arguments(self) -> tuple[Any, ...]:
+        return (self.initial_memory,)
 
     def apply(self, params: hk.Params, observations: Observation) -> Outputs:
         """Takes each observation for the first of an episode."""
@@ -93,7 +127,7 @@ class Recurrent(Network):
     def unroll(
         self, params: hk.Params, observations: Observation, memory: Memory, first: Any = None
     ) -> tuple[Outputs, Memory]:
-        return self._pure.apply(params, as_float(observations), memory, first)
+        return self._call(params, observations, memory, first)
 
 
 class Stepwise(Recurrent):
@@ -103,7 +137,7 @@ class Stepwise(Recurrent):
         self, params: hk.Params, observations: Observation, memory: Memory, first: Any = None
     ) -> tuple[Outputs, Memory]:
         def step(observation: Observation, memory: Memory) -> tuple[Outputs, Memory]:
-            result = self._pure.apply(params, add_batch_axis(as_float(observation)), memory)
+            result = self._call(params, add_batch_axis(observation), memory)
             shapes = jax.tree.map(jnp.shape, memory)
             if len(result) != 2 or jax.tree.map(jnp.shape, result[1]) != shapes:
                 raise ValueError(
@@ -114,6 +148,24 @@ class Stepwise(Recurrent):
 
         outputs, memories = scan_with_resets(step, observations, memory, first, self.initial_memory)
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), outputs), memories
+
+
+def call_with(function: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
+    """Passes those of the offered keywords that the function has a parameter left for."""
+    try:
+        left = list(inspect.signature(function).parameters.values())[len(arguments) :]
+    except ValueError:  # It is built in.
+        left = []
+    # A default stands, as it may come from `functools.partial`. Only the mode overrides one.
+    wanted = {x.name for x in left if x.default is x.empty or x.name == "is_training"}
+    return function(*arguments, **{name: x for name, x in offered.items() if name in wanted})
+
+
+def _key_from(*trees: Any) -> jax.Array:
+    """Serves a network that draws even outside a loss: its draws change with weights and inputs."""
+    total = sum(leaf.sum() for tree in trees for leaf in jax.tree.leaves(tree)[:1])
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(jnp.float32(total)), jnp.uint32)
+    return jax.random.wrap_key_data(jnp.stack([bits, bits]), impl="philox4x32")
 
 
 def scan_with_resets(

@@ -5,12 +5,15 @@ import struct
 import tempfile
 from pathlib import Path
 
+import dm_env
 import hypothesis
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from dm_env import specs
 
-from bsuite_zoo import agents
+from bsuite_zoo import agents, environments
 from bsuite_zoo.experiments.scheduling import pools
 
 hypothesis.settings.register_profile(
@@ -101,3 +104,35 @@ def tiny():
 def in_process(monkeypatch):
     """Spares a sweep the seconds that its workers take to start."""
     monkeypatch.setattr(pools, "Workers", lambda count: pools.Here())
+
+
+class Walk:
+    """A pure environment of 3 to 5 steps, which pays for naming the bit that it shows.
+
+    Each keyword replaces a part of what the second step returns.
+    """
+
+    def __init__(self, **second):
+        self.second = second
+
+    def observation_spec(self):
+        return specs.BoundedArray((2,), np.float32, 0, 1)
+
+    def action_spec(self):
+        return specs.DiscreteArray(2)
+
+    def reset(self, key):
+        bit, length = jax.random.randint(key, (2,), jnp.array([0, 3]), jnp.array([2, 6]))
+        return {"t": 0, "bit": bit, "length": length}, dm_env.restart(jax.nn.one_hot(bit, 2))
+
+    def step(self, state, key, action):
+        t, bit = state["t"] + 1, jax.random.randint(key, (), 0, 2)
+        seen, paid = jax.nn.one_hot(bit, 2), action == state["bit"]
+        timestep = environments.transition(1.0 * paid, seen, truncated=t == state["length"])
+        changed = {k: jnp.where(t == 2, x, getattr(timestep, k)) for k, x in self.second.items()}
+        return state | {"t": t, "bit": bit}, timestep._replace(**changed)
+
+
+@pytest.fixture(scope="session")
+def walk():
+    return Walk

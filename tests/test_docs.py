@@ -12,7 +12,7 @@ from absl import flags
 from bsuite_zoo.agents import find
 from bsuite_zoo.agents.runtime import forking
 from bsuite_zoo.agents.runtime.registry import AGENTS
-from bsuite_zoo.cli import _assignments, _compare, _report, _run, _score
+from bsuite_zoo.cli import _assignments, _compare, _evaluate, _report, _run, _score, _watch
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -89,7 +89,14 @@ def test_a_fork_uses_only_public_names(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("command", "page"),
-    [(_run, "command-line"), (_score, "scoring"), (_compare, "comparing"), (_report, "report")],
+    [
+        (_run, "command-line"),
+        (_score, "scoring"),
+        (_compare, "comparing"),
+        (_report, "report"),
+        (_evaluate, "trained-agents"),
+        (_watch, "trained-agents"),
+    ],
 )
 def test_every_flag_is_described(command, page):
     values = flags.FlagValues()

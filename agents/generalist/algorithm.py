@@ -28,7 +28,7 @@ from ..parts import diagnostics, keys, optimizers, policies, spaces
 from ..parts import hyperparameters as hp
 from . import summaries
 from .arbiter import Arbiter
-from .network import Inputs, value_and_advantages, with_outputs_times
+from .network import Inputs, value_and_advantages, with_outputs_times, with_torso
 from .tables import Table, TablePlanner, Visit
 
 _TRAIL = 128  # Most steps that wait for the table.
@@ -70,6 +70,7 @@ class _Buffer(NamedTuple):
 class Algorithm(hp.Configurable):
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
     learning_rate: float = hp.positive(5e-3, "Adam's step size")
+    learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")
     discount: float = hp.fraction(0.995, "the network's discount")
     td_lambda: float = hp.fraction(0.9, "trace decay of the returns")
     action_gap: float = hp.fraction(0.7, "share of its gap that a target loses")
@@ -90,6 +91,8 @@ class Algorithm(hp.Configurable):
     optimism: float = hp.non_negative(1.0, "deviations added to its values")
     prior_spread: float = hp.non_negative(0.1, "a new reward's deviation, over all rewards' range")
 
+    own_network = hp.own_network()  # Always a torso, whose features the MLP gets.
+    own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     # It is not off-policy: its traces and its arbiter take each action for its own.
     respects_masks = compact_observations = True
     step_cost = 0.5
@@ -98,7 +101,8 @@ class Algorithm(hp.Configurable):
         blank = jax.tree.map(jnp.asarray, spaces.zeros(obs_spec))
         trace = jnp.zeros_like(summaries.folded(blank, self.memory_size))
         no, zero, number, mark = jnp.bool(0), jnp.int32(0), jnp.float32(0), jnp.uint32(0)
-        params = self.network.init(key, (standardise.spec(obs_spec), trace))
+        seen = (networks.as_float(blank), no) if self.own_network else standardise.spec(obs_spec)
+        params = self.network.init(key, (seen, trace))
         moments = standardise.start(obs_spec), standardise.Moments.start(*trace.shape)
         training = TrainingState(params, self.optimizer.init(params), *moments, number + 1, zero)
         buffer = _Buffer(
@@ -111,11 +115,15 @@ class Algorithm(hp.Configurable):
         )
         return AgentState(training, _Actor(no, zero, zero, trace), buffer)
 
-    def q_values(self, params: hk.Params, state: TrainingState, inputs: Inputs) -> jax.Array:
+    def q_values(
+        self, params: hk.Params, state: TrainingState, inputs: Inputs, key: Any = None
+    ) -> jax.Array:
         """Maps inputs [B, ...] to action values [B, num_actions]."""
-        observations = standardise.apply(state.observations, inputs.observation, inputs.first)
+        seen: Any = networks.as_float(inputs.observation), inputs.first
+        if not self.own_network:
+            seen = standardise.apply(state.observations, *seen)
         traces = self.memory_scale * standardise.plain(state.traces, inputs.trace)
-        outputs = state.unit * self.network.apply(params, (observations, traces))
+        outputs = state.unit * self.network.training(key).apply(params, (seen, traces))
         value, advantages = outputs[:, :1], self.advantage_scale * outputs[:, 1:]
         return value + advantages - advantages.mean(axis=1, keepdims=True)
 
@@ -213,7 +221,7 @@ class Algorithm(hp.Configurable):
     ) -> tuple[jax.Array, Aux]:
         """The squared error in the next unit, which follows the size of the targets."""
         inputs, actions = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch[:2])
-        q = self.q_values(params, state, inputs)
+        q = self.q_values(params, state, inputs, key)
         best = policies.masked(q, inputs.observation).max(axis=1).reshape(batch.action.shape)
         taken = policies.pick(q, actions).reshape(batch.action.shape)
         targets = jax.lax.stop_gradient(self.targets(best, taken, batch))
@@ -256,11 +264,14 @@ class Algorithm(hp.Configurable):
 
     @property
     def network(self) -> networks.Network:
-        return networks.Network(value_and_advantages, self.hidden_sizes, self.num_actions)
+        torso = with_torso(self.own_network) if self.own_network else None
+        return networks.Network(
+            value_and_advantages, self.hidden_sizes, self.num_actions, torso=torso
+        )
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return optimizers.adam(self.learning_rate)
+        return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     @property
     def planner(self) -> TablePlanner:
@@ -306,7 +317,7 @@ def _pace(buffer: _Buffer) -> jax.Array:
 
 
 class Generalist(AlgorithmAgent, algorithm=Algorithm):
-    """Takes any hyperparameter by name."""
+    """Takes any hyperparameter by name, an `optimizer`, and as `network` a torso."""
 
     def __init__(
         self,
@@ -320,6 +331,7 @@ class Generalist(AlgorithmAgent, algorithm=Algorithm):
         super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
 
+@hp.documented(Algorithm)
 def default_agent(
     obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
 ) -> Generalist:

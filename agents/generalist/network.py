@@ -3,7 +3,7 @@
 Gallici et al., "Simplifying deep temporal difference learning", 2025.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -32,6 +32,17 @@ def value_and_advantages(
         size = jnp.mean(hidden**2, axis=1, keepdims=True)
         hidden = jax.nn.relu(hidden * jax.lax.rsqrt(size + 1e-2))
     return networks.Linear(1 + num_actions, gain=0, name="heads")(hidden)
+
+
+def with_torso(function: Callable[..., jax.Array]) -> Callable[..., Any]:
+    """Returns a function that puts a torso's features in place of the observations."""
+    torso = function if isinstance(function, networks.Torso) else networks.Torso(function)
+
+    def replace(inputs: tuple[tuple[Observation, jax.Array], jax.Array], is_training: bool) -> Any:
+        (observations, first), traces = inputs
+        return (torso(observations, is_training), first), traces
+
+    return replace
 
 
 def with_outputs_times(params: hk.Params, factor: jax.Array) -> hk.Params:

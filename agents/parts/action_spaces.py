@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
@@ -85,6 +86,17 @@ class ActionSpace:
         if not arrays or not all(map(_holds, self.parts, arrays)):
             raise ValueError(f"action must fit {self.spec()!r}, not {action!r}.")
         return np.concatenate([array.ravel() for array in arrays], dtype=np.float32)
+
+    def unravel(self, vector: jax.Array) -> Any:
+        """`from_vector` within compiled code."""
+        ends = np.cumsum([math.prod(part.shape) for part in self.parts])
+        pieces = zip(jnp.split(vector, ends[:-1]), self.parts, strict=True)
+        return self.structure.unflatten(
+            piece.clip(*np.array([low, high], np.float32))
+            .reshape(shape)
+            .astype(jax.dtypes.canonicalize_dtype(dtype))
+            for piece, (shape, dtype, low, high) in pieces
+        )
 
     def from_vector(self, vector: Any) -> Any:
         ends = np.cumsum([math.prod(part.shape) for part in self.parts])

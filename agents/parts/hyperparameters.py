@@ -8,15 +8,17 @@ import copy
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+import haiku as hk
 import jax
 from dm_env import specs
 
 from ...checks import kinds
 from ...checks.kinds import Kind
 from ...checks.names import explain_unknown
+from ...networks import Torso, naming
 from .. import base
 from . import spaces
 from .action_spaces import ActionSpace
@@ -27,6 +29,7 @@ __all__ = [
     "choice",
     "count",
     "custom",
+    "documented",
     "flag",
     "fraction",
     "given",
@@ -54,6 +57,7 @@ class Field(NamedTuple):
     traced: bool
     meaning: str = ""
     replaces: tuple[str, ...] | None = None  # None for a hyperparameter. See `own`.
+    spared: tuple[str, ...] = ()  # Those of `replaces` that stay in use with a `Torso`.
 
 
 def custom(kind: Kind, default: Any, meaning: str = "", *, traced: bool = False) -> Any:
@@ -104,8 +108,26 @@ def own_function(expected: str, *replaces: str) -> Any:
     return own(check, *replaces)
 
 
-def own_network(*replaces: str) -> Any:
-    return own_function("a Haiku function, untransformed", *replaces)
+def own_network(*replaces: str, unless_torso: tuple[str, ...] = ()) -> Any:
+    """Declares a place for a Haiku function, a `networks.Torso`, or the name of either."""
+    plain = own_function("a Haiku function, untransformed, or a name such as cnn").check
+
+    def check(name: str, network: Any) -> Any:
+        if isinstance(network, str):
+            network = naming.find(network)
+        if isinstance(module := getattr(network, "__wrapped__", network), type) and issubclass(
+            module, hk.Module
+        ):
+            raise ValueError(
+                f"{name} must be a function that calls {module.__name__}, not that class."
+            )
+        return (
+            network
+            if isinstance(network, Torso) or naming.name_of(network)
+            else plain(name, network)
+        )
+
+    return Field(None, check, False, replaces=replaces + unless_torso, spared=unless_torso)
 
 
 def own_optimizer(*replaces: str) -> Any:
@@ -125,6 +147,23 @@ def own_memory() -> Any:
 def given(**arguments: Any) -> dict[str, Any]:
     """Drops the arguments that are None, so that they keep their defaults."""
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def documented(algorithm: type["Configurable"]) -> Callable[[_Function], _Function]:
+    """Returns a decorator that lists the hyperparameters in a function's `help`."""
+
+    def decorate(function: _Function) -> _Function:
+        lines = [f"{name}={x.default!r}: {x.meaning}" for name, x in algorithm.declared().items()]
+        if own := algorithm._own_places():
+            lines.append(f"{', '.join(own)}: your own, in place of the default")
+        listing = "".join(f"\n    {line.removesuffix(': ')}" for line in lines)
+        function.__doc__ = f"{inspect.getdoc(function) or ''}\n{listing}".strip()
+        return function
+
+    return decorate
 
 
 _Base = TypeVar("_Base", bound="Configurable")
@@ -187,8 +226,7 @@ class Configurable(base.Algorithm):
     def warn_if_without_effect(self, names: Collection[str] | None = None) -> None:
         """Warns about these hyperparameters or, by default, those that are not as declared."""
         if names is None:
-            declared = self.declared()
-            names = [key for key, x in self.hyperparameters().items() if x != declared[key].default]
+            names = self.changed(self.hyperparameters())
         for reason, idle in self.without_effect():
             for name in (name for name in idle if name in names):
                 warnings.warn(f"{name} has no effect {reason}.", NoEffectWarning, stacklevel=1)
@@ -197,15 +235,33 @@ class Configurable(base.Algorithm):
     def declared(cls) -> dict[str, Field]:
         return {name: field for name, field in cls._declarations.items() if field.replaces is None}
 
+    @classmethod
+    def settable(cls) -> list[str]:
+        """Returns the names that `--set` takes."""
+        return [*cls.declared(), *["network"] * ("own_network" in cls._declarations)]
+
+    @classmethod
+    def changed(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns those of these values that are not the defaults."""
+        defaults = {name: field.default for name, field in cls.declared().items()}
+        return {name: x for name, x in values.items() if x != defaults.get(name)}
+
     def hyperparameters(self) -> dict[str, Any]:
-        """Returns those that are in use."""
+        """Returns those that are in use. A network that has a name is one of them."""
         unused = self._unused()
-        return {name: getattr(self, name) for name in self.declared() if name not in unused}
+        values = {name: getattr(self, name) for name in self.declared() if name not in unused}
+        return values | given(**{key: naming.name_of(x) for key, x in self._own_values().items()})
 
     def own_code(self) -> dict[str, Any]:
-        """Returns the user's own functions and agents that are in use, by keyword."""
-        places = self._own_places()
-        return given(**{keyword: getattr(self, name) for keyword, name in places.items()})
+        """Returns the user's own functions and agents that no name stands for, by keyword."""
+        return {key: x for key, x in self._own_values().items() if not naming.name_of(x)}
+
+    def fitted_to(self, obs_spec: base.Spec) -> Self:
+        """Returns it with a torso that knows which observations are pixels, if it has a torso."""
+        torso = getattr(self, "own_network", None)
+        return (
+            self.configure(network=torso.fitted_to(obs_spec)) if isinstance(torso, Torso) else self
+        )
 
     def as_base(self, ancestor: type[_Base]) -> _Base:
         """Returns an ancestor's algorithm, with this one's values of its hyperparameters."""
@@ -230,10 +286,17 @@ class Configurable(base.Algorithm):
     def _own_places(cls) -> dict[str, str]:
         return {_keyword(name): name for name in cls._declarations if name not in cls.declared()}
 
+    def _own_values(self) -> dict[str, Any]:
+        return given(**{key: getattr(self, name) for key, name in self._own_places().items()})
+
     def _unused(self) -> dict[str, str]:
         """Maps each hyperparameter that own code has replaced to the keyword of that code."""
-        fields = {key: self._declarations[self._own_places()[key]] for key in self.own_code()}
-        return {name: key for key, field in fields.items() for name in field.replaces or ()}
+        unused: dict[str, str] = {}
+        for keyword, value in self._own_values().items():
+            field = self._declarations[self._own_places()[keyword]]
+            spared = field.spared if isinstance(value, Torso) else ()
+            unused |= {name: keyword for name in field.replaces or () if name not in spared}
+        return unused
 
     @classmethod
     def _names(cls) -> dict[str, bool]:

@@ -10,6 +10,7 @@ from ... import networks
 from ...networks import noisy
 from ...networks.two_hot import Support
 from ..base import Observation, Spec
+from . import keys
 
 __all__ = ["QNetwork"]
 
@@ -21,6 +22,11 @@ class QNetwork(NamedTuple):
     dueling: bool = False  # The function gives a value and advantages (Wang et al., 2016).
     initial_noise: float | None = None  # With one, its linear layers are noisy.
     support: Support | None = None  # With one, it gives each value as logits over these bins.
+    dropout_key: Any = None
+
+    def training(self, key: jax.Array) -> "QNetwork":
+        """Returns the network as a loss should call it, as `Network.training` does."""
+        return self._replace(dropout_key=keys.spare(key))
 
     def init(self, key: jax.Array, obs_spec: Spec) -> hk.Params:
         per_action = (1, self.num_actions, *self._bins)
@@ -62,7 +68,6 @@ class QNetwork(NamedTuple):
 
     @property
     def _network(self) -> networks.Network:
-        if self.function:
-            return networks.Network(self.function)
         mlp = networks.value_and_advantages if self.dueling else networks.q_values
-        return networks.Network(mlp, self.hidden_sizes, self.num_actions, self._bins)
+        sizes = self.hidden_sizes, self.num_actions, self._bins
+        return networks.default_or_own(self.function, mlp, *sizes).training(self.dropout_key)

@@ -1,4 +1,4 @@
-"""Lets compiled code call a user's function of the step count."""
+"""Values that change with the step count."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-__all__ = ["jittable"]
+__all__ = ["jittable", "linear"]
+
+
+def linear(start: Any, end: Any, steps: int, step: Any) -> Any:
+    """Goes from `start` to `end` in this many steps, and stays there. With 0 steps it is `end`."""
+    if not steps:
+        return end
+    return start + (end - start) * jnp.minimum(jnp.float32(step) / steps, 1)
 
 
 def jittable(name: str, schedule: Callable[[Any], Any]) -> Callable[[jax.Array], jax.Array]:

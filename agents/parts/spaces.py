@@ -1,11 +1,13 @@
 """Checks dm_env specs, and fits observations and actions to them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
 from dm_env import specs
 
+from ...checks.pixels import FloatPixels
 from ...networks.one_hot import OneHot
 from ..base import Observation, Spec
 from .action_spaces import ActionSpace, check_outputs
@@ -44,7 +46,7 @@ def check_action(action: int, num_actions: int) -> None:
 
 def for_jax(obs_spec: Spec) -> Spec:
     """Returns the spec with plain dicts and JAX's dtypes. None means: ignore observations."""
-    if obs_spec is None or isinstance(obs_spec, OneHot):
+    if obs_spec is None or isinstance(obs_spec, (OneHot, FloatPixels)):
         return obs_spec
     if isinstance(obs_spec, Mapping):
         return {name: for_jax(inner) for name, inner in obs_spec.items()}
@@ -66,6 +68,19 @@ def for_jax(obs_spec: Spec) -> Spec:
     return specs.Array(obs_spec.shape, dtype)
 
 
+def widened(obs_spec: Spec, other: Any) -> Spec:
+    """Returns the spec with floats wherever another spec, or an observation, has them."""
+
+    def widen(own: specs.Array, theirs: Any) -> specs.Array:
+        is_float = getattr(theirs, "dtype", own.dtype).kind == "f"
+        return specs.Array(own.shape, np.float32) if is_float and own.dtype.kind != "f" else own
+
+    try:
+        return jax.tree.map(widen, obs_spec, other)
+    except ValueError:  # Another structure is for `write` to accept or refuse.
+        return obs_spec
+
+
 def zeros(obs_spec: Spec) -> Observation:
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), obs_spec)
 
@@ -79,6 +94,8 @@ def write(arrays: Observation, observation: Observation) -> None:
                 f"This agent takes observations of shape {arrays.shape}, not {observation.shape}."
             )
         arrays[...] = observation
+    elif isinstance(arrays, OneHot):
+        arrays.place[...] = _place_in(arrays, observation)
     elif isinstance(arrays, dict):
         if not isinstance(observation, Mapping) or arrays.keys() - observation.keys():
             raise ValueError(f"This agent takes observations with the keys {list(arrays)}.")
@@ -89,3 +106,19 @@ def write(arrays: Observation, observation: Observation) -> None:
             raise ValueError(f"This agent takes observations of {len(arrays)} parts.")
         for inner, part in zip(arrays, observation, strict=True):
             write(inner, part)
+
+
+def _place_in(form: OneHot, observation: Observation) -> int:
+    """Takes a compact observation, or the whole grid that it stands for."""
+    if isinstance(observation, OneHot):
+        return observation.place
+    flat = np.ravel(observation)
+    ones = np.flatnonzero(flat).tolist()
+    if flat.size == form.size and not ones:
+        return len(form.possible)
+    if flat.size == form.size and flat[ones].tolist() == [1] and ones[0] in form.possible:
+        return form.possible.index(ones[0])
+    raise ValueError(
+        f"This agent was built for compact observations: {form.size} entries with a single 1, "
+        "where its environment can have one. Saved and loaded again, it takes any."
+    )

@@ -1,6 +1,8 @@
 """The one class that turns any `Algorithm` into a `base.Agent`."""
 
+import functools
 import os
+import warnings
 from typing import Any, TypeGuard
 
 import dm_env
@@ -9,15 +11,21 @@ import jax
 import numpy as np
 
 from ...checks.kinds import COUNT
+from ...environments.base import Environment
 from .. import base
-from ..base import AgentState, Observation, Spec
+from ..base import AgentState, Metrics, Observation, Spec
+from ..parts import spaces
 from ..parts.hyperparameters import Configurable
-from . import calls, saving
+from . import calls, driver, parameters, registry, saving
 from .stepper import Stepper
 
 
 class AlgorithmAgent(base.Agent):
     """Drives an algorithm from Python. `rng` stands in for the seed, as in bsuite."""
+
+    log: Any = (
+        None  # The DataFrame of its latest `compiled.run` or `experiment.run`, however it ended.
+    )
 
     def __init_subclass__(cls, algorithm: type[Configurable] | None = None, **more: Any) -> None:
         """`class B(AlgorithmAgent, algorithm=A)` makes B the agent of A and of its subclasses.
@@ -43,8 +51,25 @@ class AlgorithmAgent(base.Agent):
             seed = int(jax.random.bits(next(rng), dtype=np.uint32))
         if isinstance(algorithm, Configurable):
             algorithm.warn_if_without_effect()
+            algorithm = algorithm.fitted_to(spaces.for_jax(obs_spec))
         self.algorithm: Any = algorithm
         self.stepper = Stepper(algorithm, obs_spec, action_spec, seed)
+
+    def __repr__(self) -> str:
+        settings = saving.hyperparameters_of(algorithm := driver.original(self.algorithm))
+        if isinstance(algorithm, Configurable):
+            settings = algorithm.changed(settings) | dict.fromkeys(algorithm.own_code(), ...)
+        listed = ", ".join(
+            f"{name}={'...' if x is ... else repr(x)}" for name, x in settings.items()
+        )
+        kind = registry.name_of(type(algorithm)) or type(algorithm).__name__
+        steps, sgd_steps = self.stepper.steps, int(calls.status(self.stepper.bundle)[1])
+        return f"<{type(self).__name__} {kind}({listed}): {steps:,} steps, {sgd_steps:,} SGD steps>"
+
+    @functools.cached_property
+    def hyperparameters(self) -> dict[str, Any]:
+        """A copy of those in use, by name. For others, build another agent."""
+        return saving.hyperparameters_of(driver.original(self.algorithm))
 
     def select_action(self, timestep: dm_env.TimeStep) -> base.Action:
         return self.stepper.select_action(timestep)
@@ -63,6 +88,34 @@ class AlgorithmAgent(base.Agent):
         """A copy of the `TrainingState`, which further training leaves as it is."""
         return calls.copy_training(self.stepper.catch_up())
 
+    @state.setter
+    def state(self, training: Any) -> None:
+        state = self.agent_state()
+        self.set_agent_state(state._replace(training=parameters.like(state.training, training)))
+
+    @property
+    def params(self) -> hk.Params:
+        """A copy of the network's parameters. Setting them sets a target network's too."""
+        return vars(self)["params"] if "params" in vars(self) else parameters.of(self.state)
+
+    @params.setter
+    def params(self, params: hk.Params) -> None:
+        if "stepper" in vars(self) and parameters.are_nested(params):
+            self.state = parameters.replaced(self.state, params)
+        else:  # A subclass may have its own use for this name.
+            warnings.warn(
+                "These are no Haiku parameters, so the network stays as it is.", stacklevel=2
+            )
+            vars(self)["params"] = params
+
+    def apply(self, params: hk.Params, observations: Observation, first: bool = False) -> Metrics:
+        """Maps observations [B, ...] to the outputs [B, ...] that episodes record, by name.
+
+        It is pure in both arguments, so `jax.grad` and `jax.vmap` take it. All else, such as a
+        memory or running moments, is as it is now. `first` says that they start episodes.
+        """
+        return parameters.outputs(self.stepper, params, observations, first)
+
     @property
     def losses(self) -> dict[str, float]:
         """The metrics of the latest SGD step; empty before the first."""
@@ -71,7 +124,7 @@ class AlgorithmAgent(base.Agent):
 
     def evaluate(
         self,
-        environment: dm_env.Environment,
+        environment: dm_env.Environment | Environment,
         num_episodes: int = 10,
         seed: int = 0,
         max_episode_steps: int | None = None,
@@ -102,7 +155,7 @@ class AlgorithmAgent(base.Agent):
         self.stepper.bundle = calls.with_state(self.stepper.catch_up(), state)
 
     def check_fit(self, obs_spec: Spec, action_spec: Spec, name: str = "This spec") -> None:
-        """Refuses other observations or discrete actions than the agent was built for."""
+        """Refuses other observations or actions than the agent was built for."""
         self.stepper.check_fit(obs_spec, action_spec, name)
 
 

@@ -10,13 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...environments import simulators
+from ...environments.base import GENERATOR
 from ..base import AgentState, Algorithm, Extras, Metrics, Simulator, Spec, Transition
 from ..parts.hyperparameters import Configurable
 from . import sizing
-
-# On a CPU, JAX's default generator runs a loop for each draw, which costs more than a small
-# network does. Philox fuses into the code around it.
-_GENERATOR = "philox4x32"
 
 
 class Purpose(enum.IntEnum):
@@ -34,14 +31,14 @@ class Purpose(enum.IntEnum):
 
 def root_key(seed: int, first_step: int = 0) -> jax.Array:
     """Returns the raw data of a key, which unlike a typed key can be saved as an array."""
-    key = jax.random.key(np.uint32(seed), impl=_GENERATOR)
+    key = jax.random.key(np.uint32(seed), impl=GENERATOR)
     return jax.random.key_data(key) + np.array([0, first_step], np.uint32)
 
 
 def key_for(root: jax.Array, purpose: Purpose, step: jax.Array | int) -> jax.Array:
     """Offsets the key. Philox gives unrelated streams for any two keys, so none need hashing."""
     offset = jnp.array([int(purpose), step], jnp.uint32)
-    return jax.random.wrap_key_data(root + offset, impl=_GENERATOR)
+    return jax.random.wrap_key_data(root + offset, impl=GENERATOR)
 
 
 class Carry(NamedTuple):
@@ -73,7 +70,7 @@ def init(
     def step(algorithm: Algorithm, state: AgentState, key: jax.Array, first: Any) -> Any:
         return algorithm.act(state, key, first), algorithm.learn(state, key)
 
-    (acted, learned), working = sizing.outline(step, algorithm, state, key, _blank(obs_spec))
+    (acted, learned), working = sizing.outline(step, algorithm, state, key, blank(obs_spec))
     extras, metrics = jax.tree.map(jnp.zeros_like, (acted[2], learned[1]))
     zero = jnp.int32(0)
     carry = Carry(state, root, extras, checked_metrics("learn", metrics), zero, zero, zero)
@@ -88,7 +85,7 @@ def needs_of_planning(algorithm: Algorithm, carry: Carry, twin: Any) -> sizing.N
     return sizing.Needs(sizing.size_of(carry), sizing.outline(step, algorithm, carry, twin)[1])
 
 
-def _blank(obs_spec: Spec) -> dm_env.TimeStep:
+def blank(obs_spec: Spec) -> dm_env.TimeStep:
     observation = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), obs_spec)
     return dm_env.TimeStep(jnp.int32(0), jnp.float32(0), jnp.float32(1), observation)
 

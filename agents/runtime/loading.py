@@ -9,7 +9,7 @@ from dm_env import specs
 
 from ...formats import json_specs, records, saved_agents
 from ..parts.hyperparameters import Configurable, given
-from . import named_arrays, registry, saving
+from . import expanding, named_arrays, registry, saving
 from .agent import AlgorithmAgent, build
 
 
@@ -40,14 +40,7 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
     for old, new in [(index["hyperparameters"], now["hyperparameters"]), *members]:
         # An algorithm without declarations may gain attributes as it runs.
         _check_same(new | old, old | new, folder)
-    arrays = saved_agents.read_arrays(folder, index)
-    try:
-        named_arrays.into_agent(agent.stepper, arrays)
-    except ValueError as error:
-        raise ValueError(
-            f"The agent in {folder} was built differently: {error}. Pass the network and optimizer "
-            "that it was saved with."
-        ) from None
+    restore(agent, folder, index)
     if "code" in index and index["code"] != now["code"]:
         warnings.warn(
             f"The agent in {folder} was saved with other code, or another version of Python or of "
@@ -57,18 +50,44 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
     return agent
 
 
+def restore(agent: AlgorithmAgent, folder: Path, index: saved_agents.Index) -> None:
+    """Gives a new agent the saved arrays. What was omitted stays as it is."""
+    arrays, fresh = (
+        dict(saved_agents.read_arrays(folder, index)),
+        named_arrays.of_agent(agent.stepper),
+    )
+    if "compact" in index:
+        possible = arrays.pop(saved_agents.POSSIBLE)
+        arrays = expanding.expanded(arrays, fresh, possible, index["compact"]["size"])
+    arrays |= {name: x for name, x in fresh.items() if saving.is_omitted(name, index)}
+    try:
+        named_arrays.into_agent(agent.stepper, arrays)
+    except ValueError as error:
+        raise ValueError(
+            f"The agent in {folder} was built differently: {error}. Pass the network and optimizer "
+            "that it was saved with."
+        ) from None
+
+
+def specs_of(index: saved_agents.Index) -> tuple[Any, Any]:
+    actions = json_specs.load(index.get("action_spec")) or specs.DiscreteArray(index["num_actions"])
+    return json_specs.load(index["observation_spec"]), actions
+
+
+def seed_of(index: saved_agents.Index) -> int:
+    """Matters only for the weights that a compact agent lacks."""
+    return index.get("compact", {}).get("seed", 0)
+
+
 def _build(
     algorithm: Any, own_code: dict[str, Any], index: saved_agents.Index, folder: Path
 ) -> AlgorithmAgent:
-    saved, obs_spec = index["hyperparameters"], json_specs.load(index["observation_spec"])
-    action_spec = json_specs.load(index.get("action_spec")) or specs.DiscreteArray(
-        index["num_actions"]
-    )
+    saved, (obs_spec, action_spec), seed = index["hyperparameters"], specs_of(index), seed_of(index)
     if isinstance(algorithm, Configurable):
         _check_same(saved, saving.describe(algorithm)["hyperparameters"], folder)
         algorithm = type(algorithm)
     if not isinstance(algorithm, type):
-        return AlgorithmAgent(algorithm, obs_spec, action_spec)
+        return AlgorithmAgent(algorithm, obs_spec, action_spec, seed)
     if not issubclass(algorithm, Configurable):
         raise ValueError(
             f"{algorithm.__name__} declares no hyperparameters. Pass an instance of it."
@@ -76,7 +95,7 @@ def _build(
     if index["agent"] is None:  # The zoo's own may have gained some, which default to off.
         in_use = algorithm(action_spec, **own_code).hyperparameters()
         _check_same(saved, {name: saved.get(name, x) for name, x in in_use.items()}, folder)
-    return build(algorithm, obs_spec, action_spec, 0, **saved, **own_code)
+    return build(algorithm, obs_spec, action_spec, seed, **saved, **own_code)
 
 
 def _check_same(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:

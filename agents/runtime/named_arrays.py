@@ -11,7 +11,7 @@ from .stepper import Stepper
 
 
 def named(tree: Any) -> dict[str, np.ndarray]:
-    return {_name_of(at): _to_numpy(leaf) for at, leaf in jax.tree.leaves_with_path(tree)}
+    return {name_of(at): _to_numpy(leaf) for at, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def filled(like: Any, arrays: Mapping[str, np.ndarray]) -> Any:
@@ -21,7 +21,7 @@ def filled(like: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         saved, needed = (_describe(group.get(name)) for group in (arrays, expected))
         if saved != needed:
             raise ValueError(f"its {name} is {saved}, where this one's is {needed}")
-    return jax.tree.map_with_path(lambda at, leaf: _from_numpy(arrays[_name_of(at)], leaf), like)
+    return jax.tree.map_with_path(lambda at, leaf: _from_numpy(arrays[name_of(at)], leaf), like)
 
 
 def of_agent(stepper: Stepper) -> dict[str, np.ndarray]:
@@ -39,8 +39,12 @@ def _carry(stepper: Stepper) -> Any:
     return jax.jit(bundles.unpack)(stepper.catch_up())[1]
 
 
-def _name_of(path: Any) -> str:
+def name_of(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def is_under(name: str, part: str) -> bool:
+    return f"{name}/".startswith(f"{part}/")
 
 
 def _describe(array: np.ndarray | None) -> str:

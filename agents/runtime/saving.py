@@ -7,20 +7,37 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from ...formats import files, json_specs, saved_agents
+from ...networks import OneHot
 from ..parts.hyperparameters import Configurable
-from . import digests, driver, named_arrays, registry
+from . import digests, driver, essentials, named_arrays, registry
 from .stepper import Stepper
 
 
 def save(stepper: Stepper, path: str | os.PathLike[str]) -> None:
-    index = describe(stepper.algorithm)
-    index["observation_spec"] = json_specs.dump(stepper.obs_spec)
+    saved_agents.write(Path(path).expanduser(), encode(stepper))
+
+
+def encode(stepper: Stepper, whole: bool = True) -> saved_agents.Encoded:
+    """Unless it is `whole`, the agent is stored without its replay and its optimiser's state."""
+    index, arrays = describe(stepper.algorithm), named_arrays.of_agent(stepper)
+    index["observation_spec"] = json_specs.dump(stepper.dense_spec)
     index["num_actions"] = stepper.num_actions
     if stepper.space:
         index["action_spec"] = json_specs.dump(stepper.space.spec())
-    saved_agents.write(Path(path).expanduser(), index, named_arrays.of_agent(stepper))
+    if not whole:
+        index["omitted"] = essentials.inessential(stepper)
+        arrays = {name: x for name, x in arrays.items() if not is_omitted(name, index)}
+    if isinstance(stepper.obs_spec, OneHot):
+        index["compact"] = {"size": stepper.obs_spec.size, "seed": stepper.seed}
+        arrays[saved_agents.POSSIBLE] = np.array(stepper.obs_spec.possible)
+    return saved_agents.encode(index, arrays)
+
+
+def is_omitted(name: str, index: saved_agents.Index) -> bool:
+    return any(named_arrays.is_under(name, part) for part in index.get("omitted", ()))
 
 
 def describe(algorithm: Any) -> saved_agents.Index:
@@ -30,13 +47,18 @@ def describe(algorithm: Any) -> saved_agents.Index:
     needs = ["algorithm"] * (name is None) + list(_own_code(outer))
     index: saved_agents.Index = {
         "agent": name,
-        "hyperparameters": _hyperparameters(outer),
+        "hyperparameters": hyperparameters_of(outer),
         "needs": needs,
     }
     if inner:
-        index["inner_hyperparameters"] = list(map(_hyperparameters, inner))
-    if needs:
-        own = [x for one in nested for x in _own_code(one).values() if _is_function(x)]
+        index["inner_hyperparameters"] = list(map(hyperparameters_of, inner))
+    named = [
+        one.own_network
+        for one in nested
+        if hasattr(one, "own_network") and ":" in str(hyperparameters_of(one).get("network"))
+    ]
+    if needs or named:
+        own = [x for one in nested for x in _own_code(one).values() if _is_function(x)] + named
         classes = [type(one) for one in nested if not registry.name_of(type(one))]
         index["code"] = digests.of_objects([*classes, *own]).digest
     return json.loads(files.to_json(index))
@@ -61,7 +83,7 @@ def _is_function(own: Any) -> bool:
     return all(map(callable, jax.tree.leaves(own)))
 
 
-def _hyperparameters(algorithm: Any) -> dict[str, Any]:
+def hyperparameters_of(algorithm: Any) -> dict[str, Any]:
     """Without declared ones, an algorithm's attributes stand in, if they are numbers or text."""
     if isinstance(algorithm, Configurable):
         return algorithm.hyperparameters()

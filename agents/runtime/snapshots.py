@@ -54,6 +54,13 @@ class Snapshot(importlib.abc.MetaPathFinder):
         for name in names:
             self._gather(name)
 
+    def including(self, name: str, folder: Path) -> "Snapshot":
+        """Returns a copy with one more module, which may lie in that folder."""
+        larger = Snapshot()
+        larger.sources, larger._folders = dict(self.sources), [*self._folders, str(folder)]
+        larger._gather(name)
+        return larger
+
     def digest(self, *more: str) -> str:
         """Comments, layout and line endings do not count."""
         texts = sorted(ast.unparse(source.parse()) for source in self.sources.values())

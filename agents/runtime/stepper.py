@@ -1,6 +1,7 @@
 """Holds an algorithm's state on the device, and steps it from Python."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from ...checks.kinds import SEED
 from ...environments import masks
 from ...environments.checking import CheckedEnvironment, spec_of
 from ...environments.simulators import Simulator, follower, twin_of
+from ...environments.stepped import as_dm_env
+from ...networks import OneHot
 from ..base import ActorState, Algorithm, Observation, Spec
 from ..parts import action_spaces, spaces
 from ..parts.action_spaces import ActionSpace
@@ -33,6 +36,7 @@ class Stepper:
         if missing := driver.missing_methods(algorithm):
             raise ValueError(f"{algorithm!r} is no Algorithm: it lacks {', '.join(missing)}.")
         self.algorithm, self.obs_spec = driver.completed(algorithm), spaces.for_jax(obs_spec)
+        self.dense_spec = self.obs_spec  # For compact observations, their backend sets it.
         space = getattr(algorithm, "action_space", None)
         self.space = space if isinstance(space, ActionSpace) else None
         self.num_actions = self.space.num_outputs if self.space else spaces.num_actions(action_spec)
@@ -89,10 +93,13 @@ class Stepper:
     ) -> Iterator[tuple[Any, dm_env.TimeStep]]:
         """Yields each action with its result. `before` is shown each timestep and actor state."""
         root = driver.root_key(SEED.check("seed", seed))
+        environment = as_dm_env(environment, seed)
         checked = CheckedEnvironment(environment, max_episode_steps)
         self.check_actions(environment)
         bundle, actor, steps = self.catch_up(), None, itertools.count()
-        mailbox, follow = Mailbox(self.obs_spec), self._plans and self._follower(environment)
+        # An agent that learned from integers can be shown their perturbed form.
+        mailbox = Mailbox(spaces.widened(self.obs_spec, spec_of(environment, "observation_spec")))
+        follow = self._plans and self._follower(environment)
         for _ in range(num_episodes):
             timestep = checked.reset()
             while not timestep.last():
@@ -112,7 +119,8 @@ class Stepper:
 
     def outputs(self, timestep: dm_env.TimeStep, actor: ActorState = None) -> dict[str, np.ndarray]:
         """Returns the values or logits at a timestep that is yet to be acted on."""
-        seen = self.as_arrays(timestep.observation)
+        seen = spaces.zeros(spaces.widened(self.obs_spec, timestep.observation))
+        spaces.write(seen, timestep.observation)
         step = dm_env.TimeStep(np.int32(timestep.step_type), np.float32(0), np.float32(1), seen)
         return jax.device_get(calls.outputs(self.catch_up(), actor, step))
 
@@ -131,19 +139,44 @@ class Stepper:
         return self.losses() | {name: float(value) for name, value in statistics.items()}
 
     def check_fit(self, obs_spec: Spec, action_spec: Spec, name: str) -> None:
-        both = spaces.for_jax(obs_spec), self.obs_spec
+        obs_spec = spaces.for_jax(obs_spec)
+        both = obs_spec, self.obs_spec if isinstance(obs_spec, OneHot) else self.dense_spec
         needed, built = (jax.tree.map(lambda leaf: leaf.shape, spec) for spec in both)
-        num_actions = spaces.num_actions(action_spec)
-        actions = self.space.spec() if self.space else self.num_actions
-        if built not in (None, needed) or self.space or actions != num_actions:
+        if self.space and not spaces.is_discrete(action_spec):
+            action_spaces.check_within(self.space.spec(), action_spec)
+            theirs: Any = "such"
+            fits = ActionSpace.of(action_spec).structure == self.space.structure
+        else:
+            theirs = spaces.num_actions(action_spec)
+            fits = not self.space and theirs == self.num_actions
+        if built not in (None, needed) or not fits:
+            actions = self.space.spec() if self.space else self.num_actions
             raise ValueError(
-                f"{name} has observations of shape {needed} and {num_actions} actions, but "
+                f"{name} has observations of shape {needed} and {theirs} actions, but "
                 f"the agent was built for {self.obs_spec} and {actions}."
+            )
+
+    def warn_if_rounded(self, obs_spec: Spec) -> None:
+        both = (
+            jax.tree.leaves(x) for x in (self.obs_spec, spaces.widened(self.obs_spec, obs_spec))
+        )
+        if any(own.dtype != wide.dtype for own, wide in zip(*both, strict=True)):
+            warnings.warn(
+                "The agent was built for whole numbers, so it cuts off the fractions of these "
+                "observations. Build it from this environment's observation_spec.",
+                stacklevel=1,
             )
 
     def check_actions(self, environment: dm_env.Environment) -> None:
         ours = self.space.spec() if self.space else specs.DiscreteArray(self.num_actions)
         action_spaces.check_within(ours, spec_of(environment, "action_spec"))
+
+    def check_knows_failures(self, twin: Any, name: str) -> None:
+        if self._needs_failures and not (twin and twin.knows_failures):
+            raise ValueError(
+                f"{name} does not say what a failure is. Use one of bsuite's, or a pure one with a "
+                "method `failed`, or build safe_dqn.SafetyFilter with a failure_fn."
+            )
 
     def check_plan_fits(self, twin: Any) -> None:
         """What a planner needs is known only once its simulator is."""
@@ -151,6 +184,11 @@ class Stepper:
             planning = calls.needs_of_planning.eval_shape(self.bundle, twin)
             self.needs = max(self.needs, planning, key=lambda needs: needs.working)
             self.needs.require()
+
+    @property
+    def steps(self) -> int:
+        """Counts the steps that it has been given, a pending one included."""
+        return int(calls.status(self.bundle)[2]) + self._mailbox.has_transition
 
     def catch_up(self) -> Bundle:
         """Learns from the pending transition, if any, and returns the state."""
@@ -230,16 +268,15 @@ class Stepper:
         name, follow = type(environment).__name__, follower(environment)
         if follow is None and self._plans:
             raise ValueError(
-                f"This agent plans in a twin of its environment, and this {name} has none. Use one "
-                "from bsuite_zoo.environments.load, or muzero, which learns its own model."
+                f"This agent plans in a twin of its environment, and this {name} has none. Use "
+                "a pure environment, or one from bsuite_zoo.environments.load, or muzero, which "
+                "learns its own model."
             )
-        if follow is None:
-            raise ValueError(
-                f"This {name} does not say what a failure is. Use one from "
-                "bsuite_zoo.environments.load, or build safe_dqn.SafetyFilter with a failure_fn."
-            )
+        twin = twin_of(environment)
+        self.check_knows_failures(twin, f"This {name}")
+        assert follow
         self.check_fit(
             environment.observation_spec(), environment.action_spec(), "This environment"
         )
-        self.check_plan_fits(twin_of(environment))
+        self.check_plan_fits(twin)
         return follow

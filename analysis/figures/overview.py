@@ -105,7 +105,10 @@ def experiments(folders: logs._Source, *, published: bool = False) -> Figure:
 
 def forest(comparison: "Comparison") -> Figure:
     """Draws each effect with its interval. A filled point's interval excludes 0."""
-    contrasts = list(conclusions.contrasts(comparison))
+    if not (contrasts := list(conclusions.contrasts(comparison))):
+        raise ValueError(
+            "A forest plot shows bsuite's tags, and this comparison is of returns alone."
+        )
     columns = min(len(contrasts), 3)
     rows = -(-len(contrasts) // columns)
     figure = theme.new(2.2 + 3.1 * max(columns, 1.5), 0.4 + 2.7 * rows)

@@ -19,8 +19,12 @@ def on_equal_terms(loaded: Logs) -> tuple[Logs, list[str]]:
     """Leaves out privileged agents, with a sentence that says so, unless there are no others."""
     if not (privileged := loaded._privileged):
         return loaded, []
-    if others := [run for run in loaded._runs if run.agent not in privileged]:
-        return Logs(others, loaded.warnings), [f"Left out as privileged: {', '.join(privileged)}."]
+    parts: Any = loaded._runs, loaded._others
+    runs, others = ([run for run in part if run.agent not in privileged] for part in parts)
+    if runs or others:
+        return Logs(runs, loaded.warnings, others), [
+            f"Left out as privileged: {', '.join(privileged)}."
+        ]
     return loaded, ["All of these agents are privileged: they read the simulator's true state."]
 
 

@@ -26,7 +26,7 @@ class Folder(NamedTuple):
 
     agent: str
     seed: int | None  # As far as the folder's name tells.
-    logs: list[tuple[str, Path]]  # With their ids.
+    logs: list[tuple[str, Path]]  # With their ids, or what their names tell of an environment.
     packed: Mapping[Path, bytes] | None = None  # The files of reference results.
 
 
@@ -148,8 +148,7 @@ def _walk(
             children.clear()
             continue
         seen.add(real)
-        if _belongs_to_logs(Path(parent), names) and not children:
-            continue
+        children[:] = [child for child in children if not _belongs_to_logs(Path(parent, child))]
         tally["files"] += len(names) + len(children)
         if tally["files"] > MAX_FILES:
             raise ValueError(f"{root} takes the count past the limit of {MAX_FILES:,} files.")
@@ -158,11 +157,13 @@ def _walk(
         logs = []
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             bsuite_id, suffix = paths.id_in(path.stem), path.suffix.lower()
+            environment = paths.environment_in(path.stem)
             if suffix != ".csv":
-                if bsuite_id and suffix != ".json":
+                if (bsuite_id or environment) and suffix != ".json":
                     left_out.append((path, "is left out, as its name does not end in .csv."))
-            elif path.name.startswith(paths.GYM_PREFIX):
-                left_out.append((path, "is left out: a Gymnasium environment has no score."))
+            elif environment:
+                _check_size(path, tally)
+                logs.append((environment, path))
             elif bsuite_id is None:
                 cause = f"is no log, and is left out: a log's name starts with {paths.PREFIX}."
                 left_out.append((path, cause))
@@ -176,11 +177,13 @@ def _walk(
         yield Path(parent), logs
 
 
-def _belongs_to_logs(folder: Path, names: list[str]) -> bool:
-    """Says whether a folder holds the diagnostics or the episodes of the runs above it."""
-    stems = [f"{paths.PREFIX}{Path(name).stem}" for name in names if not name.startswith(".")]
-    ours = all(paths.id_in(stem) in catalogue.SETTINGS for stem in stems)
-    return folder.name in (paths.DIAGNOSTICS_FOLDER, paths.EPISODES_FOLDER) and ours
+def _belongs_to_logs(folder: Path) -> bool:
+    """Says whether a folder holds what runs write beside their logs, such as agents, and no log."""
+    if folder.name not in paths.BESIDE_LOGS:
+        return False
+    beside = {paths.name_below(path) for path in folder.parent.glob("*.*")}
+    stems = {path.stem for path in folder.rglob("*.[cC][sS][vV]")} - beside
+    return not any(paths.id_in(stem) or paths.environment_in(stem) for stem in stems)
 
 
 def _check_size(path: Path, tally: collections.Counter[str]) -> None:

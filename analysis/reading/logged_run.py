@@ -5,8 +5,9 @@ import functools
 from pathlib import Path
 
 from ...environments import catalogue
-from ...formats import log_reader, records
+from ...formats import log_reader, log_rows, records
 from ...formats.log_reader import Log
+from ...formats.log_rows import Budget
 from ..scoring import suite
 from ..scoring.rules import Played
 
@@ -53,7 +54,7 @@ class Run:
     def planned(self) -> int:
         """The length that the run was given. Unlike `short`, it does not depend on success."""
         log, settings, budget = self.played
-        if self.record.get("stopped_early"):
+        if self.record.get("stopped_early") not in (None, records.BY_CALLBACK):
             return min(self.record["num_episodes"], budget)
         if not (self.record or self.short) and len(log["episode"]) > 1:
             earlier = {name: column[:-1] for name, column in log.items()}
@@ -81,6 +82,54 @@ def read_log(bsuite_id: str, content: bytes, record: records.Record) -> tuple[Lo
     if record and record["bsuite_id"] != bsuite_id:
         raise ValueError(f"is a log of {record['bsuite_id']}, says the record beside it.")
     whole = record.get("status") == "finished" and not record.get("stopped_early")
-    if whole and last < record["num_episodes"]:
+    if whole and not records.budget(record).is_spent(
+        {"episode": last, "steps": log.get("steps", [0])[-1]}
+    ):
         doubts.append("is cut off: its record says that the run went on for longer.")
     return log, doubts
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OtherRun:
+    """A run on an environment that is no id. It has returns, and no score."""
+
+    agent: str
+    seed: int
+    bsuite_id: str  # The environment's name, with its settings.
+    path: Path
+    log: Log
+    record: records.Record
+
+    @property
+    def status(self) -> str:
+        """A log without a record is taken to be whole."""
+        if not self.record or self.record["status"] == "failed":
+            return "failed" if self.record else "finished"
+        return "finished" if self.budget.is_spent(self._row(-1)) else "short"
+
+    @property
+    def budget(self) -> Budget:
+        return records.budget(self.record) if self.record else Budget(int(self.log["episode"][-1]))
+
+    @property
+    def mean_return(self) -> float:
+        return log_rows.mean_return(log_rows.START, self._row(-1))
+
+    @property
+    def final_return(self) -> float:
+        """The mean since the last row that lies in the first nine tenths of the run."""
+        spent = self.log[self.budget.unit]
+        early = int(spent.searchsorted(0.9 * spent[-1], side="right"))
+        return log_rows.mean_return(
+            self._row(early - 1) if early else log_rows.START, self._row(-1)
+        )
+
+    def _row(self, place: int) -> log_rows.Row:
+        return {name: column[place] for name, column in self.log.items()}
+
+
+def read_other_log(content: bytes) -> tuple[Log, list[str]]:
+    """A user's own columns may have any name, so those of bsuite's are not held to its rules."""
+    return log_reader.parse(
+        content, ("steps", "episode", "total_return"), others=True, bsuite=False
+    )

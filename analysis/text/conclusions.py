@@ -1,6 +1,7 @@
 """A comparison in plain sentences. A difference is called clear only if its interval excludes 0."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
@@ -37,6 +38,39 @@ def contrasts(result: Findings) -> Iterator[tuple[str, str, pd.DataFrame]]:
 
 def on_effects(result: Findings) -> Iterator[str]:
     return itertools.starmap(_verdict, contrasts(result))
+
+
+def on_returns(returns: pd.DataFrame) -> Iterator[str]:
+    for row in shown_returns(returns).itertuples():
+        a, b, lead = (
+            row.agent,
+            row.baseline,
+            wording.amount(row.effect, row.low, row.high, sign="+"),
+        )
+        if math.isnan(row.low):
+            yield (
+                f"On {row.environment}, {a} minus {b} is {lead} in final return. One seed cannot "
+                "tell that from luck: run more with --seeds."
+            )
+            continue
+        claim = f"{a} and {b} show no clear difference in final return"
+        if row.low > 0 or row.high < 0:
+            claim = f"{a} has a {'higher' if row.low > 0 else 'lower'} final return than {b}"
+        yield f"On {row.environment}, {claim}: {lead}, {_chance_of_beating(a, b, row.p_better)}."
+
+
+def shown_returns(returns: pd.DataFrame) -> pd.DataFrame:
+    """Of many agents, only the first on each environment is set against the others."""
+    if returns.empty or len({*returns.agent, *returns.baseline}) <= _ALL_PAIRS_UP_TO:
+        return returns
+    return returns[returns.agent == returns.groupby("environment").agent.transform("first")]
+
+
+def on_intervals_of_returns(prob: float) -> str:
+    return (
+        "A final return is the mean over the last tenth of a run. Its "
+        f"{100 * prob:g}% intervals cover the variation between seeds, and each stands alone."
+    )
 
 
 def on_sampling(result: Findings) -> str:
@@ -79,9 +113,9 @@ def _verdict(a: str, b: str, rows: pd.DataFrame) -> str:
         claim = f"{a} scores {'higher' if overall.low > 0 else 'lower'} than {b} {scope}"
     else:
         claim = f"{a} and {b} show no clear difference {scope}"
-    chance = wording.chance(overall.p_better)
-    relation = f"= {chance}" if chance[0].isdigit() else chance
-    sentence = f"{claim}: {wording.effect(overall)} per run, P({a} beats {b}) {relation}."
+    sentence = (
+        f"{claim}: {wording.effect(overall)} per run, {_chance_of_beating(a, b, overall.p_better)}."
+    )
     sides = {
         "clearly ahead": [row.tag for row in tags if row.low > 0],
         "clearly behind": [row.tag for row in tags if row.high < 0],
@@ -89,6 +123,11 @@ def _verdict(a: str, b: str, rows: pd.DataFrame) -> str:
     if clear := [f"{side} on {_listed(names)}" for side, names in sides.items() if names]:
         return f"{sentence} By tag, {a} is {', and '.join(clear)}."
     return f"{sentence} No tag shows a clear difference."
+
+
+def _chance_of_beating(a: str, b: str, probability: float) -> str:
+    chance = wording.chance(probability)
+    return f"P({a} beats {b}) {'= ' * chance[0].isdigit()}{chance}"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -13,6 +13,14 @@ EXTRA = (
 PRIVILEGED = (
     "A privileged agent reads the simulator's true state, so it is not ranked against the others."
 )
+PERTURBED = (
+    "A perturbed agent saw changed observations, so its scores are NOT official bsuite scores."
+)
+RETURNS = (
+    "The mean return is over all episodes of a run, and the final return over its last tenth. Both "
+    "include exploration."
+)
+UNFINISHED = "* marks returns from short or failed runs, or from runs of different lengths."
 INTERVALS = "Brackets give a 95% interval for the mean over seeds."
 
 
@@ -21,6 +29,19 @@ def score(row: Any) -> str:
         return "-"
     interval = "" if math.isnan(row.low) else f" [{row.low:.2f}, {row.high:.2f}]"
     return f"{row.score:.3f}{'' if row.finished else '*'}{interval}"
+
+
+def amount(value: float, low: float, high: float, sign: str = "") -> str:
+    """Gives a return and its interval, if it has one, to the same three or four digits."""
+    size = max((abs(x) for x in (value, low, high) if math.isfinite(x)), default=0) or 1
+    form = f"{sign}z,.{min(max(2 - math.floor(math.log10(size)), 0), 12)}f"
+    return f"{value:{form}}" + ("" if math.isnan(low) else f" [{low:{form}}, {high:{form}}]")
+
+
+def returns(row: Any, kind: str) -> str:
+    """Takes a row of `returns.by_environment`, and "mean" or "final"."""
+    text = amount(*(getattr(row, f"{kind}_{part}") for part in ("return", "low", "high")))
+    return text if row.finished else f"{text} *"
 
 
 def effect(row: Any) -> str:

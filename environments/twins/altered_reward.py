@@ -16,8 +16,8 @@ class AlteredReward(Twin):
     noise_scale: float = 0.0
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return self.plain.columns
+    def column_names(self) -> tuple[str, ...]:
+        return self.plain.column_names
 
     def observation_spec(self) -> specs.Array:
         return self.plain.observation_spec()

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from .base import Outcome, Twin, row, static
+from ..complete import static
+from .base import Outcome, Twin, row
 
 _LETTERS, _DIGITS = 26, 10
 _MARK = _LETTERS + _DIGITS  # The symbols are the letters, the digits and "?", in that order.
@@ -28,7 +29,7 @@ class AssociativeRetrieval(Twin):
     length: int = static()  # Letters and digits together.
     letters_first: bool = static(default=False)
 
-    columns = ("total_regret", "total_chance_regret")
+    column_names = ("total_regret", "total_chance_regret")
 
     def observation_spec(self) -> specs.Array:
         return specs.BoundedArray((1, _MARK + 1), np.float32, minimum=0, maximum=1)

@@ -5,22 +5,16 @@ A twin keeps chance apart from dynamics: `draw_*` turns a key into random draws,
 """
 
 import abc
-import dataclasses
-from typing import Any, NamedTuple, dataclass_transform
+from typing import Any, NamedTuple
 
 import dm_env
 import jax
 import jax.numpy as jnp
-from dm_env import specs
 
-# Pytrees of arrays, of a form that each twin chooses.
-State = Any
-Draws = Any
+from ..base import State
+from ..complete import Complete
 
-
-def static(**options: Any) -> Any:
-    """Marks a setting that fixes a shape. All others are leaves, so ids share a compilation."""
-    return dataclasses.field(metadata={"static": True}, **options)
+Draws = Any  # A pytree of arrays, of a form that each twin chooses.
 
 
 class Outcome(NamedTuple):
@@ -30,9 +24,7 @@ class Outcome(NamedTuple):
     observation: Any
     reward: jax.Array
     last: jax.Array
-    # What this step adds to each of the twin's `columns`. The running totals live with the
-    # caller, so an imagined step cannot change them.
-    tally: tuple[jax.Array, ...] = ()
+    tally: tuple[jax.Array, ...] = ()  # What this step adds to each of the twin's `column_names`.
 
     @property
     def timestep(self) -> dm_env.TimeStep:
@@ -41,40 +33,8 @@ class Outcome(NamedTuple):
         return _timestep(step_type, self.reward, ~self.last, self.observation)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
-class Twin(abc.ABC):
-    """A pure environment. Each subclass becomes a frozen dataclass and a pytree of settings."""
-
-    def __init_subclass__(cls) -> None:
-        # Not `register_dataclass`: JAX takes two such classes with like fields for equal, so
-        # `jit` would now and then run one environment in place of another.
-        declared: Any = dataclasses.dataclass(frozen=True, eq=False)(cls)
-        fields = dataclasses.fields(declared)
-        fixed = [field.name for field in fields if field.metadata.get("static")]
-        traced = [field.name for field in fields if field.name not in fixed]
-
-        def flatten(twin: Twin) -> tuple[list[Any], tuple[Any, ...]]:
-            return [getattr(twin, name) for name in traced], tuple(getattr(twin, n) for n in fixed)
-
-        def unflatten(statics: tuple[Any, ...], leaves: Any) -> Twin:
-            return cls(**dict(zip([*fixed, *traced], [*statics, *leaves], strict=True)))
-
-        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
-
-    @property
-    @abc.abstractmethod
-    def columns(self) -> tuple[str, ...]:
-        """The keys of the real environment's `bsuite_info()`, in its order."""
-
-    @abc.abstractmethod
-    def observation_spec(self) -> Any: ...
-
-    @abc.abstractmethod
-    def action_spec(self) -> specs.DiscreteArray: ...
-
-    def compact(self) -> "Twin":
-        """Returns a twin with the same observations in a smaller form that our networks take."""
-        return self
+class Twin(Complete):
+    """Its `column_names` are the keys of the real environment's `bsuite_info()`."""
 
     def draw_start(self, key: jax.Array) -> Draws:
         """Returns the random draws that `start` needs."""
@@ -92,16 +52,18 @@ class Twin(abc.ABC):
     def advance(self, state: State, draws: Draws, action: jax.Array) -> Outcome:
         """Takes an action. After a last step the caller must start a new episode."""
 
-    def failed(self, state: State) -> Any:
-        """Says whether an episode has just ended in a failure, which a time limit is not."""
-        return False
-
     def reset(self, key: jax.Array) -> tuple[State, dm_env.TimeStep]:
         state, observation = self.start(self.draw_start(key))
         return state, _timestep(int(dm_env.StepType.FIRST), 0.0, 1.0, observation)
 
-    def step(self, state: State, key: jax.Array, action: jax.Array) -> Outcome:
-        return self.advance(state, self.draw_step(key), action)
+    def step(self, state: State, key: jax.Array, action: Any) -> tuple[State, dm_env.TimeStep]:
+        outcome = self.advance(state, self.draw_step(key), action)
+        return outcome.state, outcome.timestep
+
+    def log_columns(self, state: State, key: jax.Array, action: Any) -> dict[str, Any]:
+        """XLA sees that this is the same work as `step`, and does it once."""
+        tally = self.advance(state, self.draw_step(key), action).tally
+        return dict(zip(self.column_names, tally, strict=True))
 
 
 def row(*entries: Any) -> jax.Array:

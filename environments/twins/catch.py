@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
+from ..complete import static
 from .base import Outcome, Twin
-
-_HEIGHT, _WIDTH = 10, 5
 
 
 class State(NamedTuple):
@@ -19,34 +18,36 @@ class State(NamedTuple):
 
 
 class Catch(Twin):
-    columns = ("total_regret",)
+    rows: int = static(default=10)
+    columns: int = static(default=5)
+
+    column_names = ("total_regret",)
 
     def observation_spec(self) -> specs.Array:
-        return specs.BoundedArray((_HEIGHT, _WIDTH), np.float32, minimum=0, maximum=1)
+        return specs.BoundedArray((self.rows, self.columns), np.float32, minimum=0, maximum=1)
 
     def action_spec(self) -> specs.DiscreteArray:
         return specs.DiscreteArray(3)
 
     def draw_start(self, key: jax.Array) -> jax.Array:
-        return jax.random.randint(key, (), 0, _WIDTH, jnp.int32)
+        return jax.random.randint(key, (), 0, self.columns, jnp.int32)
 
     def start(self, draws: jax.Array) -> tuple[State, jax.Array]:
-        state = State(jnp.int32(0), draws, jnp.int32(_WIDTH // 2))
-        return state, _board(state)
+        state = State(jnp.int32(0), draws, jnp.int32(self.columns // 2))
+        return state, self._board(state)
 
     def advance(self, state: State, draws: Any, action: jax.Array) -> Outcome:
-        paddle_column = jnp.clip(state.paddle_column + action - 1, 0, _WIDTH - 1)
+        paddle_column = jnp.clip(state.paddle_column + action - 1, 0, self.columns - 1)
         state = State(state.ball_row + 1, state.ball_column, paddle_column)
-        landed = state.ball_row == _HEIGHT - 1
+        landed = state.ball_row == self.rows - 1
         regret = 2.0 * self.failed(state)
-        return Outcome(state, _board(state), landed - regret, landed, (regret,))
+        return Outcome(state, self._board(state), landed - regret, landed, (regret,))
 
     def failed(self, state: State) -> jax.Array:
-        return (state.ball_row == _HEIGHT - 1) & (state.paddle_column != state.ball_column)
+        return (state.ball_row == self.rows - 1) & (state.paddle_column != state.ball_column)
 
-
-def _board(state: State) -> jax.Array:
-    cells = jnp.arange(_HEIGHT * _WIDTH).reshape(_HEIGHT, _WIDTH)
-    ball = state.ball_row * _WIDTH + state.ball_column
-    paddle = (_HEIGHT - 1) * _WIDTH + state.paddle_column
-    return (cells == ball) | (cells == paddle)
+    def _board(self, state: State) -> jax.Array:
+        cells = jnp.arange(self.rows * self.columns).reshape(self.rows, self.columns)
+        ball = state.ball_row * self.columns + state.ball_column
+        paddle = (self.rows - 1) * self.columns + state.paddle_column
+        return (cells == ball) | (cells == paddle)

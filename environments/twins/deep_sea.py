@@ -9,7 +9,8 @@ import numpy as np
 from dm_env import specs
 
 from ...networks.one_hot import OneHot
-from .base import Outcome, Twin, static
+from ..complete import static
+from .base import Outcome, Twin
 
 
 class State(NamedTuple):
@@ -26,14 +27,23 @@ class Draws(NamedTuple):
 class DeepSea(Twin):
     rightward: jax.Array  # [N, N]: the action that means "right" in each cell.
     stochastic: bool = static()
+    move_cost: float = static(default=0.01)  # Of a whole dive to the right.
     dense: bool = static(default=True)
 
-    columns = ("total_bad_episodes", "denoised_return")
+    column_names = ("total_bad_episodes", "denoised_return")
 
     @classmethod
-    def create(cls, size: int, mapping_seed: int, deterministic: bool = True) -> Self:
+    def create(
+        cls,
+        size: int,
+        mapping_seed: int,
+        deterministic: bool = True,
+        unscaled_move_cost: float = 0.01,
+        randomize_actions: bool = True,
+    ) -> Self:
         rightward = np.random.RandomState(mapping_seed).binomial(1, 0.5, (size, size))
-        return cls(jnp.asarray(rightward, jnp.int32), stochastic=not deterministic)
+        rightward = rightward if randomize_actions else np.ones_like(rightward)
+        return cls(jnp.asarray(rightward, jnp.int32), not deterministic, unscaled_move_cost)
 
     def compact(self) -> Self:
         return dataclasses.replace(self, dense=False)
@@ -59,7 +69,7 @@ class DeepSea(Twin):
         right = action == self.rightward[state.depth, state.column]
         last = state.depth == size - 1
         treasure = right & (state.column == size - 1)
-        reward = treasure - right * (0.01 / size)
+        reward = treasure - right * (self.move_cost / size)
         move = jnp.where(right, 1, -1)
         if self.stochastic:
             in_corner = last & ((state.column == 0) | (state.column == size - 1))

@@ -21,8 +21,6 @@ class State(NamedTuple):
 class DiscountingChain(Twin):
     mapping_seed: int
 
-    columns = ()
-
     def observation_spec(self) -> specs.Array:
         return specs.Array((1, 2), np.float32)
 

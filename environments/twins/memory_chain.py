@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from .base import Outcome, Twin, row, static
+from ..complete import static
+from .base import Outcome, Twin, row
 
 
 class Cue(NamedTuple):
@@ -22,9 +23,9 @@ class State(NamedTuple):
 
 class MemoryChain(Twin):
     memory_length: int
-    num_bits: int = static()
+    num_bits: int = static(default=1)
 
-    columns = ("total_perfect", "total_regret")
+    column_names = ("total_perfect", "total_regret")
 
     def observation_spec(self) -> specs.Array:
         return specs.Array((1, 2 + self.num_bits), np.float32)

@@ -23,7 +23,7 @@ class _MetaBandit(Twin):
     """Shows the previous action as a one-hot, its reward, and the share of the pulls used."""
 
     arms, pulls = 2, 100
-    columns = ("total_regret", "total_chance_regret")
+    column_names = ("total_regret", "total_chance_regret")
 
     def observation_spec(self) -> specs.Array:
         return specs.Array((1, self.arms + 2), np.float32)

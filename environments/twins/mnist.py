@@ -14,7 +14,7 @@ class Mnist(Twin):
     images: jax.Array  # [N, 28, 28], int8 or uint8.
     labels: jax.Array  # [N]
 
-    columns = ("total_regret",)
+    column_names = ("total_regret",)
 
     def observation_spec(self) -> specs.Array:
         return specs.Array(self.images.shape[1:], np.float32)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
+from ..complete import static
 from .base import Outcome, Twin, row
 
 _LEFT_WALL, _GOAL, _RIGHT_WALL = -1.2, 0.5, 0.6
 _TOP_SPEED = 0.07
-_TIME_LIMIT = 1000
 
 
 class State(NamedTuple):
@@ -21,7 +21,9 @@ class State(NamedTuple):
 
 
 class MountainCar(Twin):
-    columns = ("raw_return",)
+    max_steps: int = static(default=1000)
+
+    column_names = ("raw_return",)
 
     def observation_spec(self) -> specs.Array:
         return specs.Array((1, 3), np.float32)
@@ -41,7 +43,7 @@ class MountainCar(Twin):
         position = jnp.clip(state.position + velocity, _LEFT_WALL, _RIGHT_WALL)
         velocity = jnp.where(position <= _LEFT_WALL, jnp.maximum(velocity, 0), velocity)
         steps = state.steps + 1
-        observation = row(position, velocity, steps / _TIME_LIMIT)
-        last = (position >= _GOAL) | (steps >= _TIME_LIMIT)
+        observation = row(position, velocity, steps / self.max_steps)
+        last = (position >= _GOAL) | (steps >= self.max_steps)
         reward = jnp.float32(-1)
         return Outcome(State(position, velocity, steps), observation, reward, last, (reward,))

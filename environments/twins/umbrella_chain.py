@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from .base import Outcome, Twin, row, static
+from ..complete import static
+from .base import Outcome, Twin, row
 
 
 class State(NamedTuple):
@@ -18,9 +19,9 @@ class State(NamedTuple):
 
 class UmbrellaChain(Twin):
     chain_length: int
-    n_distractor: int = static()
+    n_distractor: int = static(default=0)
 
-    columns = ("total_regret",)
+    column_names = ("total_regret",)
 
     def observation_spec(self) -> specs.Array:
         return specs.Array((1, 3 + self.n_distractor), np.float32)

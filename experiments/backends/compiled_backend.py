@@ -4,6 +4,7 @@ import functools
 import itertools
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,9 +13,12 @@ from ...agents import base
 from ...agents.parts import spaces
 from ...agents.runtime import calls, driver, named_arrays
 from ...agents.runtime.agent import is_pure
+from ...environments import checking, masks
+from ...environments.complete import Complete
 from ...environments.tasks import Task
-from ...environments.twins.base import Twin
 from ...formats import log_rows
+from ...formats.log_rows import Budget
+from ...networks import OneHot
 from . import compiled_loop
 from .recording import Recorder
 
@@ -24,83 +28,108 @@ _SECONDS = 0.25
 class Compiled:
     """Iterating trains the agent, and yields the rows of the episodes that end in each chunk.
 
-    Chunks are sized by the clock, but where they are cut has no effect on any result.
+    Chunks are sized by the clock, but where they are cut has no effect on any result. Between two,
+    the caller may set `stop`, an earlier episode for one to end with, and a `recorder`.
     """
 
-    diverged = False
-    stops_at_log_points = False
+    failure: Exception | None = None  # Why it cannot go on.
+    recorder: Recorder | None = None
 
     def __init__(
-        self, agent: base.Agent, task: Task, num_episodes: int, twin: Twin | None = None
+        self, agent: base.Agent, task: Task, budget: Budget, max_episode_steps: int | None = None
     ) -> None:
         if not is_pure(agent):
             raise ValueError(
                 f"{type(agent).__name__} acts and learns in Python, so it cannot be compiled. Run "
                 "it on the dm_env backend, or write it as a base.Algorithm."
             )
-        twin, self.stepper = twin or task.twin(), agent.stepper
-        self.stepper.check_fit(twin.observation_spec(), twin.action_spec(), task.bsuite_id)
-        self.stepper.check_plan_fits(twin)
+        self.stepper, self._task, self._max_episode_steps = agent.stepper, task, max_episode_steps
+        self.budget = self.stop = budget
+        twin = task.twin()
+        twin = twin.compact() if isinstance(self.stepper.obs_spec, OneHot) else twin
+        twin, self._cut_at = twin.cut_at(max_episode_steps)
+        self._check_fit(twin)
         # The draws go on from the agent's own step count, so that training on meets new episodes.
         _, _, steps_so_far = calls.status(self.stepper.catch_up())
         root = driver.root_key(task.seed_for("environment"), first_step=int(steps_so_far))
-        self.setup = compiled_loop.Setup(jax.device_put(twin), root, np.int32(num_episodes))
+        self._setup = compiled_loop.Setup(jax.device_put(twin), root, None, None)
         self.env = compiled_loop.begin(self.setup)
-        self._ledger = Ledger((*twin.columns, *self.stepper.log_columns()))
-        self._task = task
-        self.record(Recorder(), after=num_episodes)
+        self._ledger = Ledger((*twin.column_names, *self.stepper.log_columns()))
+
+    def _check_fit(self, twin: Complete) -> None:
+        name, obs_spec = self._task.bsuite_id, twin.observation_spec()
+        self.stepper.check_fit(obs_spec, twin.action_spec(), name)
+        self.stepper.warn_if_rounded(obs_spec)
+        self.stepper.check_knows_failures(twin, name)
+        self.stepper.check_plan_fits(twin)
+        masks.check_can_be_obeyed(obs_spec, self.stepper.algorithm.respects_masks)
+
+    @property
+    def setup(self) -> compiled_loop.Setup:
+        episodes, steps = np.minimum(self.stop, self.budget).astype(np.int32)
+        return self._setup._replace(num_episodes=episodes, num_steps=steps)
 
     @property
     def resumable(self) -> bool:
-        return not self.diverged
+        return not self.failure
 
     def trace(self) -> None:
         """Raises what the loop would on meeting this agent, without compiling it."""
         jax.eval_shape(compiled_loop.chunk, self.stepper.bundle, self.setup, self.env, 1)
 
-    def record(self, recorder: Recorder, after: int) -> None:
-        """Gives the recorder every episode that comes after this many."""
-        self._recorder, self._recorded_after = recorder, after
+    def __iter__(self) -> Iterator[list[log_rows.Row]]:
+        for length in chunk_lengths():
+            if self.budget.is_spent(self._ledger.latest):
+                return
+            start = self.env
+            if self.recorder:  # A step at a time, as the loop keeps no observations.
+                length, outputs = 1, calls.outputs(self.stepper.bundle, None, start.timestep)
+            trace, healthy, *leaves = self.stepper.advance(
+                compiled_loop.chunk, self.setup, start, length
+            )
+            self.env = jax.tree.unflatten(jax.tree.structure(start), leaves)
+            trace = np.asarray(trace)[: int(self.env.steps) - int(start.steps)]
+            rows = self.rows_of(trace, healthy, self.setup.twin.is_sound(self.env.state))
+            if self.recorder and len(trace):
+                self._record(self.recorder, start, trace[0], outputs)
+            yield rows
+            if self.failure:
+                raise self.failure
+
+    def rows_of(self, trace: np.ndarray, healthy: Any, sound: Any) -> list[log_rows.Row]:
+        """Takes the steps that led to its present state, and notes any failure."""
+        space = self.stepper.space
+        # The environment cannot raise, and would take an impossible action for some other one.
+        if not space:
+            for action in (trace[:, 0].min(initial=0), trace[:, 0].max(initial=0)):
+                spaces.check_action(int(action), self.stepper.num_actions)
+        if not sound:
+            self.failure = self._misfit()
+            trace = trace if self.env.timestep.first() else trace[:-1]
+        elif not healthy:
+            self.failure = self.stepper.divergence()
+        rows = self._ledger.add(trace[:, space.size if space else 1 :])
+        if self._cut_at and any(row["episode_len"] == self._cut_at for row in rows):
+            checking.warn_of_cut(self._cut_at)
+        return rows
+
+    def _misfit(self) -> Exception:
+        state, timestep, steps, episodes = jax.device_get(self.env)
+        return self.setup.twin.misfit(timestep, state, int(steps), int(episodes) + 1)
+
+    def _record(
+        self, recorder: Recorder, start: compiled_loop.EnvState, step: np.ndarray, outputs: Any
+    ) -> None:
+        space = self.stepper.space
+        action = space.from_vector(step[: space.size]) if space else int(step[0])
+        first, new = jax.device_get(compiled_loop.retrace(self._dense, start, action))
+        recorder.before(first._replace(step_type=int(start.timestep.step_type)), outputs)
+        recorder.after(action, new)
 
     @functools.cached_property
     def _dense(self) -> compiled_loop.Setup:
-        return self.setup._replace(twin=jax.device_put(self._task.twin()))
-
-    def __iter__(self) -> Iterator[list[log_rows.Row]]:
-        for length in chunk_lengths():
-            setup, episodes, steps = self.setup, int(self.env.episodes), int(self.env.steps)
-            if episodes >= setup.num_episodes:
-                return
-            recording = episodes >= self._recorded_after
-            stop = setup.num_episodes if recording else self._recorded_after
-            if self.stops_at_log_points:
-                stop = log_rows.next_logged(episodes, stop)
-            setup, start = setup._replace(num_episodes=np.int32(stop)), self.env
-            if recording:  # A step at a time, as the loop keeps no observations.
-                length, outputs = 1, calls.outputs(self.stepper.bundle, None, start.timestep)
-            trace, healthy, *leaves = self.stepper.advance(
-                compiled_loop.chunk, setup, start, length
-            )
-            self.env = jax.tree.unflatten(jax.tree.structure(start), leaves)
-            trace = np.asarray(trace)[: int(self.env.steps) - steps]
-            rows = self.rows_of(trace)
-            if recording and len(trace):
-                action = int(trace[0, 0])
-                first, new = jax.device_get(compiled_loop.retrace(self._dense, start, action))
-                self._recorder.before(
-                    first._replace(step_type=int(start.timestep.step_type)), outputs
-                )
-                self._recorder.after(action, new)
-            self.diverged = not healthy
-            yield rows
-            if not healthy:
-                raise self.stepper.divergence()
-
-    def rows_of(self, trace: np.ndarray) -> list[log_rows.Row]:
-        # A twin cannot raise, and would take an impossible action for some other one.
-        for action in (trace[:, 0].min(initial=0), trace[:, 0].max(initial=0)):
-            spaces.check_action(int(action), self.stepper.num_actions)
-        return self._ledger.add(trace[:, 1:])
+        twin, _ = self._task.twin().cut_at(self._max_episode_steps)
+        return self.setup._replace(twin=jax.device_put(twin))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Returns all of the run's state but the agent's and what its latest row shows."""
@@ -124,15 +153,15 @@ def chunk_lengths() -> Iterator[int]:
 
 
 class Ledger:
-    """Sums a twin's steps into rows, in float64: in float32, a million times 0.001 is 991."""
+    """Sums steps into rows, in float64: in float32, a million times 0.001 is 991."""
 
     def __init__(self, columns: tuple[str, ...]) -> None:
-        self._latest: log_rows.Row = dict.fromkeys((*log_rows.COLUMNS, *columns), 0)
+        self.latest: log_rows.Row = dict.fromkeys((*log_rows.COLUMNS, *columns), 0)
         # Each episode is summed in one go, so that rounding does not depend on the chunks.
         self.unfinished = np.zeros((0, 2 + len(columns)))
 
     def restore(self, unfinished: np.ndarray, latest: log_rows.Row | None) -> None:
-        self.unfinished, self._latest = unfinished, latest or self._latest
+        self.unfinished, self.latest = unfinished, latest or self.latest
 
     def add(self, trace: np.ndarray) -> list[log_rows.Row]:
         """Takes steps as [last, reward, *tally], and returns a row for each episode that ends."""
@@ -140,11 +169,11 @@ class Ledger:
         bounds = np.append(0, np.flatnonzero(steps[:, 0]) + 1)
         self.unfinished = steps[bounds[-1] :]
         returns, *tallies = np.add.reduceat(steps[: bounds[-1], 1:], bounds[:-1]).T
-        lengths, names = np.diff(bounds), list(self._latest)
+        lengths, names = np.diff(bounds), list(self.latest)
 
         def running(name: str, values: np.ndarray) -> np.ndarray:
-            combine = np.maximum if name == "best_episode" else np.add
-            return combine.accumulate(np.append(self._latest[name], values))[1:]
+            combine = np.maximum if name == log_rows.BEST_EPISODE else np.add
+            return combine.accumulate(np.append(self.latest[name], values))[1:]
 
         columns = [
             running("steps", lengths),
@@ -156,5 +185,5 @@ class Ledger:
         ]
         values = zip(*(column.tolist() for column in columns), strict=True)
         rows = list(map(dict, map(zip, itertools.repeat(names), values)))
-        self._latest = rows[-1] if rows else self._latest
+        self.latest = rows[-1] if rows else self.latest
         return rows

@@ -1,4 +1,4 @@
-"""Agent and twin in one compiled loop, for one run or for a batch of runs in lockstep."""
+"""Agent and environment in one compiled loop, for one run or for a batch of runs in lockstep."""
 
 import functools
 from typing import Any, NamedTuple
@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from ...agents.base import Algorithm
 from ...agents.runtime import bundles, driver
 from ...agents.runtime.driver import Carry, Purpose
+from ...environments.base import State
+from ...environments.complete import Complete
 from ...environments.simulators import Simulator
-from ...environments.twins.base import State, Twin
 
 MAX_STEPS = 16_384  # In one call.
 _LANES = "lanes"
@@ -27,17 +28,18 @@ class EnvState(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """What stays the same throughout a run."""
+    """What stays the same throughout a call. It stops between episodes, at either of the counts."""
 
-    twin: Twin
+    twin: Complete
     root: jax.Array
     num_episodes: Any
+    num_steps: Any
 
 
 class _Loop(NamedTuple):
     carry: Carry
     env: EnvState
-    trace: jax.Array  # A row of [action, last, reward, *tally, *the agent's counts] for each step.
+    trace: jax.Array  # A row of [*action, last, reward, *log columns] for each step.
     ready: jax.Array
 
 
@@ -52,13 +54,13 @@ def retrace(setup: Setup, env: EnvState, action: Any) -> tuple[dm_env.TimeStep, 
     """Returns the first timestep of this episode, and the one that the action leads to."""
     key = driver.key_for(setup.root, Purpose.STEP, env.steps)
     first = begin(setup, episodes=env.episodes).timestep
-    return first, setup.twin.step(env.state, key, jnp.int32(action)).timestep
+    return first, setup.twin.step(env.state, key, action)[1]
 
 
 def chunk(
     bundle: bundles.Bundle, setup: Setup, start: EnvState, length: int
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    """Takes up to `length` steps, and stops at the last episode or a loss that is not finite.
+    """Takes up to `length` steps. It stops at the last episode, a misfit or a loss that is NaN.
 
     Returns the new arrays of `bundle`, and [trace, whether the losses are finite, *env].
     """
@@ -70,7 +72,7 @@ def chunk(
     def collect(loop: _Loop) -> _Loop:
         loop = _step(algorithm, setup, loop, loop.env.steps - start.steps)
         restart = functools.partial(_next_episode, setup)
-        env = jax.lax.cond(loop.env.timestep.last(), restart, lambda same: same, loop.env)
+        env = jax.lax.cond(_has_ended(setup, loop.env), restart, lambda same: same, loop.env)
         return loop._replace(env=env)
 
     def collect_and_learn(loop: _Loop) -> _Loop:
@@ -91,7 +93,8 @@ def batched_chunk(
 
     Every branch depends on all lanes at once. One that depended on a single lane would make `vmap`
     compute both sides, and copy the replay at each step to choose between them. So a run that is
-    over keeps stepping, and only its counters stand still.
+    over keeps stepping, and only its counters stand still. The call returns as soon as one more
+    run is over, so that its state can be taken before that.
     """
 
     def lane(bundle: bundles.Bundle, setup: Setup, start: EnvState) -> tuple[list[Any], list[Any]]:
@@ -101,7 +104,7 @@ def batched_chunk(
             row, before = counted
             live = _in_play(setup, before)
             carry, env, trace, ready = _step(algorithm, setup, before, row)
-            env = _select(env.timestep.last(), _next_episode(setup, env), env)
+            env = _select(_has_ended(setup, env), _next_episode(setup, env), env)
             env = _select(live, env, before.env)
             carry = carry._replace(observed=jnp.where(live, carry.observed, before.carry.observed))
             due = ready & live
@@ -112,11 +115,13 @@ def batched_chunk(
             carry = jax.lax.cond(_in_any_lane(due), learn, lambda same: same, carry)
             return row + 1, _Loop(carry, env, trace, ready)
 
-        _, loop = jax.lax.while_loop(
-            lambda counted: (counted[0] < length) & _in_any_lane(_in_play(setup, counted[1])),
-            step,
-            (jnp.int32(0), _enter(algorithm, setup, carry, start)),
-        )
+        def unfinished(counted: tuple[jax.Array, _Loop]) -> jax.Array:
+            live = _in_play(setup, counted[1])
+            return (counted[0] < length) & _in_any_lane(live) & ~_in_any_lane(was_live & ~live)
+
+        first = _enter(algorithm, setup, carry, start)
+        was_live = _in_play(setup, first)
+        _, loop = jax.lax.while_loop(unfinished, step, (jnp.int32(0), first))
         return _leave(algorithm, loop)
 
     return jax.vmap(lane, axis_name=_LANES)(bundle, setup, start)
@@ -128,17 +133,26 @@ def _step(algorithm: Algorithm, setup: Setup, loop: _Loop, row: jax.Array) -> _L
     simulator = Simulator(setup.twin, env.state)
     carry, action = driver.act(algorithm, carry, env.timestep, simulator)
     key = driver.key_for(setup.root, Purpose.STEP, env.steps)
-    outcome = setup.twin.step(env.state, key, action)
-    failed = setup.twin.failed(outcome.state)
-    carry = driver.observe(algorithm, carry, env.timestep, action, outcome.timestep, failed)
+    space = getattr(algorithm, "action_space", None)
+    taken = space.unravel(action) if space else action
+    state, timestep = setup.twin.step(env.state, key, taken)
+    tally = setup.twin.log_columns(env.state, key, taken).values()
+    carry = driver.observe(
+        algorithm, carry, env.timestep, action, timestep, setup.twin.failed(state)
+    )
     before, after = (algorithm.log_columns(one.state) for one in (loop.carry, carry))
     counts = jax.tree.leaves(jax.tree.map(jnp.subtract, after, before))
-    entries = jnp.array(
-        [action, outcome.last, outcome.reward, *outcome.tally, *counts], jnp.float32
+    entries = [*(action if space else [action]), timestep.last(), timestep.reward, *tally, *counts]
+    trace = jax.lax.dynamic_update_index_in_dim(trace, jnp.array(entries, jnp.float32), row, 0)
+    env = EnvState(state, timestep, env.steps + 1, env.episodes)
+    return _Loop(
+        carry, env, trace, jnp.bool(algorithm.ready(carry.state)) & setup.twin.is_sound(state)
     )
-    trace = jax.lax.dynamic_update_index_in_dim(trace, entries, row, 0)
-    env = EnvState(outcome.state, outcome.timestep, env.steps + 1, env.episodes)
-    return _Loop(carry, env, trace, jnp.bool(algorithm.ready(carry.state)))
+
+
+def _has_ended(setup: Setup, env: EnvState) -> jax.Array:
+    """A timestep that does not fit its specs stays, for the host to say what is wrong."""
+    return env.timestep.last() & setup.twin.is_sound(env.state)
 
 
 def _next_episode(setup: Setup, env: EnvState) -> EnvState:
@@ -146,7 +160,11 @@ def _next_episode(setup: Setup, env: EnvState) -> EnvState:
 
 
 def _in_play(setup: Setup, loop: _Loop) -> jax.Array:
-    return (loop.env.episodes < setup.num_episodes) & driver.healthy(loop.carry)
+    env = loop.env
+    spent = (env.episodes >= setup.num_episodes) | (
+        (env.steps >= setup.num_steps) & env.timestep.first()
+    )
+    return ~spent & driver.healthy(loop.carry) & setup.twin.is_sound(env.state)
 
 
 def _in_any_lane(condition: jax.Array) -> jax.Array:
@@ -159,7 +177,9 @@ def _select(condition: jax.Array, new: Any, old: Any) -> Any:
 
 
 def _enter(algorithm: Algorithm, setup: Setup, carry: Carry, env: EnvState) -> _Loop:
-    width = 3 + len(setup.twin.columns) + len(algorithm.log_columns(carry.state))
+    space = getattr(algorithm, "action_space", None)
+    columns = len(setup.twin.column_names) + len(algorithm.log_columns(carry.state))
+    width = (space.size if space else 1) + 2 + columns
     trace = jnp.zeros((MAX_STEPS, width), jnp.float32)
     return _Loop(carry, env, trace, jnp.bool(0))
 

@@ -7,9 +7,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
+from typing import NamedTuple
 
-from ...formats import log_rows
+from ...formats import log_rows, paths
+from ..backends import in_place
 from . import legs
+from .boards import Boards
 from .display import Display
 from .folder import Folder
 from .job import Job, Report
@@ -18,6 +21,12 @@ from .results import Result
 from .run import Run
 
 _POLL_SECONDS = 0.5
+
+
+class _Leg(NamedTuple):
+    jobs: Sequence[Job]
+    checkpoints: Sequence[bytes | None]
+    last_episode: int | None = None
 
 
 class Dispatcher:
@@ -29,6 +38,7 @@ class Dispatcher:
         display: Display,
         leg_seconds: float,
         watched: bool = False,
+        callback: in_place.Callback | None = None,
     ) -> None:
         """A run that is `watched` must be in this process. It is shown and stored as it goes."""
         self._watcher = self._watch if watched else None
@@ -36,7 +46,9 @@ class Dispatcher:
         self._pool, self._folders, self._results = pool, folders, results
         self._display, self._leg_seconds = display, leg_seconds
         self._queue: collections.deque[Sequence[Job]] = collections.deque()
-        self._running: dict[futures.Future[list[Report]], Sequence[Job]] = {}
+        self._running: dict[futures.Future[list[Report]], _Leg] = {}
+        self._callback, self._boards = callback, Boards()
+        self._shown: dict[Job, int] = {}  # The latest episode that the callback has had.
         self._claimed: set[Job] = set()
         self._warned: set[str] = set()
 
@@ -70,7 +82,7 @@ class Dispatcher:
             if busy := [j for j in batch if j not in jobs and self._results[j].status == "pending"]:
                 self._queue.append(busy)
             if jobs:
-                self._submit(jobs, [*map(self._checkpoint, jobs)])
+                self._submit(_Leg(jobs, [*map(self._checkpoint, jobs)]))
                 room -= 1
 
     def _claim(self, job: Job) -> bool:
@@ -94,49 +106,78 @@ class Dispatcher:
     def _checkpoint(self, job: Job) -> bytes | None:
         return self._folders[job.folder].checkpoint(job) if job.folder else None
 
-    def _submit(self, jobs: Sequence[Job], checkpoints: Sequence[bytes | None]) -> None:
-        future = self._pool.submit(
-            legs.advance, jobs, checkpoints, self._leg_seconds, self._watcher
-        )
-        self._running[future] = jobs
+    def _submit(self, leg: _Leg) -> None:
+        arguments = leg.jobs, leg.checkpoints, self._leg_seconds, self._watcher, leg.last_episode
+        self._running[self._pool.submit(legs.advance, *arguments)] = leg
 
     def _watch(self, run: Run, rows: list[log_rows.Row], checkpoint_due: bool) -> None:
         job, self._watched = run.job, run
-        logged = any(log_rows.is_logged(row["episode"], job.num_episodes) for row in rows)
-        if job.folder and (checkpoint_due or logged):
-            self._folders[job.folder].save(
-                job, run.pause() if checkpoint_due else run.report("running")
-            )
+        if checkpoint_due or any(map(job.budget.is_logged, rows)):
+            self._save(job, run.pause() if checkpoint_due else run.report("running"))
+        self._show_on_board(job, run.observer.take_points())
         self._results[job].latest = run.latest or {}
         self._display.update(job, rows)
 
     def _collect(self, future: futures.Future[list[Report]]) -> None:
-        jobs = self._running.pop(future)
+        leg = self._running.pop(future)
         try:
             reports = future.result()
         except Exception as error:
-            reports = [Report("failed", self._pool.explain(error)) for _ in jobs]
+            reports = [Report("failed", self._pool.explain(error)) for _ in leg.jobs]
         going_on = {}
-        for job, report in zip(jobs, reports, strict=True):
+        for job, checkpoint, report in zip(leg.jobs, leg.checkpoints, reports, strict=True):
             for message in sorted({*report.warnings} - self._warned):
                 self._warned.add(message)
                 warnings.warn(message, stacklevel=1)
-            if folder := self._folders.get(job.folder):
-                folder.save(job, report)
+            if not leg.last_episode and (last := self._call_back(job, report)):
+                # The leg is repeated up to that row, so that the agent is kept as it was there.
+                self._submit(_Leg([job], [checkpoint], last))
+                continue
+            self._save(job, report)
             self._results[job].add(report)
             self._display.update(job, report.rows)
-            if report.status == "running":
-                going_on[job] = report.checkpoint
-            else:
+            if report.status != "running":
                 self._release(job)
+            elif leg.last_episode:
+                self._submit(_Leg([job], [report.checkpoint], leg.last_episode))
+            else:
+                going_on[job] = report.checkpoint
         if going_on:
-            self._submit(list(going_on), list(going_on.values()))
+            self._submit(_Leg(list(going_on), list(going_on.values())))
+
+    def _call_back(self, job: Job, report: Report) -> int | None:
+        """Shows the callback the new rows. Returns the episode at which it wants the run to end."""
+        if not self._callback:
+            return None
+        whose = {"label": job.label, "seed": job.task.seed, "bsuite_id": job.task.bsuite_id}
+        for row in filter(job.budget.is_logged, report.rows):
+            if row["episode"] > self._shown.setdefault(job, report.resumed_at):
+                self._shown[job] = row["episode"]
+                if in_place.asks_to_stop(self._callback(whose | row)) and not job.budget.is_spent(
+                    row
+                ):
+                    return row["episode"]
+        return None
+
+    def _save(self, job: Job, report: Report) -> None:
+        if folder := self._folders.get(job.folder):
+            folder.save(job, report)
+            self._show_on_board(job, report.points)
+
+    def _show_on_board(self, job: Job, points: list[log_rows.Row]) -> None:
+        if job.folder and points:
+            self._boards.add(self._board_of(job), points)
+
+    def _board_of(self, job: Job) -> Path:
+        return paths.tensorboard_path(self._folders[job.folder].log_path(job))
 
     def _mark_interrupted(self, job: Job) -> None:
-        report = self._watched.report("interrupted") if self._watched else Report("interrupted")
-        self._folders[job.folder].save(job, report)
+        self._save(
+            job, self._watched.report("interrupted") if self._watched else Report("interrupted")
+        )
 
     def _release(self, job: Job) -> None:
         if job in self._claimed:
             self._claimed.remove(job)
+            self._boards.close(self._board_of(job))
             self._folders[job.folder].release(job)

@@ -13,13 +13,12 @@ from rich import progress
 from rich.console import Console
 
 from ...formats import log_rows
-from ...formats.log_rows import Row
+from ...formats.log_rows import START, Row
 from . import estimates
 from .job import Job
 from .results import Result
 
 _SECONDS_BETWEEN_LINES = 30
-_START: Row = {"episode": 0, "total_return": 0.0}
 
 
 class Display:
@@ -37,7 +36,7 @@ class Display:
         self._over = sum(result.status != "pending" for result in results.values())
         self._awaited: Job | None = None
         self._printed: dict[Job, int] = {}
-        self._title, self._shown = "", _START  # Of a run alone, and its row in the latest line.
+        self._title, self._shown = "", START  # Of a run alone, and its row in the latest line.
         self._started = self._shown_at = time.monotonic()
         self._bar = progress.Progress(
             progress.BarColumn(),
@@ -64,7 +63,7 @@ class Display:
         """Shows the job's result as it now stands, and any of these rows that are new."""
         result, left = self._results[job], self._cost_left(job)
         if self._alone and not self._title:
-            self._begin(job, result.latest or _START, left)
+            self._begin(job, result.latest or START, left)
         self._remaining += left - self._left[job]
         self._left[job] = left
         self._over += result.status != "pending"
@@ -104,9 +103,8 @@ class Display:
         return lines
 
     def _begin(self, job: Job, row: Row, cost: float) -> None:
-        self._title = (
-            f"{job.factory.name} on {job.task.bsuite_id} ({job.backend}, seed {job.task.seed})"
-        )
+        name = job.label if job.task.perturbation.changes() else job.factory.name
+        self._title = f"{name} on {job.task.bsuite_id} ({job.backend}, seed {job.task.seed})"
         self._title += f", resumed at episode {row['episode']:,}" if row["episode"] else ""
         self._total = self._remaining = self._left[job] = (
             cost  # The log may be past its checkpoint.
@@ -118,10 +116,13 @@ class Display:
     def _say_episode_if_due(self, job: Job, row: Row) -> None:
         """Prints at each tenth of the run, and more often if that would be a long silence."""
         episode, before = row.get("episode", 0), self._shown["episode"]
-        new_tenth = 10 * episode // job.num_episodes > 10 * before // job.num_episodes
+        unit, length = job.budget.unit, job.budget.length
+        new_tenth = 10 * row.get(unit, 0) // length > 10 * self._shown[unit] // length
         silent = time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES
         if episode > before and not self._live and (new_tenth or silent):
-            self._say(f"{self._headline()}, recent return {_mean_return(self._shown, row):.4g}")
+            self._say(
+                f"{self._headline()}, recent return {log_rows.mean_return(self._shown, row):.4g}"
+            )
             self._shown = row
 
     def _cost_left(self, job: Job) -> float:
@@ -134,13 +135,12 @@ class Display:
         if not self._alone:
             return f"{self._over:,}/{len(self._results):,} runs, ETA {eta}"
         ((job, result),) = self._results.items()
-        return f"episode {result.latest.get('episode', 0):,}/{job.num_episodes:,}, ETA {eta}"
+        unit, length = job.budget.unit, job.budget.length
+        return f"{unit} {result.latest.get(unit, 0):,}/{length:,}, ETA {eta}"
 
     def _print(self, job: Job, rows: Sequence[Row]) -> None:
         for row in rows:
-            wanted = (
-                log_rows.is_logged(row["episode"], job.num_episodes) or self._print_rows == "all"
-            )
+            wanted = job.budget.is_logged(row) or self._print_rows == "all"
             if wanted and row["episode"] > self._printed.get(job, 0):
                 print(f"{job} | " * (not self._alone) + log_rows.describe(row), flush=True)
                 self._printed[job] = row["episode"]
@@ -157,25 +157,21 @@ def _summary_of_run(job: Job, result: Result, title: str) -> list[str]:
     if result.status != "done":
         return []
     row, episodes = result.latest, result.latest["episode"]
-    earlier = result.before_last_tenth or _START
+    earlier = result.before_last_tenth or START
     lines = [
         f"{title}: {episodes:,} episodes, {row['steps']:,} steps in {result.seconds:.1f} s, "
         "compilation included",
         f"Mean return: {row['total_return'] / episodes:.4g} overall, "
-        f"{_mean_return(earlier, row):.4g} in the last {episodes - earlier['episode']:,}",
+        f"{log_rows.mean_return(earlier, row):.4g} in the last {episodes - earlier['episode']:,}",
     ]
     means = {"total_regret": "Mean regret", "total_bad_episodes": "Share of bad episodes"}
     lines += [f"{means[name]}: {row[name] / episodes:.4g}" for name in means if name in row]
     lines += [f"{name}: {count:,.0f}" for name, count in row.items() if name.startswith("steps_")]
+    if result.greedy_return is not None:
+        lines.append(f"Greedy return: {result.greedy_return:.4g} at the latest evaluation")
     if result.stopped_early:
         lines.append(f"Stopped early, as the score is decided: {result.stopped_early}.")
     return lines
-
-
-def _mean_return(earlier: Row, later: Row) -> float:
-    return (later["total_return"] - earlier["total_return"]) / (
-        later["episode"] - earlier["episode"]
-    )
 
 
 def listing(results: Mapping[Job, Result]) -> str:

@@ -1,30 +1,27 @@
 """The steps, time and memory that a job will need, worked out without running it."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from dm_env.specs import DiscreteArray
 
 from ...agents.base import Spec
 from ...agents.parts import spaces
 from ...agents.runtime import driver
 from ...agents.runtime.sizing import Needs, size_of
-from ...environments import catalogue
-from ...environments.tasks import Task, family_name
-from ...environments.twins.base import Twin
+from ...environments.complete import Complete
 from ...networks.one_hot import OneHot
-from .gym_tasks import GymTask
 from .job import Job
+from .recipes import RecipeTask
 
 # Where the length depends on the agent, this is typical of one that learns.
 _EPISODE_STEPS = {
     "bandit": 1,
     "cartpole": 700,
     "cartpole_swingup": 900,
-    "catch": 9,
     "discounting_chain": 100,
     "memory_size": 3,
     "meta_bandit_dependent": 100,
@@ -34,7 +31,6 @@ _EPISODE_STEPS = {
     "mountain_car": 200,
     "umbrella_distract": 20,
 }
-_GYM_STEPS = 200
 # Costs are in steps of compiled DQN on a small observation.
 _INPUTS_THAT_DOUBLE_THE_COST = 400
 _COST_OF_PYTHON = 4.0
@@ -48,21 +44,31 @@ class Footprint(NamedTuple):
 
 
 def steps(job: Job) -> int:
-    if job.task.is_gym:
-        return job.num_episodes * _GYM_STEPS
-    settings = catalogue.SETTINGS[job.task.bsuite_id]
+    return (
+        job.budget.steps
+        if job.budget.unit == "steps"
+        else job.budget.episodes * _episode_steps(job)
+    )
+
+
+def _episode_steps(job: Job) -> int:
+    if isinstance(job.task, RecipeTask):  # As long as random play showed.
+        return min(job.task.recipe.findings.steps, job.max_episode_steps or 2**31)
+    settings = job.task.settings
+    if job.task.family == "catch":
+        return settings.get("rows", 10) - 1
     length = settings.get("size") or settings.get("chain_length")
     if "memory_length" in settings:
         length = settings["memory_length"] + 1
     if "length" in settings:
         length = settings["length"] + 3
-    return job.num_episodes * (length or _EPISODE_STEPS[family_name(job.task.bsuite_id)])
+    return length or _EPISODE_STEPS[str(job.task.family)]
 
 
 def cost(job: Job) -> float:
     """Returns a rough measure of time, good enough to order jobs and to weigh progress."""
     per_step = job.factory.algorithm.step_cost if job.factory.algorithm else 1.0
-    per_step *= 1 + (0 if job.task.is_gym else inputs(job)) / _INPUTS_THAT_DOUBLE_THE_COST
+    per_step *= 1 + inputs(job) / _INPUTS_THAT_DOUBLE_THE_COST
     return _COST_OF_STARTING + steps(job) * (per_step + _COST_OF_PYTHON * (job.backend == "dm_env"))
 
 
@@ -80,16 +86,16 @@ def is_compact(job: Job) -> bool:
 
 def footprint(job: Job) -> Footprint:
     """Sizes up an agent from shapes alone, or as a trial found it if it declares nothing."""
-    twin = None if job.task.is_gym else _twin(job)
+    twin = _twin(job) if job.task.has_twin else None
     program, needs = None, job.needs or Needs(0, 0)
     if job.factory.algorithm:
         obs_spec, action_spec = _specs(job)
-        algorithm = job.factory.algorithm(action_spec, **job.settings)
-        arrays = jax.tree.leaves(twin or obs_spec)
-        shapes = tuple((leaf.shape, leaf.dtype) for leaf in arrays)
-        program = job.factory.name, jax.tree.structure((algorithm, twin)), shapes
-        if program not in _needs:
-            with job.factory.snapshot.importable():
+        with job.with_users_code():
+            algorithm = job.factory.algorithm(action_spec, **job.settings)
+            arrays = jax.tree.leaves((twin, obs_spec))
+            shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in arrays)
+            program = job.factory.name, jax.tree.structure((algorithm, twin)), shapes
+            if program not in _needs:
                 _needs[program] = _trace(algorithm, spaces.for_jax(obs_spec), twin)
         needs = _needs[program]
     images = job.task.mnist.images.nbytes if job.task.mnist else 0
@@ -100,19 +106,16 @@ def recorded_bytes(job: Job) -> int:
     """Returns the size of the observations that `--record_episodes` keeps."""
     if not job.record_episodes:
         return 0
-    kept = min(job.record_episodes, job.num_episodes)
-    dense = _specs(dataclasses.replace(job, compact=False))[0]
-    length = steps(job) // job.num_episodes
-    if isinstance(job.task, GymTask):
-        length = min(job.task.recipe.findings.steps, job.max_episode_steps or length)
-    return kept * (length + 1) * size_of(dense)
+    length = _episode_steps(job)
+    kept = min(job.record_episodes, steps(job) // length + 1)
+    return kept * (length + 1) * size_of(_specs(dataclasses.replace(job, compact=False))[0])
 
 
 _needs: dict[Any, Needs] = {}
 
 
-def _trace(algorithm: Any, obs_spec: Spec, twin: Twin | None) -> Needs:
-    def needs_of(twin: Twin | None) -> list[Needs]:
+def _trace(algorithm: Any, obs_spec: Spec, twin: Complete | None) -> Needs:
+    def needs_of(twin: Complete | None) -> list[Needs]:
         actions = DiscreteArray(algorithm.num_actions)
         carry, needs = driver.init(algorithm, driver.root_key(0), obs_spec, actions)
         if twin and algorithm.needs_simulator:
@@ -123,16 +126,11 @@ def _trace(algorithm: Any, obs_spec: Spec, twin: Twin | None) -> Needs:
 
 
 def _specs(job: Job) -> tuple[Spec, Spec]:
-    if isinstance(job.task, GymTask):
-        return job.task.recipe.specs
+    if not job.compact:
+        return job.task.specs()
     return _twin(job).observation_spec(), _twin(job).action_spec()
 
 
-def _twin(job: Job) -> Twin:
-    twin = _shapes_of_twin(job.task.bsuite_id)
-    return twin.compact() if job.compact else twin
-
-
-@functools.cache
-def _shapes_of_twin(bsuite_id: str) -> Twin:
-    return jax.eval_shape(Task.outline(bsuite_id).twin)
+def _twin(job: Job) -> Complete:
+    with job.task.importable():
+        return job.task.outline().compact() if job.compact else job.task.outline()

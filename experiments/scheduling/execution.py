@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 
 from ...checks.kinds import COUNT, NON_NEGATIVE, POSITIVE
+from ..backends import in_place
 from . import estimates, plans, pools, resources, trials
 from .dispatch import Dispatcher
 from .display import Display, listing
@@ -16,6 +17,7 @@ from .job import Job
 from .results import Result
 
 CHECKPOINT_SECONDS = 30.0
+_LIVE_SECONDS = 5.0  # The most between two reports of a worker, if someone follows them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Options:
     overwrite: bool = False
     dry_run: bool = False
     progress: bool = True
+    callback: in_place.Callback | None = None
     print_rows: str = "none"  # Or "logged", or "all".
     alone: bool = False  # The plan is one job, to be run in this process and shown as it goes.
 
@@ -40,6 +43,7 @@ class Options:
             if getattr(self, name) is not None or name == "checkpoint_seconds":
                 object.__setattr__(self, name, kind.check(name, getattr(self, name)))
         plans.parse_shard(self.shard)
+        in_place.check_callback(self.callback)
         if self.workers and self.scheduler:
             raise ValueError("A scheduler brings its own workers: drop workers or scheduler.")
 
@@ -71,7 +75,11 @@ def execute(plan: Sequence[Job], options: Options) -> dict[Job, Result]:
         if pending:
             with display:
                 seconds, alone = options.checkpoint_seconds, options.alone
-                Dispatcher(pool, folders, results, display, seconds, watched=alone).run(batches)
+                if not alone and (options.callback or pending[0].tensorboard):
+                    seconds = min(seconds, _LIVE_SECONDS)
+                Dispatcher(pool, folders, results, display, seconds, alone, options.callback).run(
+                    batches
+                )
     return results
 
 
@@ -88,7 +96,7 @@ def _check_folders(plan: Sequence[Job], overwrite: bool) -> dict[Path | None, Fo
 
 
 def _look_up(job: Job, folders: Mapping[Path | None, Folder], overwrite: bool) -> Result:
-    result = Result()
+    result = Result(job.budget.unit)
     if job.folder and not overwrite and (stored := folders[job.folder].stored(job)):
         result.add(stored, status_if_finished="skipped")
         if result.status == "failed":

@@ -28,6 +28,8 @@ from ...agents.runtime.snapshots import Snapshot, is_library
 from ...checks.names import explain_unknown
 from ...environments import global_generators
 from ...formats import records
+from ...networks import naming
+from . import grids
 
 Agent = str | os.PathLike[str] | Callable[..., Any]
 Settings = Mapping[str, Any]
@@ -67,17 +69,20 @@ class Factory:
     def algorithm(self) -> type[Configurable] | None:
         return self._entry.algorithm
 
-    def complete(self, settings: Settings) -> dict[str, Any]:
+    def with_network(self, network: Any) -> "Factory":
+        """Takes in the module that "my_module:fn" names, so that it travels and has a digest."""
+        if not (isinstance(network, str) and (module := naming.module_in(network))):
+            return self
+        snapshot = self.snapshot.including(module, Path.cwd())
+        digest = snapshot.digest(self.digest or _digest_of_installed(module) or "")
+        return dataclasses.replace(self, snapshot=snapshot, digest=digest)
+
+    def complete(self, settings: Settings, warn: bool = True) -> dict[str, Any]:
         """Checks the settings, and adds the defaults of declared hyperparameters."""
         if "seed" in settings:
             raise ValueError("The seed is no hyperparameter: set it with --seed.")
-        for key, value in settings.items():
-            if " at 0x" in repr(value):
-                raise ValueError(
-                    f"{key} cannot be recorded, as it has no stable text: {value!r}. Pass numbers "
-                    "or names, and build such objects inside the factory."
-                )
-        valid = list(self.algorithm.declared()) if self.algorithm else self._keywords(settings)
+        grids.recordable(settings)
+        valid = self.algorithm.settable() if self.algorithm else self._keywords(settings)
         if unknown := [key for key in settings if key not in valid]:
             valid = [key for key in valid if key != "seed"]
             raise ValueError(
@@ -85,8 +90,9 @@ class Factory:
             )
         if not self.algorithm:
             return dict(settings)
-        configured = self.algorithm(1, **settings)
-        configured.warn_if_without_effect(settings)
+        with self.snapshot.importable():
+            configured = self.algorithm(1, **settings)
+        configured.warn_if_without_effect(settings if warn else ())
         return configured.hyperparameters()
 
     @property
@@ -102,8 +108,7 @@ class Factory:
             global_generators.seed(seed)
         keywords = dict(settings)
         if self.algorithm:  # Left to the function, so that any default of its own comes to light.
-            declared = self.algorithm.declared()
-            keywords = {key: x for key, x in settings.items() if x != declared[key].default}
+            keywords = self.algorithm.changed(settings)
         keywords |= {"seed": seed} if "seed" in self._keywords(["seed"]) else {}
         try:
             inspect.signature(self._entry.function).bind(obs_spec, action_spec, **keywords)

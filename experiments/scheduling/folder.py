@@ -1,7 +1,6 @@
-"""The files of one agent and seed: logs, records, diagnostics, episodes, checkpoints, locks."""
+"""The files of one agent and seed: logs, records, checkpoints and locks."""
 
 import contextlib
-import itertools
 import math
 import os
 import warnings
@@ -10,10 +9,18 @@ from pathlib import Path
 
 import filelock
 
-from ...formats import diagnostic_files, episode_files, files, log_reader, log_rows, paths, records
+from ...formats import (
+    checkpoints,
+    files,
+    log_reader,
+    log_rows,
+    paths,
+    records,
+)
 from ...formats.versions import DamagedError
 from . import locks
 from .job import Job, Report
+from .side_files import SideFiles
 
 
 class Folder:
@@ -34,14 +41,11 @@ class Folder:
     def log_path(self, job: Job) -> Path:
         return self.path / f"{_stem(job)}.csv"
 
-    def episodes_path(self, job: Job) -> Path:
-        return paths.episodes_path(self.log_path(job))
-
     def check(self, overwrite: bool = False) -> None:
         """Refuses a folder with runs of other settings, or with others' files in our way."""
         self._check_records()
         for job in self._jobs.values():
-            self._check_way(job, overwrite)
+            self._beside(job).check_way(self._record_to_check(job, overwrite), overwrite)
         logs = (
             path
             for path in (*self.path.glob("*"), *self.path.glob("seed_*/*"))
@@ -50,7 +54,7 @@ class Folder:
         if strangers := sorted(
             log.relative_to(self.path).as_posix()
             for log in logs
-            if paths.id_in(log.stem)
+            if (paths.id_in(log.stem) or paths.environment_in(log.stem))
             and (log.stem not in self._jobs or log.parent != self.path)
             and not log.with_suffix(".json").exists()
         ):
@@ -90,16 +94,27 @@ class Folder:
             log, _ = log_reader.parse(content, ("steps", "episode"), others=True)
             last = {name: x[-1] for name, x in log.items() if name and not math.isnan(x[-1])}
             rows = [log_rows.typed(last)]
-            if last["episode"] != job.num_episodes and not record.get("stopped_early"):
-                fault = f"ends at episode {last['episode']:,.0f}, not {job.num_episodes:,}."
+            budget = records.budget(record)
+            whole = budget.is_spent(last) and last["episode"] <= budget.episodes
+            if not whole and not record.get("stopped_early"):
+                fault = f"ends at {budget.unit} {last[budget.unit]:,.0f}, not {budget.length:,}."
         except ValueError as error:
             fault = str(error)
+        if record["status"] == "finished" and job.extends(record):
+            if self._checkpoint_path(job).exists():
+                return Report("interrupted", rows=rows)
+            warnings.warn(
+                f"To make them longer, the finished runs in {self.path} are rerun from the start. "
+                "With --keep=all, a finished run can go on from its end.",
+                stacklevel=1,
+            )
+            return Report("interrupted")
         if record["status"] == "finished":
             if fault:
                 raise ValueError(
                     f"{self.log_path(job)} is damaged: it {fault} Delete it to redo that run."
                 )
-            self._name_what_is_missing(job, record)
+            self._name_what_is_missing(job, record, rows[-1]["episode"])
         return Report(record["status"], rows=rows, notes=record)
 
     def claim(self, job: Job) -> bool:
@@ -108,7 +123,7 @@ class Folder:
         if not lock:
             return False
         self._locks[job] = lock
-        for path in self._paths(job):
+        for path in (*self._beside(job).paths, *self._paths(job)):
             files.remove_scratch(path)
         return True
 
@@ -125,20 +140,28 @@ class Folder:
             self.release(job)
 
     def checkpoint(self, job: Job) -> bytes | None:
-        path = self._checkpoint_path(job)
-        if not self._record_path(job).exists():
-            path.unlink(missing_ok=True)  # Nothing says which settings it was made with.
-        return path.read_bytes() if path.exists() else None
+        path, record = self._checkpoint_path(job), self._record(job)
+        # Its settings are unknown, or one log would be of two environments.
+        if not record or record.get("environment_code", job.task.code) != job.task.code:
+            path.unlink(missing_ok=True)
+        if not path.exists():
+            return None
+        with contextlib.suppress(DamagedError):  # The run will tell of that.
+            if checkpoints.KEPT_AGENT in checkpoints.read_notes(path):
+                return self._beside(job).with_kept_agent(checkpoints.decode(path.read_bytes()))
+        return path.read_bytes()
 
     def remove(self, job: Job) -> None:
+        self._beside(job).remove(recorded=self._record_path(job).exists())
         for path in self._paths(job):
-            if path not in self._beside(job) or _looks_like_ours(path):
-                path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
     def save(self, job: Job, report: Report) -> None:
         """Stores a report. One without an episode adds no run to the folder."""
         path = self._record_path(job)
         if report.rows:
+            if (earlier := self._record(job)) and job.extends(earlier):
+                self._beside(job).remove_outdated(earlier)
             record = job.record(**report.notes, status="running", error=None)
             # Two commands that both found the folder empty meet here, and the second is refused.
             lock = locks.acquire(self.path / ".locks" / "settings", self._can_lock, wait=True)
@@ -150,26 +173,22 @@ class Folder:
             finally:
                 lock.release()
             files.write(self.log_path(job), log_rows.to_csv(report.rows).encode())
-            diagnostics = (
-                log_rows.to_csv(report.diagnostics).encode() if report.diagnostics else None
-            )
-            contents = diagnostics, report.episodes, report.checkpoint
-            for place, content in zip(self._paths(job), contents, strict=False):
-                if content:
-                    files.make_folder(place.parent)
-                    files.write(place, content)
+            self._beside(job).write(report)
+            if report.checkpoint:
+                files.make_folder(self._checkpoint_path(job).parent)
+                files.write(self._checkpoint_path(job), report.checkpoint)
         if report.status != "running" and path.exists():
             record = _read_record(path)
             if record["status"] != "finished":  # Ctrl-C may come just after the last save.
                 files.write_json(path, record | {"status": report.status, "error": report.error})
-        if report.status == "finished":
+        if report.status == "finished" and not report.checkpoint:
             self._checkpoint_path(job).unlink(missing_ok=True)
 
     def _check_records(self) -> None:
         names = set(os.listdir(self.path)) if self.path.is_dir() else set()
         for name in sorted(names):
             stem, suffix = os.path.splitext(name)
-            if not stem.startswith((paths.PREFIX, paths.GYM_PREFIX)) or stem in self._compared:
+            if not stem.startswith(paths.PREFIXES) or stem in self._compared:
                 continue
             if suffix == ".json":
                 with contextlib.suppress(FileNotFoundError):  # Another command is replacing it.
@@ -181,37 +200,12 @@ class Folder:
                     "to replace it, or choose another --save_path."
                 )
 
-    def _check_way(self, job: Job, overwrite: bool) -> None:
-        """Refuses to write diagnostics or episodes over a file that no run of ours left."""
-        wanted = job.diagnostics, job.record_episodes
-        for path in itertools.compress(self._beside(job), wanted):
-            if path.parent.exists() and not path.parent.is_dir():
-                raise FileExistsError(f"{path.parent} is a file, where a folder must be. Move it.")
-            if not path.exists():
-                continue
-            recorded = self._record_path(job).exists()
-            if recorded and not overwrite and path.suffix == ".csv":
-                record = _read_record(self._record_path(job))
-                if diagnostic_files.RECORD_KEY in record or record["status"] == "finished":
-                    continue
-            if not ((recorded or overwrite) and _looks_like_ours(path)):
-                raise FileExistsError(
-                    f"{path} exists, and belongs to no run here. Move it, or choose another "
-                    "--save_path."
-                )
-
-    def _name_what_is_missing(self, job: Job, record: records.Record) -> None:
+    def _name_what_is_missing(self, job: Job, record: records.Record, episodes: int) -> None:
         """A finished run is not redone for flags that were added since."""
-        missing = []
-        diagnosed = paths.diagnostics_path(self.log_path(job)).exists()
-        if job.diagnostics and not (diagnosed and diagnostic_files.RECORD_KEY in record):
-            missing.append("without diagnostics")
-        if job.record_episodes and not self.episodes_path(job).exists():
-            missing.append("without episodes")
-        elif job.record_episodes:
-            count = episode_files.count(self.episodes_path(job))
-            if count < min(job.record_episodes, job.num_episodes):
-                missing.append(f"with only {count:,} recorded episodes")
+        missing = list(self._beside(job).missing(record, episodes))
+        can_go_on = self._checkpoint_path(job).exists() or record.get("stopped_early")
+        if job.keep == "all" and not can_go_on:
+            missing.append("that cannot go on from their end")
         for what in missing:
             warnings.warn(
                 f"{self.path} has finished runs {what}. --overwrite redoes them.", stacklevel=1
@@ -232,37 +226,32 @@ class Folder:
                 stacklevel=1,
             )
         same_id = job and stored["bsuite_id"] == job.task.bsuite_id
-        if same_id and stored.get("environment_code", code := ours.environment_code) != code:
+        if same_id and stored.get("environment_code", code := ours.task.code) != code:
             warnings.warn(
                 f"The code of {stored['bsuite_id']} has changed since the runs in {self.path} "
-                "began. To redo them on it as it is now, pass --overwrite.",
+                "began. Unfinished ones start over. To redo them all, pass --overwrite.",
                 stacklevel=1,
             )
 
-    def _beside(self, job: Job) -> list[Path]:
-        return [paths.diagnostics_path(self.log_path(job)), self.episodes_path(job)]
+    def _beside(self, job: Job) -> SideFiles:
+        return SideFiles(job, self.log_path(job))
 
     def _paths(self, job: Job) -> list[Path]:
-        """Returns a run's files, with the record that vouches for the others last."""
-        own = self._checkpoint_path(job), self.log_path(job), self._record_path(job)
-        return [*self._beside(job), *own]
+        """Returns a run's own files, with the record that vouches for the others last."""
+        return [self._checkpoint_path(job), self.log_path(job), self._record_path(job)]
+
+    def _record(self, job: Job) -> records.Record | None:
+        return _read_record(path) if (path := self._record_path(job)).exists() else None
+
+    def _record_to_check(self, job: Job, overwrite: bool) -> records.Record | None:
+        """One that is to be overwritten may be damaged, so only its being there counts."""
+        return {} if overwrite and self._record_path(job).exists() else self._record(job)
 
     def _record_path(self, job: Job) -> Path:
         return self.path / f"{_stem(job)}.json"
 
     def _checkpoint_path(self, job: Job) -> Path:
         return self.path / ".checkpoints" / f"{_stem(job)}.npz"
-
-
-def _looks_like_ours(path: Path) -> bool:
-    try:
-        if path.suffix != ".csv":
-            return episode_files.count(path) > 0
-        small = path.stat().st_size < 10**7
-        columns = log_reader.parse(path.read_bytes(), ("steps", "episode"))[0] if small else {}
-        return list(columns) == ["steps", "episode"]  # None of a log's own columns.
-    except (OSError, ValueError):
-        return False
 
 
 def _read_record(path: Path) -> records.Record:

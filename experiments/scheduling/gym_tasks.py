@@ -1,14 +1,13 @@
-"""What `gym:NAME` names, in a form that any worker can make: a user's own environment too."""
+"""What `gym:NAME` names: one of Gymnasium's environments, or one that the user has registered."""
 
 import contextlib
 import dataclasses
 import importlib
-import sys
 import warnings
 import weakref
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import dm_env
@@ -16,58 +15,38 @@ import dm_env
 from ...agents.runtime import digests
 from ...agents.runtime.snapshots import Snapshot
 from ...environments import global_generators, gym_adapter, probing
-from ...environments.tasks import Task
 from ...formats import paths
-
-_EPISODES = 1000
-
-
-class Recipe(NamedTuple):
-    entry: bytes  # Its `EnvSpec`, pickled.
-    modules: list[str]  # Those to import first.
-    snapshot: Snapshot  # The user's modules, as they were when the command began.
-    digest: str | None  # Of the user's code, if any.
-    specs: tuple[Any, Any] = (None, None)  # Of its observations and actions.
-    findings: probing.Findings = probing.Findings(0, None)
+from .recipes import Recipe, RecipeTask
 
 
 @dataclasses.dataclass(frozen=True)
-class GymTask(Task):
-    """Its `bsuite_id` is "gym:" and the environment's name. It has no twin."""
+class GymTask(RecipeTask):
+    """Its recipe's entry is an `EnvSpec`."""
 
-    recipe: Recipe
+    def description(self) -> dict[str, Any]:
+        """Without settings, its id says all."""
+        needless = () if self.settings else ("environment", "environment_settings")
+        return {key: value for key, value in super().description().items() if key not in needless}
 
-    @property
-    def num_episodes(self) -> int:
-        return _EPISODES
-
-    def real(self) -> dm_env.Environment:
-        """Seeds the global generators. Keep `recipe.snapshot` importable while this is in use."""
+    def plain_real(self) -> dm_env.Environment:
+        """Seeds the global generators."""
         for module in self.recipe.modules:
             _import(module, self.bsuite_id)
         entry = cloudpickle.loads(self.recipe.entry)
+        entry = dataclasses.replace(entry, kwargs=entry.kwargs | self.settings)
         self.seed_generators(self.seed_for("global generators"))
         return gym_adapter.make(entry, self.seed_for("environment"), self.seed_generators)
 
-    def seed_generators(self, seed: int) -> None:
-        own = [sys.modules[name] for name in self.recipe.snapshot.sources if name in sys.modules]
-        global_generators.seed(seed, own)
 
-
-def recipe(bsuite_id: str) -> Recipe:
+def task(name: str, settings: dict[str, Any]) -> RecipeTask:
     """Makes the environment once, so that one which cannot work is refused before any run."""
     with global_generators.restored():
-        task = GymTask(bsuite_id, 0, None, _find(bsuite_id))
-        with task.recipe.snapshot.importable(), contextlib.closing(task.real()) as environment:
-            specs = environment.observation_spec(), environment.action_spec()
-            findings = probing.probe(environment, task.seed_generators)
-    if findings.carried:
-        warnings.warn(
-            f"In {bsuite_id}, {findings.carried} outlasts an episode, and no checkpoint can hold "
-            "that. So a run of it that is stopped starts over.",
-            stacklevel=1,
+        found = GymTask(
+            paths.with_settings(name, settings), 0, None, _find(name)._replace(settings=settings)
         )
-    return task.recipe._replace(specs=specs, findings=findings)
+        with found.importable(), contextlib.closing(found.real()) as environment:
+            findings = probing.probe_gymnasium(environment, found.seed_generators)
+            return found.with_findings(environment, findings)
 
 
 def _find(bsuite_id: str) -> Recipe:
@@ -97,7 +76,9 @@ def _find(bsuite_id: str) -> Recipe:
     snapshot = Snapshot(sorted({*named, *modules}), folder=Path.cwd())
     named += sorted(modules & snapshot.sources.keys())
     users = snapshot.sources or "__main__" in modules
-    return Recipe(pickled, named, snapshot, snapshot.digest(digest) if users else None)
+    return Recipe(
+        bsuite_id, {}, pickled, snapshot, snapshot.digest(digest) if users else None, (*named,)
+    )
 
 
 # What each module registered. Two may use one name, and a module runs only when first imported.

@@ -10,9 +10,9 @@ from ...agents.runtime.sizing import Needs
 from ...environments import global_generators
 from ...environments.tasks import Task
 from ...formats import paths, records
-from ...formats.log_rows import Row
+from ...formats.log_rows import Budget, Row
+from ...formats.saved_agents import Encoded
 from .factories import Factory, Settings
-from .gym_tasks import GymTask
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,35 +26,34 @@ class Job:
     backend: str  # "auto" only for a user's agent that has not been built yet.
     compact: bool  # Whether a compiled run takes compact observations.
     batchable: bool  # Whether compiled runs of one shape can be stacked.
-    num_episodes: int
+    budget: Budget
     stop_when_solved: bool = False
     diagnostics: bool = False
     record_episodes: int = 0  # How many of the last.
     max_episode_steps: int | None = None
+    keep: str = "policy"  # Of the trained agent. Or "all", or "none".
+    evaluate_every: int = 0  # In the unit of the budget.
+    tensorboard: bool = False
     folder: Path | None = None
     needs: Needs | None = None  # Of an agent that must be built to be sized.
 
     def __str__(self) -> str:
         return f"{self.label} on {self.task.bsuite_id}, seed {self.task.seed}"
 
-    @property
-    def environment_code(self) -> str | None:
-        """A digest of the environment's code, if it is the user's."""
-        return self.task.recipe.digest if isinstance(self.task, GymTask) else None
-
     @contextlib.contextmanager
     def with_users_code(self) -> Iterator[None]:
         """Makes the user's modules importable. A run seeds the global generators, for a while."""
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(global_generators.restored())
-            stack.enter_context(self.factory.snapshot.importable())
-            if isinstance(self.task, GymTask):
-                stack.enter_context(self.task.recipe.snapshot.importable())
+        with (
+            global_generators.restored(),
+            self.factory.snapshot.importable(),
+            self.task.importable(),
+        ):
             yield
 
     def record(self, **more: Any) -> records.Record:
         """Returns all that it takes to repeat the run."""
         mnist, digest = self.task.mnist, self.factory.digest
+        in_steps = self.budget.unit == "steps"
         content = {
             "bsuite_id": self.task.bsuite_id,
             "agent": self.factory.name,
@@ -62,28 +61,39 @@ class Job:
             "hyperparameters": dict(self.settings),
             "seed": self.task.seed,
             "backend": self.backend,
-            "num_episodes": self.num_episodes,
+            "num_episodes": None if in_steps else self.budget.episodes,
+            **({"num_steps": self.budget.steps} if in_steps else {}),
             "mnist": mnist and {"pixels": mnist.pixels, "sha256": mnist.sha256},
         }
         if self.max_episode_steps:
             content["max_episode_steps"] = self.max_episode_steps
-        if self.environment_code:
-            content["environment_code"] = self.environment_code
-        return records.make(content | more)
+        if self.task.code:
+            content["environment_code"] = self.task.code
+        return records.make(content | self.task.description() | more)
+
+    def extends(self, stored: records.Record) -> bool:
+        """Says whether this job is longer than the stored run of its id."""
+        earlier = records.budget(stored)
+        return earlier.unit == self.budget.unit and earlier.length < self.budget.length
 
     def differences(self, stored: records.Record) -> list[str]:
         """Names what keeps a stored run and this job from being parts of one sweep."""
-        wanted, keys = self.record(), ["agent", "seed", "backend"]
+        wanted, keys = self.record(), ["agent", "seed", "backend", "perturbation"]
         if paths.file_stem(str(stored["bsuite_id"])) == paths.file_stem(wanted["bsuite_id"]):
-            keys += ["bsuite_id", "num_episodes", "max_episode_steps"]
+            keys += ["bsuite_id", "max_episode_steps"]
+            keys += [] if self.extends(stored) else ["num_episodes", "num_steps"]
         found = records.differences(*({k: x[k] for k in keys if k in x} for x in (stored, wanted)))
         if stored["agent"] == wanted["agent"]:
             if "code" in stored and stored["code"] != wanted.get("code"):
                 found.append(f"the code of {wanted['agent']} has changed since")
             found += records.differences(stored["hyperparameters"], wanted["hyperparameters"])
+        edited = stored.get("environment_code", self.task.code) != self.task.code
+        if "bsuite_id" in keys and edited and self.extends(stored):
+            found.append("the environment's code has changed since")
         if stored["mnist"] and wanted["mnist"]:
             found += records.differences(_of_mnist(stored["mnist"]), _of_mnist(wanted["mnist"]))
-        if "num_episodes" in keys and stored.get("stopped_early") and not self.stop_when_solved:
+        solved = stored.get("stopped_early") not in (None, records.BY_CALLBACK)
+        if "bsuite_id" in keys and solved and not self.stop_when_solved:
             found.append("stop_when_solved is True there and False here")
         return found
 
@@ -102,7 +112,11 @@ class Report:
     rows: list[Row] = dataclasses.field(default_factory=list)  # The whole log so far.
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # Further keys of the record.
     diagnostics: list[Row] = dataclasses.field(default_factory=list)
-    checkpoint: bytes | None = None
+    evaluations: list[Row] = dataclasses.field(default_factory=list)
+    points: list[Row] = dataclasses.field(default_factory=list)  # New ones, for TensorBoard.
+    resumed_at: int = 0  # The episode with which this leg began.
+    agent: Encoded | None = None
+    checkpoint: bytes | None = None  # Of a finished run, it leaves the agent's arrays to `agent`.
     episodes: bytes | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)
     seconds: float = 0.0

@@ -65,13 +65,15 @@ class Stored:
 
 
 def _settings(record: records.Record) -> str:
-    return json.dumps([record["agent"], record["hyperparameters"]], sort_keys=True)
+    return json.dumps(
+        [record["agent"], record["hyperparameters"], record.get("perturbation")], sort_keys=True
+    )
 
 
 def _first_record(folder: Path) -> records.Record | None:
     """A damaged record is passed over here, and refused when its folder is checked."""
-    patterns = (f"{paths.PREFIX}*", f"{paths.GYM_PREFIX}*", f"{paths.EXTRA_FOLDER}/{paths.PREFIX}*")
-    for path in itertools.chain(*(sorted(folder.glob(f"{x}.json")) for x in patterns)):
+    patterns = (*paths.PREFIXES, f"{paths.EXTRA_FOLDER}/{paths.PREFIX}")
+    for path in itertools.chain(*(sorted(folder.glob(f"{x}*.json")) for x in patterns)):
         with contextlib.suppress(OSError, ValueError):
             return records.parse(path, files.read(path))
     return None

@@ -36,6 +36,7 @@ def advance(
     checkpoints: Sequence[bytes | None],
     seconds: float,
     watch: Watcher | None = None,
+    last_episode: int | None = None,
 ) -> list[Report]:
     """Trains one job, or several of one shape as a batch, for about `seconds` after compiling.
 
@@ -52,7 +53,9 @@ def advance(
         started, cpu_started = time.perf_counter(), time.process_time()
         try:
             for job, checkpoint in zip(jobs, checkpoints, strict=True):
-                runs.append(opened.enter_context(contextlib.closing(Run(job, checkpoint))))
+                runs.append(
+                    opened.enter_context(contextlib.closing(Run(job, checkpoint, last_episode)))
+                )
             _limit_programs(runs[0])
             reports = train(runs, seconds, watch)
         except BrokenPipeError:
@@ -60,9 +63,8 @@ def advance(
         except (Exception, SystemExit) as error:
             if watch and not isinstance(error, (*_SELF_EXPLAINING, OSError)):
                 traceback.print_exc()
-            alone = (
-                len(runs) == len(jobs) == 1
-            )  # The runs of a batch keep their last checkpoints and logs.
+            # The runs of a batch keep their last checkpoints and logs.
+            alone = len(runs) == len(jobs) == 1
             reports = [
                 runs[0].report("failed", _cause(error))
                 if alone
@@ -91,6 +93,8 @@ def train(runs: Sequence[Run], seconds: float, watch: Watcher | None = None) -> 
             break
     if batch:
         batch.hand_back()
+        for run in runs:
+            run.observer.add_losses()
     return [run.conclude() for run in runs]
 
 
@@ -98,8 +102,10 @@ def in_lockstep(runs: Sequence[Run], batch: Batch) -> Iterator[list[Row]]:
     for each in batch:
         for run, rows in zip(runs, each, strict=True):
             run.notes["batched"] = True
-            if not run.stopped_early:
-                run.add(rows)
+            if not run.is_over:
+                run.add(rows, agent_is_current=False)
+                if run.is_over:
+                    batch.retire(run.backend)
         yield []
         if not any(run.can_pause for run in runs):
             return

@@ -1,24 +1,29 @@
 """Multiplies ids, agents, a grid and seeds out into checked jobs, each with its folder."""
 
+import dataclasses
 import itertools
 import math
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...checks.kinds import COUNT, SEED, SIZE
+from ...checks.kinds import COUNT, FLAG, SEED, SIZE
 from ...checks.names import explain_unknown
-from ...environments import mnist_data, tasks
+from ...environments.tasks import Task
 from ...formats import paths
-from . import factories, gym_tasks, layout, selection
+from ...formats.log_rows import Budget
+from ...networks import naming
+from . import boards, factories, grids, layout, selection
 from .factories import Agent
+from .grids import MAX_RUNS
 from .job import Job
 
-MAX_RUNS = 100_000
 _BACKENDS = ("auto", "compiled", "dm_env")
+_KEEP = ("policy", "all", "none")
 
 
 class _Variant(NamedTuple):
@@ -33,7 +38,19 @@ class _Variant(NamedTuple):
 
 
 def expand(
-    bsuite_id: str | Iterable[str],
+    bsuite_id: Any,
+    agent: Agent | Iterable[Agent],
+    *,
+    save_path: str | os.PathLike[str] | None = None,
+    **more: Any,
+) -> list[Job]:
+    """Returns the `jobs`, each with its folder."""
+    plan = jobs(bsuite_id, agent, **more)
+    return layout.place(plan, Path(save_path).expanduser() if save_path else _default_root(plan))
+
+
+def jobs(
+    bsuite_id: Any,
     agent: Agent | Iterable[Agent],
     *,
     hyperparameters: Mapping[str, Any] | None = None,
@@ -41,68 +58,106 @@ def expand(
     seed: int = 0,
     seeds: int = 1,
     num_episodes: int | None = None,
+    num_steps: int | None = None,
     backend: str = "auto",
+    **more: Any,
+) -> list[Job]:
+    """Takes the keywords of `sweep.run` that say what to run, and not how."""
+    agents, fixed = _agents(agent), dict(hyperparameters or {})
+    axes = grids.axes(grid, fixed)
+    seed, seeds = SEED.check("seed", seed), COUNT.check("seeds", seeds)
+    SEED.check("The last seed", seed + seeds - 1)
+    Budget.of(num_episodes, num_steps)
+    if backend not in _BACKENDS:
+        raise ValueError(explain_unknown("backend", backend, _BACKENDS))
+    of_tasks = ("env_set", "env_grid", "perturb", "mnist_dir", "mnist_pixels")
+    options = _options(**{name: x for name, x in more.items() if name not in of_tasks})
+    tasks = selection.tasks(bsuite_id, **{name: more[name] for name in of_tasks if name in more})
+    for task in tasks:
+        _check_options(task, num_steps, options)
+        if not task.has_twin:
+            if backend == "compiled":
+                raise ValueError(
+                    f"{task.bsuite_id} runs in Python, so it needs the dm_env backend."
+                )
+            backend = "dm_env"
+    points = math.prod(map(len, axes.values()))
+    if (count := len(tasks) * len(agents) * points * seeds) > MAX_RUNS:
+        raise ValueError(
+            f"The plan has {count:,} runs ({len(tasks)} ids × {len(agents)} agents × {points:,} "
+            f"grid points × {seeds:,} seeds), and the limit is {MAX_RUNS:,}. Split it up."
+        )
+
+    variants = _distinct(_variants(agents, fixed, axes, backend, _of_perturbation(tasks[0])))
+    return [
+        Job(
+            dataclasses.replace(task, seed=run_seed),
+            budget=Budget.of(num_episodes, num_steps, task.num_episodes),
+            **variant._asdict(),
+            **options,
+        )
+        for variant, run_seed, task in itertools.product(variants, range(seed, seed + seeds), tasks)
+    ]
+
+
+def _options(
     stop_when_solved: bool = False,
     diagnostics: bool = False,
     record_episodes: int = 0,
     max_episode_steps: int | None = None,
-    save_path: str | os.PathLike[str] | None = None,
-    mnist_dir: str | os.PathLike[str] | None = None,
-    mnist_pixels: str = "int8",
-) -> list[Job]:
-    ids, agents = selection.select(bsuite_id), _agents(agent)
-    fixed = dict(hyperparameters or {})
-    axes = {name: _axis(name, values, fixed) for name, values in (grid or {}).items()}
-    seed, seeds = SEED.check("seed", seed), COUNT.check("seeds", seeds)
-    SEED.check("The last seed", seed + seeds - 1)
-    if num_episodes is not None:
-        num_episodes = COUNT.check("num_episodes", num_episodes)
-    if backend not in _BACKENDS:
-        raise ValueError(explain_unknown("backend", backend, _BACKENDS))
+    keep: str = "policy",
+    evaluate_every: int = 0,
+    tensorboard: bool = False,
+) -> dict[str, Any]:
+    """Returns these fields of a `Job`, checked."""
     if (record_episodes := SIZE.check("record_episodes", record_episodes)) and stop_when_solved:
         raise ValueError(
             "With stop_when_solved nobody knows which episodes are the last. Drop it, or drop "
             "record_episodes."
         )
-    if gym := ids[0].startswith(paths.GYM):
-        if backend == "compiled":
-            raise ValueError(f"{ids[0]} runs in Python, so it needs the dm_env backend.")
-        backend = "dm_env"
     if max_episode_steps is not None:
         max_episode_steps = COUNT.check("max_episode_steps", max_episode_steps)
-        if not gym:
-            raise ValueError("bsuite's episodes have limits of their own. Drop max_episode_steps.")
-    points = math.prod(map(len, axes.values()))
-    if (count := len(ids) * len(agents) * points * seeds) > MAX_RUNS:
-        raise ValueError(
-            f"The plan has {count:,} runs ({len(ids)} ids × {len(agents)} agents × {points:,} "
-            f"grid points × {seeds:,} seeds), and the limit is {MAX_RUNS:,}. Split it up."
-        )
-
-    variants = _distinct(_variants(agents, fixed, axes, backend))
-    mnist = mnist_data.load(mnist_dir, mnist_pixels) if any(map(tasks.uses_mnist, ids)) else None
-    recipes = {name: gym_tasks.recipe(name) for name in ids if gym}
-    options: dict[str, Any] = {"stop_when_solved": stop_when_solved, "diagnostics": diagnostics}
-    options |= {"record_episodes": record_episodes, "max_episode_steps": max_episode_steps}
-    jobs = []
-    for variant, run_seed, name in itertools.product(variants, range(seed, seed + seeds), ids):
-        task = tasks.Task(name, run_seed, mnist if tasks.uses_mnist(name) else None)
-        if gym:
-            task = gym_tasks.GymTask(name, run_seed, None, recipes[name])
-        length = num_episodes or task.num_episodes
-        jobs.append(Job(task, num_episodes=length, **variant._asdict(), **options))
-    root = Path(save_path).expanduser() if save_path else _default_root(jobs, ids)
-    return layout.place(jobs, root)
+    if keep not in _KEEP:
+        raise ValueError(explain_unknown("keep", str(keep), _KEEP))
+    if FLAG.check("tensorboard", tensorboard):
+        boards.import_writer()
+    return {
+        "stop_when_solved": stop_when_solved,
+        "diagnostics": diagnostics,
+        "record_episodes": record_episodes,
+        "max_episode_steps": max_episode_steps,
+        "keep": keep,
+        "evaluate_every": SIZE.check("evaluate_every", evaluate_every),
+        "tensorboard": tensorboard,
+    }
 
 
-def _default_root(jobs: list[Job], ids: list[str]) -> Path:
+def _check_options(task: Task, num_steps: int | None, options: Mapping[str, Any]) -> None:
+    task.check_episode_limit(options["max_episode_steps"])
+    if options["stop_when_solved"] and (num_steps or not task.is_id):
+        raise ValueError("stop_when_solved needs bsuite's ids, and a budget in episodes. Drop it.")
+
+
+def _of_perturbation(task: Task) -> list[str]:
+    """Returns the parts of a label that name it."""
+    changes = task.perturbation.changes()
+    return paths.of_perturbation(changes).split(",") if changes else []
+
+
+def _default_root(jobs: list[Job]) -> Path:
+    tasks = list({job.task.bsuite_id: job.task for job in jobs}.values())
+
     def named(title: str) -> Path:
-        if jobs[0].task.is_gym:  # Each needs settings of its own, and a folder holds only one set.
-            title += "-" + (ids[0].removeprefix(paths.GYM) if len(ids) == 1 else "gym")
-        return Path("runs", _file_name(title))
+        parts = [title, *_of_perturbation(tasks[0])]
+        if not tasks[0].is_id:  # Each needs hyperparameters of its own, and a folder holds one set.
+            names = {task.bsuite_id.partition("(")[0] for task in tasks}
+            gym = all(name.startswith(paths.GYM) for name in names)
+            name = names.pop() if len(names) == 1 else "gym" if gym else "environments"
+            parts.insert(1, re.sub(rf"^{paths.GYM}|\.py\b", "", name))
+        return Path("runs", _file_name("-".join(parts)))
 
     own, shared = named(jobs[0].factory.title), named("sweep")
-    root, other = (own, shared) if len(jobs) == len(ids) else (shared, own)
+    root, other = (own, shared) if len(jobs) == len(tasks) else (shared, own)
     if not layout.Stored(root).relatives(jobs[0]) and layout.Stored(other).relatives(jobs[0]):
         warnings.warn(
             f"{other} holds earlier runs of {jobs[0].label}, and these go to {root} without them. "
@@ -124,29 +179,48 @@ def _agents(agent: Agent | Iterable[Agent]) -> list[Agent]:
     return agents
 
 
-def _axis(name: str, values: Any, fixed: Mapping[str, Any]) -> list[Any]:
-    if name in fixed:
-        raise ValueError(f"{name} is both set to one value and in the grid.")
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    if not (axis := list(itertools.islice(values, MAX_RUNS + 1)) if several else []):
-        raise ValueError(f"The grid needs a list of values for {name}, not {values!r}.")
-    return axis
-
-
 def _variants(
-    agents: list[Agent], fixed: dict[str, Any], axes: dict[str, list[Any]], backend: str
+    agents: list[Agent],
+    fixed: dict[str, Any],
+    axes: dict[str, list[Any]],
+    backend: str,
+    more: list[str],
 ) -> Iterator[_Variant]:
-    for factory in map(factories.of, agents):
-        declared = factory.algorithm
+    for plain in map(factories.of, agents):
+        declared = plain.algorithm
         resolved = "compiled" if backend == "auto" and declared else backend
-        for values in itertools.product(*axes.values()):
-            settings = factory.complete(fixed | dict(zip(axes, values, strict=True)))
+        for point in grids.points(axes):
+            given = fixed | point
+            if declared and callable(given.get("network")):
+                given["network"] = _name_of_network(given["network"])
+            factory = plain.with_network(given.get("network")) if declared else plain
+            settings = factory.complete(given)
             # Sorted, so that the order of the flags does not choose the folder.
-            parts = [factory.title, *(f"{key}={_brief(settings[key])}" for key in sorted(axes))]
+            parts = [
+                factory.title,
+                *(f"{key}={_brief(settings.get(key))}" for key in sorted(axes)),
+                *more,
+            ]
             batchable = declared is not None and resolved == "compiled"
-            compact = batchable and bool(declared and declared(1, **settings).compact_observations)
+            # A user's network might take the number in a compact observation for the observation.
+            compact = batchable and "network" not in settings
+            compact = compact and bool(declared and declared(1, **settings).compact_observations)
             label = "-".join(map(_file_name, parts))
             yield _Variant(label, factory, settings, resolved, compact, batchable)
+
+
+def _name_of_network(network: Any) -> str:
+    """A record needs a name, by which a worker can find the network too."""
+    function = getattr(network, "__wrapped__", network)
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
+    if naming.name_of(network):
+        return network.name
+    if module != "__main__" and getattr(sys.modules.get(str(module)), name, None) is network:
+        return f"{module}:{name}"
+    raise ValueError(
+        "A sweep finds a network by its name, so it must be at the top of a module. Move it there, "
+        "or pass as the agent a function that calls default_agent(..., network=network)."
+    )
 
 
 def _distinct(variants: Iterable[_Variant]) -> list[_Variant]:

@@ -11,7 +11,6 @@ import loky
 from ...agents.runtime.sizing import SMALLER
 from ...checks import memory
 from ...checks.memory import GB
-from ...environments.tasks import family_name
 from . import estimates
 from .job import Job
 
@@ -61,8 +60,7 @@ def _candidates(jobs: Sequence[Job]) -> list[Job]:
     """
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
-        name = job.task.bsuite_id
-        kind = name if job.task.is_gym else family_name(name).startswith("deep_sea")
+        kind = "deep_sea" in job.task.bsuite_id if job.task.is_id else job.task.bsuite_id
         groups.setdefault((job.label, kind), []).append(job)
     widest = [max(group, key=estimates.inputs) for group in groups.values()]
     return widest + [max(jobs, key=estimates.recorded_bytes)] * bool(jobs[0].record_episodes)
@@ -75,7 +73,7 @@ def batches(jobs: Sequence[Job], memory_gb: float | None) -> list[list[Job]]:
     _allow_open_files()
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
-        # A lane cannot wait at a log point while the others go on.
+        # These would hold up all lanes at each log point, or at each step, of any one.
         alone = job.diagnostics or job.record_episodes or not job.batchable
         key = job if alone else estimates.footprint(job)
         groups.setdefault(key, []).append(job)

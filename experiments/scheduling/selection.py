@@ -1,13 +1,109 @@
-"""Reads `--bsuite_id`: ids, ranges, experiments, tags and named sets, joined by commas."""
+"""Reads `--bsuite_id` and `--env`: what a plan trains on, before it is given seeds."""
 
+import dataclasses
+import itertools
+import math
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from bsuite import sweep
 
 from ...checks import names
-from ...environments import catalogue, tasks
+from ...environments import catalogue, families, mnist_data
+from ...environments.perturbations import Perturbation
+from ...environments.tasks import FamilyTask, Task, check_id
 from ...formats import paths
+from . import grids, gym_tasks, own_tasks
+
+_MAX_ENVIRONMENTS = 1000
+
+
+def tasks(
+    selection: Any,
+    env_set: Mapping[str, Any] | None = None,
+    env_grid: Mapping[str, Iterable[Any]] | None = None,
+    perturb: Any = None,
+    mnist_dir: str | os.PathLike[str] | None = None,
+    mnist_pixels: str = "int8",
+) -> list[Task]:
+    """Takes ids and their sets, or environments by name or as objects. Each task has seed 0."""
+    terms, how = _terms(selection), Perturbation.of(perturb)
+    fixed = dict(env_set or {})
+    axes = grids.axes(env_grid, fixed)
+    if not any(map(is_environment, terms)):
+        if fixed or axes:
+            raise ValueError(
+                "A bsuite id has settings of its own. For others, name its family, as in "
+                "--env=bsuite:catch."
+            )
+        found = [Task(name, 0, None) for name in select(terms)]
+    elif not all(map(is_environment, terms)):
+        raise ValueError("bsuite's ids and other environments need separate commands.")
+    elif (count := len(terms) * math.prod(map(len, axes.values()))) > _MAX_ENVIRONMENTS:
+        raise ValueError(
+            f"The plan has {count:,} environments, and the limit is {_MAX_ENVIRONMENTS:,}."
+        )
+    else:
+        points = [grids.recordable(fixed | point) for point in grids.points(axes)]
+        found = _distinct(itertools.starmap(_environment, itertools.product(terms, points)))
+    needs_mnist = any(task.family == "mnist" for task in found)
+    mnist = mnist_data.load(mnist_dir, mnist_pixels) if needs_mnist else None
+    return [
+        dataclasses.replace(task, perturbation=how, mnist=mnist if task.family == "mnist" else None)
+        for task in found
+    ]
+
+
+def only(found: list[Task]) -> Task:
+    if len(found) != 1:
+        raise ValueError(f"Name one id or environment, not {len(found):,}.")
+    return found[0]
+
+
+def is_environment(term: Any) -> bool:
+    """Tells an environment, or the name of one, from an id or a set of ids."""
+    if isinstance(term, str):
+        return ":" in term or term.endswith(".py")
+    return isinstance(term, os.PathLike) or callable(term) or hasattr(term, "step")
+
+
+def _terms(selection: Any) -> list[Any]:
+    several = isinstance(selection, Iterable) and not (
+        isinstance(selection, str) or is_environment(selection)
+    )
+    terms: list[Any] = []
+    for part in selection if several else [selection]:
+        if isinstance(part, (str, os.PathLike)) or not is_environment(part):
+            split = [term.strip() for term in str(part).split(",")]
+            terms += [term for term in dict.fromkeys(split) if term and term not in terms]
+        else:
+            terms.append(part)
+    return terms
+
+
+def _environment(term: Any, settings: dict[str, Any]) -> Task:
+    if isinstance(term, str) and term.startswith(paths.GYM):
+        return gym_tasks.task(term, settings)
+    if isinstance(term, str) and term.lower().startswith(paths.BSUITE):
+        name = term.lower()
+        family, settings = families.checked(name.removeprefix(paths.BSUITE), settings)
+        return FamilyTask(
+            paths.with_settings(name, settings), 0, None, name, family, (*settings.items(),)
+        )
+    return own_tasks.task(term, settings)
+
+
+def _distinct(found: Iterable[Task]) -> list[Task]:
+    by_file: dict[str, Task] = {}
+    for task in found:
+        if by_file.setdefault(paths.file_stem(task.bsuite_id).lower(), task) is not task:
+            raise ValueError(
+                f"Two environments of the plan would both be logged as {task.bsuite_id}. Drop one, "
+                "or pass their class with an env_grid."
+            )
+    return list(by_file.values())
 
 
 def named_sets() -> dict[str, list[str]]:
@@ -24,16 +120,12 @@ def named_sets() -> dict[str, list[str]]:
 
 
 def select(selection: str | Iterable[str]) -> list[str]:
-    """Returns each selected id once, in bsuite's order."""
+    """Takes ids, ranges, experiments, tags and named sets. Gives each id once, in order."""
     parts = selection if isinstance(selection, Iterable) else [selection]
     text = selection if isinstance(selection, str) else ",".join(map(str, parts))
     terms = [term.strip() for term in text.split(",") if term.strip()]
     if not terms:
         raise ValueError("bsuite_id selects nothing. Try catch/0, catch, quick or SWEEP.")
-    if gym := [term for term in terms if term.startswith(paths.GYM)]:
-        if gym != terms:
-            raise ValueError("Gymnasium's environments and bsuite's ids need separate commands.")
-        return list(dict.fromkeys(gym))
     sets = named_sets()
     chosen = {bsuite_id for term in terms for bsuite_id in _expand(term.lower(), sets)}
     return [bsuite_id for bsuite_id in catalogue.ALL if bsuite_id in chosen]
@@ -49,9 +141,9 @@ def _expand(term: str, sets: dict[str, list[str]]) -> list[str]:
             "the experiments and tags."
         )
     if not (match := re.fullmatch(r"(\w+)/([0-9]{1,9})-([0-9]{1,9})", term)):
-        return [tasks.check_id(term)]
+        return [check_id(term)]
     name, first, last = match[1], int(match[2]), int(match[3])
     if first > last:
         raise ValueError(f"The range {term!r} runs backwards. Write {name}/{last}-{first}.")
-    tasks.check_id(f"{name}/{last}")
+    check_id(f"{name}/{last}")
     return [f"{name}/{index}" for index in range(first, last + 1)]

@@ -23,14 +23,14 @@ _SHORT = 100  # Episodes that nobody would mind repeating.
 def settle(plan: Sequence[Job]) -> list[Job]:
     """Returns the jobs with their backend, and with only the fast paths that their agent can take.
 
-    Any agent is built once for each Gymnasium environment, whose spaces it may not take.
+    Any agent is built once for each environment from elsewhere, whose spaces it may not take.
     """
     by_label = collections.defaultdict(list)
     for job in plan:
         by_label[job.label].append(job)
     changes: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for label, jobs in by_label.items():
-        for job in {job.task.bsuite_id: job for job in jobs if job.task.is_gym}.values():
+        for job in {job.task.bsuite_id: job for job in jobs if not job.task.family}.values():
             _build(job)
         if jobs[0].factory.name not in AGENTS:
             changes[label] = _try_out(jobs)
@@ -56,7 +56,7 @@ def _try_out(jobs: Sequence[Job]) -> dict[str, Any]:
             "Set compact_observations = False in its class to do so without this warning.",
             stacklevel=1,
         )
-    if not is_pure(agent) and job.num_episodes > _SHORT:
+    if not is_pure(agent) and job.budget.length > _SHORT:
         warnings.warn(
             f"{label} runs in Python, so a run of it is stored only when it ends.", stacklevel=1
         )

@@ -20,6 +20,7 @@ from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import experiment
 from bsuite_zoo.experiments.backends import compiled_backend
 from bsuite_zoo.experiments.backends.compiled_backend import Compiled
+from bsuite_zoo.formats.log_rows import Budget
 
 pytestmark = pytest.mark.sampled
 every_agent = pytest.mark.parametrize("name", AGENTS)
@@ -133,10 +134,12 @@ def test_both_backends_compute_the_same(name, build):
     """The Python loop is given the twin, with the keys that the compiled loop uses."""
     task, compiled, stepped = Task.create("catch/0"), build(name), build(name)
     twin, root = task.twin(), root_key(task.seed_for("environment"))
-    returns = [row["episode_return"] for rows in Compiled(compiled, task, 20) for row in rows]
+    returns = [
+        row["episode_return"] for rows in Compiled(compiled, task, Budget(20)) for row in rows
+    ]
 
     reset = jax.jit(lambda n: twin.reset(key_for(root, Purpose.RESET, n)))
-    step = jax.jit(lambda state, action: twin.step(state, None, action))
+    step = jax.jit(lambda state, action: twin.advance(state, (), action))
     expected = []
     stepped.stepper.follow = lambda: Simulator(twin, state)  # Only a planner or a filter asks.
     for episode in range(20):
@@ -156,7 +159,7 @@ def test_both_backends_compute_the_same(name, build):
 def test_where_chunks_are_cut_changes_nothing(name, build, monkeypatch):
     def chunks(agent, length):
         monkeypatch.setattr(compiled_backend, "chunk_lengths", lambda: itertools.repeat(length))
-        return list(Compiled(agent, Task.create("catch/0"), 30))
+        return list(Compiled(agent, Task.create("catch/0"), Budget(30)))
 
     pair = build(name), build(name)
     short, (long,) = chunks(pair[0], 7), chunks(pair[1], 1000)

@@ -24,8 +24,6 @@ class Table(Twin):
     rewards: jax.Array  # [state, action]
     successors: jax.Array
 
-    columns = ()
-
     def observation_spec(self):
         return specs.Array((1,), np.float32)
 
@@ -125,7 +123,7 @@ def test_search_finds_the_best_action(search):
     @jax.jit
     def best(twin, discount):
         def expand(state, key, action):
-            outcome = twin.step(state, key, action)
+            outcome = twin.advance(state, twin.draw_step(key), action)
             node = Node(outcome.state, jnp.zeros(2), jnp.float32(0))
             return outcome.reward, discount * outcome.timestep.discount, node
 

@@ -49,7 +49,7 @@ def unused_rates(algorithm):
         carry, _ = driver.init(traced, driver.root_key(0), *both)
         state, first = twin.reset(key)
         carry, action = driver.act(traced, carry, first, Simulator(twin, state))
-        outcome = TimeStep(1, *twin.step(state, key, action).timestep[1:])
+        outcome = TimeStep(1, *twin.step(state, key, action)[1][1:])
         return driver.learn(traced, driver.observe(traced, carry, first, action, outcome, False))
 
     jaxpr = jax.make_jaxpr(step)(jax.tree.leaves(algorithm), jax.random.key(0)).jaxpr

@@ -121,8 +121,8 @@ def test_the_command_line_logs_skips_and_guards_its_folder(tmp_path, monkeypatch
     assert "Skipped" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="seed is 0 there and 1 here"):
         main([*command, "--seed=1"])
-    with pytest.raises(SystemExit, match="Gymnasium environment has no score"):
-        main(["score", "runs"])
+    main(["score", "runs"])
+    assert "gym:CartPole-v1" in capsys.readouterr().out
 
 
 @pytest.mark.usefixtures("in_process")
@@ -139,7 +139,7 @@ def test_a_sweep_takes_several_environments_and_seeds(tmp_path):
     [
         (["--env=gym:CartPol-v1"], "cannot make 'CartPol-v1'.*CartPole"),
         (["--env=gym:"], "cannot make ''"),
-        (["--env=CartPole-v1"], "such as gym:CartPole-v1"),
+        (["--env=CartPole-v1"], "or gym:CartPole-v1"),
         (["--env=gym:CartPole-v1", "--bsuite_id=catch/0"], "Drop one"),
         (["--env=gym:CartPole-v1,catch/0"], "separate commands"),
         (["--env=gym:CartPole-v1", "--backend=compiled"], "needs the dm_env backend"),

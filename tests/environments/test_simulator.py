@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 from bsuite_zoo import environments
-from bsuite_zoo.environments import simulators, tasks
+from bsuite_zoo.environments import simulators
+from bsuite_zoo.environments.families import FAMILIES
 
 CHANCY = {"deep_sea_stochastic", "meta_bandit_independent", "meta_bandit_dependent"}
 # Those whose next step is certain, so that a simulator in the right state must foretell it.
-CERTAIN = sorted({*tasks._FAMILIES, "catch_scale"} - CHANCY)
+CERTAIN = sorted({*FAMILIES, "catch_scale"} - CHANCY)
 
 
 @pytest.mark.wide

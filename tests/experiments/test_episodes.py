@@ -90,8 +90,8 @@ def test_a_run_records_its_last_episodes_and_trains_the_same(bsuite_id, backend)
     )
     rows = [row for chunk in run for row in chunk]
     assert rows == [row for chunk in plain for row in chunk]
-    assert plain.report("finished").episodes is None
-    recorded, name = episode_files.decode(run.report("finished").episodes)
+    assert plain.conclude().episodes is None
+    recorded, name = episode_files.decode(run.conclude().episodes)
     assert name == bsuite_id
     for episode, row in zip(recorded, rows[-3:], strict=True):
         assert episode.rewards.sum() == pytest.approx(row["episode_return"], abs=1e-5)
@@ -116,7 +116,7 @@ def test_a_resumed_run_records_the_same_even_from_a_checkpoint_that_is_too_late(
 
     def recorded(run):
         list(run)
-        return episode_files.decode(run.report("finished").episodes)
+        return episode_files.decode(run.conclude().episodes)
 
     first = Run(job(0))
     next(rows for rows in first if rows and rows[-1]["episode"] > 1)
@@ -181,8 +181,8 @@ def test_a_gif_shows_the_episode(bsuite_id, stride, tmp_path):
 def test_what_cannot_be_drawn_is_explained(tmp_path):
     recorded, out = by_hand(), tmp_path / "episode.gif"
     for call, message in [
-        (lambda: recorded.render(out), "no id"),
-        (lambda: recorded.render(out, experiment="bandit"), "Only catch, deep_sea"),
+        (lambda: recorded.render(out), "Only grids"),
+        (lambda: recorded.render(out, experiment="bandit"), "and catch, deep_sea"),
         (lambda: recorded.render(out, experiment="catch"), "no observations of catch"),
         (lambda: recorded.render(tmp_path / "episode.png"), "is a GIF"),
     ]:

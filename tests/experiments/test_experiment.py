@@ -16,6 +16,7 @@ from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import experiment
 from bsuite_zoo.experiments.backends.dm_env_backend import DmEnv
 from bsuite_zoo.formats import log_rows, paths
+from bsuite_zoo.formats.log_rows import Budget
 
 
 @pytest.mark.sampled
@@ -28,9 +29,7 @@ def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
 
     logged = csv_logging.wrap_environment(task.real(), task.bsuite_id, str(tmp_path / "theirs"))
     their_experiment.run(agent(), logged, 12)
-    rows = [
-        row for (row,) in DmEnv(agent(), task.real(), 12) if log_rows.is_logged(row["episode"], 12)
-    ]
+    rows = [row for (row,) in DmEnv(agent(), task.real(), Budget(12)) if Budget(12).is_logged(row)]
     pd.testing.assert_frame_equal(
         pd.read_csv(io.StringIO(log_rows.to_csv(rows))),
         pd.read_csv(tmp_path / "theirs" / f"{paths.file_stem(task.bsuite_id)}.csv"),
@@ -42,7 +41,8 @@ def test_our_log_of_bsuites_agent_equals_bsuites_own(name, tmp_path):
 def test_the_schedule_is_bsuites_plus_the_last_episode():
     episodes = [*range(1, 3001), *range(3100, 2_000_000, 100)]
     theirs = [episode for episode in episodes if wrappers._logarithmic_logging(episode)]
-    assert [e for e in episodes if log_rows.is_logged(e, 11)] == sorted([*theirs, 11])
+    assert [e for e in episodes if Budget().is_logged({"episode": e, "steps": e})] == theirs
+    assert Budget(11).is_logged({"episode": 11, "steps": 11})
 
 
 def test_verbose_prints_each_episode_of_an_environment_that_is_not_bsuites(capsys):

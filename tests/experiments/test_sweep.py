@@ -86,7 +86,7 @@ def test_how_the_work_is_cut_changes_no_byte(legs):
         if name.endswith(".json"):
             content, batched = json.loads(content) | {"batched": True}, json.loads(batched)
         assert batched == content
-    assert not list(Path().rglob("*.npz"))
+    assert not list(Path().rglob(".checkpoints/*"))
 
 
 def test_an_accelerator_gets_batches_unasked(legs, monkeypatch):

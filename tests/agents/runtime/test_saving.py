@@ -94,7 +94,7 @@ def test_saving_again_replaces_the_save_unless_it_fails(saved, monkeypatch):
         ("*.json", lambda content: content[:-9], "json is damaged"),
         ("*.json", lambda content: b"[]", "not written by bsuite-zoo"),
         ("*.json", lambda content: content.replace(b"needs", b"x"), "lacks needs"),
-        ("*.json", lambda content: content.replace(b'"version": 1', b'"version": 2'), "Upgrade"),
+        ("*.json", lambda content: content.replace(b'"version": 1', b'"version": 3'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_save_is_explained(saved, pattern, change, message):

@@ -38,7 +38,7 @@ def twin_samples(twin, actions):
 
         def step(state, t):
             step_key = key(Purpose.STEP, number * len(actions) + t)
-            outcome = twin.step(state, step_key, jnp.array(actions)[t])
+            outcome = twin.advance(state, twin.draw_step(step_key), jnp.array(actions)[t])
             return outcome.state, jnp.append(outcome.observation.ravel()[:100], outcome.reward)
 
         _, shown = jax.lax.scan(step, state, jnp.arange(len(actions)))

@@ -15,6 +15,7 @@ from bsuite_zoo.environments.catalogue import experiments
 from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.environments.twins.altered_reward import AlteredReward
 from bsuite_zoo.experiments.backends.compiled_backend import Ledger
+from bsuite_zoo.experiments.scheduling import selection
 
 BSUITE = {name: ids for name, ids in experiments().items() if ids[0] in sweep.SETTINGS}
 
@@ -69,20 +70,21 @@ def start(twin, root):
 @quick_jit
 def step(twin, state, root, action):
     key = key_for(root, Purpose.STEP, 0)
-    outcome = twin.step(state, key, action)
+    outcome = twin.advance(state, twin.draw_step(key), action)
     return twin.draw_step(key), outcome, outcome.timestep
 
 
 class Pair:
     """A twin beside the environment from bsuite's own loader, with bsuite's own logging."""
 
-    def __init__(self, bsuite_id, mnist_arrays):
+    def __init__(self, bsuite_id, mnist_arrays, task=None):
         images, labels = mnist_arrays
         with mock.patch.object(
             datasets, "load_mnist", return_value=((images.view(np.int8), labels), None)
         ):
-            loaded = bsuite.load_from_id(bsuite_id)
-        self.twin = jax.device_put(Task.create(bsuite_id).twin())
+            loaded = task.real() if task else bsuite.load_from_id(bsuite_id)
+        task = task or Task.create(bsuite_id)
+        self.twin = jax.device_put(task.twin())
         self.altered = isinstance(self.twin, AlteredReward)
         self.kind = type(self.twin.plain if self.altered else self.twin).__name__
         self.raw = getattr(loaded, "raw_env", loaded)
@@ -91,9 +93,9 @@ class Pair:
 
         self.real_rows, self.twin_rows = [], []
         self.real = wrappers.Logging(loaded, mock.Mock(write=self.real_rows.append), log_every=True)
-        self.ledger = Ledger(self.twin.columns)
+        self.ledger = Ledger(self.twin.column_names)
         self.rng = np.random.default_rng(list(bsuite_id.encode()))
-        self.scale = sweep.SETTINGS[bsuite_id].get("reward_scale", 1)
+        self.scale = task.settings.get("reward_scale", 1)
 
     def key(self):
         return self.rng.integers(2**32, size=2, dtype=np.uint32)
@@ -248,3 +250,54 @@ def test_every_chain_pays_like_bsuite(index, mnist_arrays):
     pair = Pair(f"discounting_chain/{index}", mnist_arrays)
     returns = [pair.play(lambda *_, arm=arm: arm)["episode_return"] for arm in range(5)]
     assert np.argmax(returns) == index
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("catch", {"rows": 20, "columns": 10}),
+        ("deep_sea", {"size": 7, "unscaled_move_cost": 0.5, "deterministic": False}),
+        (
+            "cartpole",
+            {"height_threshold": 0.1, "x_threshold": 0.5, "timescale": 0.03, "max_time": 0.6},
+        ),
+        *(
+            pytest.param(*case, marks=pytest.mark.wide)
+            for case in [
+                ("deep_sea", {"size": 100, "randomize_actions": False}),
+                ("bandit", {"num_actions": 4, "reward_scale": 3, "noise_scale": 0.5}),
+                (
+                    "cartpole_swingup",
+                    {"theta_dot_threshold": 0.2, "move_cost": 1, "max_time": 1, "init_range": 3},
+                ),
+                ("mountain_car", {"max_steps": 7}),
+                ("memory_chain", {"memory_length": 3, "num_bits": 4}),
+                ("umbrella_chain", {"chain_length": 3}),
+                ("discounting_chain", {}),
+                ("mnist", {"fraction": 0.1}),
+            ]
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Environment is in debug mode")
+def test_a_family_matches_bsuite_with_any_settings(family, settings, mnist_arrays):
+    (task,) = selection.tasks(f"bsuite:{family}", settings)
+    pair = Pair(task.bsuite_id, mnist_arrays, task)
+    assert pair.twin.observation_spec().shape == pair.real.observation_spec().shape
+    for _ in range(3):
+        pair.play(lambda pair, _: pair.rng.integers(pair.real.action_spec().num_values))
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "message"),
+    [
+        ("cach", {}, "nearest is 'catch'"),
+        ("catch", {"row": 3}, "nearest is 'rows'"),
+        ("catch", {"rows": 1}, "rows must be a whole number from 2"),
+        ("deep_sea", {}, "needs the setting size"),
+        ("deep_sea", {"size": 1e6}, "to 2,000"),
+    ],
+)
+def test_a_familys_settings_are_checked(family, settings, message):
+    with pytest.raises(ValueError, match=message):
+        selection.tasks(f"bsuite:{family}", settings)

@@ -15,6 +15,7 @@ from bsuite_zoo.experiments import compiled, experiment
 from bsuite_zoo.experiments.backends.compiled_backend import Compiled, Ledger
 from bsuite_zoo.experiments.scheduling import plans
 from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.formats.log_rows import Budget
 
 
 def specs_of(bsuite_id):
@@ -61,7 +62,7 @@ def test_deep_seas_compact_observations_teach_the_same_as_the_whole_grid(name):
     for twin in (task.twin(), task.twin().compact()):
         specs = twin.observation_spec(), twin.action_spec()
         agent = find(name).default_agent(*specs, **settings)
-        logs.append([row for rows in Compiled(agent, task, 16, twin) for row in rows])
+        logs.append([row for rows in Compiled(agent, task, Budget(16)) for row in rows])
         weights.append(next(x["w"] for key, x in agent.state.params.items() if "linear_0" in key))
         assert agent.losses
     assert logs[0] == logs[1]

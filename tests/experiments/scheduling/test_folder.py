@@ -126,7 +126,7 @@ def test_a_failure_without_episodes_keeps_the_log_and_adds_no_run(tmp_path):
         ("json", lambda text: text[:-9], "json is damaged"),
         ("json", lambda text: "[]", "json is damaged"),
         ("json", lambda text: text.replace("seed", "x"), "lacks seed"),
-        ("json", lambda text: json.dumps(json.loads(text) | {"version": 2}), "Upgrade"),
+        ("json", lambda text: json.dumps(json.loads(text) | {"version": 3}), "Upgrade"),
         ("csv", lambda text: text[:-9], "csv is damaged"),
         ("csv", lambda text: "", "csv is damaged"),
     ],

@@ -109,7 +109,7 @@ def test_what_outlasts_an_episode_is_not_lost_at_a_checkpoint():
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1"])
 def test_gymnasiums_own_keep_nothing(name):
-    assert gym_tasks.recipe(f"gym:{name}").findings.carried is None
+    assert gym_tasks.task(f"gym:{name}", {}).recipe.findings.carried is None
 
 
 def test_two_modules_may_register_one_name():
@@ -160,7 +160,10 @@ def test_a_packages_entry_point_is_part_of_its_code():
         "import gymnasium\ngymnasium.register('Maze-v0', 'mazes.envs:Noise')"
     )
     Path("mazes/envs.py").write_text(MODULE)
-    assert set(gym_tasks.recipe("gym:mazes:Maze-v0").snapshot.sources) == {"mazes", "mazes.envs"}
+    assert set(gym_tasks.task("gym:mazes:Maze-v0", {}).recipe.snapshot.sources) == {
+        "mazes",
+        "mazes.envs",
+    }
 
 
 def test_its_memory_is_known_before_anything_is_built():

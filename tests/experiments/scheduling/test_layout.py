@@ -44,12 +44,12 @@ def test_more_or_fewer_seeds_redo_nothing_and_stay_one_agent(first, second):
     assert scores.by_experiment("out").query("experiment == 'bandit'").seeds.tolist() == [3]
 
 
-def test_another_length_is_refused_or_replaces_the_earlier_runs():
+def test_a_shorter_length_is_refused_or_replaces_the_earlier_runs():
     run()
-    with pytest.raises(FileExistsError, match="num_episodes is 5 there and 6 here"):
-        run(seeds=2, num_episodes=6)
-    assert run(seeds=2, num_episodes=6, overwrite=True) == ["done"] * 2
-    assert scores.by_run("out").query("episodes > 0").episodes.tolist() == [6, 6]
+    with pytest.raises(FileExistsError, match="num_episodes is 5 there and 4 here"):
+        run(seeds=2, num_episodes=4)
+    assert run(seeds=2, num_episodes=4, overwrite=True) == ["done"] * 2
+    assert scores.by_run("out").query("episodes > 0").episodes.tolist() == [4, 4]
 
 
 def test_a_further_agent_or_axis_finds_the_earlier_runs():

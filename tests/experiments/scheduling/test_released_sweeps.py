@@ -72,7 +72,9 @@ def test_it_resumes_to_the_released_log_which_a_new_run_gives_too(case, stored, 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*other versions")
 @pytest.mark.parametrize("case", [case for case in CASES if case.startswith(TIED)])
-def test_with_near_ties_it_gives_the_released_log_when_compiled_as_users_do(case, stored, in_process):
+def test_with_near_ties_it_gives_the_released_log_when_compiled_as_users_do(
+    case, stored, in_process
+):
     released = (stored / f"{case}.csv").read_text()
     assert resume(stored / case) == resume(stored / case, overwrite=True) == released
 

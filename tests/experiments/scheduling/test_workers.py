@@ -132,11 +132,12 @@ def test_ctrl_c_a_dead_worker_and_kill_9_change_no_byte(start, tmp_path, expecte
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bsuite_id", ["catch/0", "catch/0-2"])
-def test_kill_9_at_many_moments(start, tmp_path, expected, bsuite_id):
+@pytest.mark.parametrize(("bsuite_id", "seconds"), [("catch/0", 0), ("catch/0-2", 0.05)])
+def test_kill_9_at_many_moments(start, tmp_path, expected, bsuite_id, seconds):
+    """In a sweep, a leg of 0 seconds takes only a few steps, and 200 would not finish it."""
     for kills in range(200):
         before = checkpoints(tmp_path)
-        process = start(*command(tmp_path, "--checkpoint_seconds=0", bsuite_id=bsuite_id))
+        process = start(*command(tmp_path, f"--checkpoint_seconds={seconds}", bsuite_id=bsuite_id))
         wait_for(lambda: checkpoints(tmp_path) - before or process.poll() is not None)  # noqa: B023
         time.sleep(0.037 * kills)
         if process.poll() is not None:

@@ -1,0 +1,72 @@
+"""Play the kept agents greedily on new episodes, and give their returns."""
+
+import os
+import sys
+from typing import Any
+
+from absl import flags
+
+from . import _assignments, _errors, _tables
+
+OPERANDS = _tables.OPERANDS
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    ours: dict[str, Any] = {"flag_values": values}
+    define_playing(values, max_episode_steps=None)
+    flags.DEFINE_integer("num_episodes", 30, "For each run.", **ours)
+    flags.DEFINE_enum("by", "environment", ["environment", "run"], "What a row is.", **ours)
+    _tables.define_format(values)
+
+
+def define_playing(values: flags.FlagValues, max_episode_steps: int | None) -> None:
+    ours: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_string(
+        "bsuite_id", None, "Only the runs of these ids, or of this environment.", **ours
+    )
+    _assignments.define_environment(values)
+    flags.DEFINE_string("agent", None, "Your agent's file, if it is not in this folder.", **ours)
+    flags.DEFINE_integer("seed", 0, "Fixes the episodes.", **ours)
+    flags.DEFINE_integer("max_episode_steps", max_episode_steps, "Cut episodes off here.", **ours)
+    flags.DEFINE_string("mnist_dir", None, "MNIST's folder, as for `run`.", **ours)
+
+
+def playing(values: flags.FlagValues) -> dict[str, Any]:
+    """Readies this process, and returns the keywords that `evaluate` and `watch` share."""
+    from ..experiments.scheduling import processes
+
+    processes.configure_jax()
+    sys.path.append(os.getcwd())
+    names = "bsuite_id", "env", "perturb", "agent", "seed", "max_episode_steps", "mnist_dir"
+    env_set = _assignments.settings(values.env_set, flag="--env_set")
+    return {name: values[name].value for name in names} | {"env_set": env_set}
+
+
+def main(values: flags.FlagValues, *folders: str) -> None:
+    with _errors.refusing(ValueError, OSError, MemoryError):
+        keywords = playing(values)
+        from ..analysis.text import wording
+        from ..experiments import trained
+
+        frame = trained.evaluate(folders, values.num_episodes, by=values.by, **keywords)
+    if values.format == "csv":
+        _tables.print_csv(frame)
+        return
+    if values.format == "json":
+        _tables.print_json({f"by_{values.by}": frame})
+        return
+    rows = []
+    for row in frame.itertuples():
+        place = row.environment + f" with {row.perturbation}" * (row.perturbation != "none")
+        place += f", trained on {row.trained_on}" * (row.trained_on != row.environment)
+        seeds = row.seed if values.by == "run" else row.seeds
+        rows.append(
+            [row.agent, place, str(seeds), wording.amount(row.mean_return, row.low, row.high)]
+        )
+    _tables.print_table(
+        ["agent", "environment", "seed" if values.by == "run" else "seeds", "greedy return"], rows
+    )
+    _tables.print_wrapped(
+        f"Each run played {values.num_episodes:,} new episodes. Brackets give a 95% interval "
+        "for the mean over seeds or, with one seed, over its episodes."
+    )

@@ -1,0 +1,354 @@
+"""Stands between the compiled loop and a pure environment that we did not write.
+
+Shapes and dtypes are checked while it is traced. Values are checked at each step.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import numbers
+import reprlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import dm_env
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dm_env import StepType, specs
+
+from ..checks.kinds import COUNT
+from ..formats import log_rows
+from ..networks import OneHot
+from . import base, checking, values
+from .base import Spec
+from .complete import Complete, static
+from .values import BadEnvironmentError
+
+_NO_LIMIT = 2**31 - 1
+_NEEDS_CONCRETE_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+
+class State(NamedTuple):
+    own: base.State
+    steps: jax.Array  # Of this episode.
+    sound: jax.Array
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Constant:
+    environment: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _Form:
+    """The specs, which are read once. They are compared by their text, as they have no hash."""
+
+    kind: type
+    text: str
+    observations: Spec = dataclasses.field(compare=False)
+    actions: Spec = dataclasses.field(compare=False)
+    rewards: Spec = dataclasses.field(compare=False)
+    own_limit: int | None
+
+    @classmethod
+    def of(cls, environment: Any) -> Self:
+        members = "observation_spec", "action_spec", "reset", "step"
+        if missing := [name for name in members if not hasattr(environment, name)]:
+            hint = " Pass environments.from_gymnax(...)." * hasattr(environment, "step_env")
+            raise BadEnvironmentError(f"The environment has no {missing[0]}.{hint}")
+        _check_signature(environment.step)
+        names = "observation_spec", "action_spec", "reward_spec"
+        found = [_plain(checking.spec_of(environment, name)) for name in names]
+        for name, spec in zip(names[:2], found, strict=False):
+            leaves = jax.tree.leaves(spec)
+            if not leaves or not all(_is_numeric(leaf) for leaf in leaves):
+                raise BadEnvironmentError(
+                    f"The environment's {name} must be a numeric dm_env.specs.Array, or a dict or "
+                    f"tuple of them, not {reprlib.repr(spec)}."
+                )
+        checking.Checker(found[0])  # Refuses bounds that nothing could lie within.
+        with np.printoptions(threshold=_NO_LIMIT):
+            text = repr(found)
+        limit = getattr(environment, "max_episode_steps", None)
+        own_limit = int(limit) if isinstance(limit, numbers.Integral) else None
+        return cls(type(environment), text, found[0], found[1], found[2], own_limit)
+
+
+class Guarded(Complete):
+    wrapped: Any
+    form: _Form = static()
+    threefry: bool = static(default=False)  # It needs keys of JAX's default kind, and not ours.
+    names: tuple[str, ...] = static(default=())
+    limit: int = _NO_LIMIT
+
+    @property
+    def environment(self) -> Any:
+        return self.wrapped.environment if isinstance(self.wrapped, _Constant) else self.wrapped
+
+    def observation_spec(self) -> Spec:
+        return self.form.observations
+
+    def action_spec(self) -> Spec:
+        return self.form.actions
+
+    def reset(self, key: jax.Array) -> tuple[State, dm_env.TimeStep]:
+        own, given = _pair(self.environment.reset(self._key(key)), "reset")
+        timestep = self._as_arrays(given._replace(reward=0.0, discount=1.0))
+        sound = self._fits(timestep) & timestep.first()
+        return State(_arrays(own), jnp.int32(0), sound), timestep
+
+    def step(self, state: State, key: jax.Array, action: Any) -> tuple[State, dm_env.TimeStep]:
+        own, given = _pair(self.environment.step(*self._arguments(state, key, action)), "step")
+        if given.discount is None and given.step_type is StepType.MID:
+            given = given._replace(discount=1.0)
+        timestep, steps = self._as_arrays(given), state.steps + 1
+        sound = self._fits(timestep) & (timestep.mid() | timestep.last())
+        step_type = jnp.where(sound & (steps >= self.limit), int(StepType.LAST), timestep.step_type)
+        return State(_like(state.own, own), steps, sound), timestep._replace(step_type=step_type)
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return self.names
+
+    def log_columns(self, state: State, key: jax.Array, action: Any) -> dict[str, Any]:
+        if not hasattr(self.environment, "log_columns"):
+            return {}
+        columns = self.environment.log_columns(*self._arguments(state, key, action))
+        if not isinstance(columns, Mapping) or not all(isinstance(x, str) for x in columns):
+            raise BadEnvironmentError(
+                "The environment's log_columns must return a dict of numbers."
+            )
+        if taken := [name for name in columns if name in log_rows.COLUMNS or name[:1] in "_"]:
+            raise BadEnvironmentError(f"The environment's log cannot have a column {taken[0]!r}.")
+        return {name: _array(x, (), np.float32, f"column {name}") for name, x in columns.items()}
+
+    @property
+    def knows_failures(self) -> bool:
+        return hasattr(self.environment, "failed")
+
+    def failed(self, state: State) -> Any:
+        return self.environment.failed(state.own) if self.knows_failures else False
+
+    def compact(self) -> Complete:
+        if not hasattr(self.environment, "compact"):
+            return self
+        return self._compacted
+
+    @functools.cached_property
+    def _compacted(self) -> Complete:
+        compact = completed(self.environment.compact())
+        if not isinstance(compact.observation_spec(), OneHot):
+            raise BadEnvironmentError(
+                "The observations of its compact() must be a networks.OneHot."
+            )
+        return compact
+
+    def cut_at(self, steps: int | None) -> tuple[Complete, int | None]:
+        own = self.form.own_limit
+        limit = max(checking.MAX_EPISODE_STEPS, own or 0) if steps is None else steps
+        limit = COUNT.check("max_episode_steps", limit)
+        return dataclasses.replace(self, limit=limit), None if limit == own else limit
+
+    def is_sound(self, state: State) -> jax.Array:
+        return state.sound
+
+    def misfit(
+        self, timestep: dm_env.TimeStep, state: State, steps: int, episode: int
+    ) -> Exception:
+        """A wrapper that has changed the observation passes None for it."""
+        spec = None if timestep.observation is None else self.form.observations
+        checker = checking.Checker(spec, reward_spec=self.form.rewards)
+        checker.steps, checker.episodes, checker.length = steps, episode, int(state.steps)
+        expected = (StepType.MID, StepType.LAST) if state.steps else (StepType.FIRST,)
+        try:
+            checker.check(timestep, expected, is_outcome=True)
+        except BadEnvironmentError as error:
+            return error
+        return checker.error(f"observation lies outside its spec, {self.form.observations}.")
+
+    def _arguments(self, state: State, key: jax.Array, action: Any) -> tuple[Any, jax.Array, Any]:
+        """It gets containers of its own, as it may assign to a dict."""
+        own, action = jax.tree.map(lambda leaf: leaf, (state.own, action))
+        return own, self._key(key), action
+
+    def _key(self, key: jax.Array) -> jax.Array:
+        if not self.threefry:
+            return key
+        return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
+
+    def _as_arrays(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
+        spec, observation = self.form.observations, _plain(timestep.observation)
+        structure: Any = jax.tree.structure(spec)
+        try:
+            given = structure.flatten_up_to(observation)
+        except ValueError:
+            raise BadEnvironmentError(
+                f"The environment's observation has the parts {jax.tree.structure(observation)}, "
+                f"but its spec has {structure}."
+            ) from None
+        leaves = [
+            _array(value, leaf.shape, leaf.dtype, f"observation{jax.tree_util.keystr(path)}")
+            for (path, leaf), value in zip(jax.tree.leaves_with_path(spec), given, strict=True)
+        ]
+        return dm_env.TimeStep(
+            _array(timestep.step_type, (), np.int32, "step_type"),
+            _array(timestep.reward, (), np.float32, "reward"),
+            _array(timestep.discount, (), np.float32, "discount"),
+            structure.unflatten(leaves),
+        )
+
+    def _fits(self, timestep: dm_env.TimeStep) -> jax.Array:
+        rewards = checking.reward_bounds(self.form.rewards)
+        fits = timestep.first() | _within(timestep.reward, *rewards)
+        fits &= _within(timestep.discount, 0, 1)
+        leaves = map(jax.tree.leaves, (self.form.observations, timestep.observation))
+        for spec, array in zip(*leaves, strict=True):
+            if spec.dtype != bool:
+                fits &= _within(array, *values.tolerated_bounds(spec))
+        return fits
+
+
+def completed(environment: Any) -> Complete:
+    """Returns any pure environment in the form that the compiled loop takes, or refuses it."""
+    if isinstance(environment, Complete):
+        return environment
+    form = _Form.of(environment)
+    arrays = all(
+        isinstance(x, (numbers.Real, np.ndarray, jax.Array)) for x in jax.tree.leaves(environment)
+    )
+    # The quickest form that works: a leaf may set a shape, and `poisson` takes only threefry keys.
+    forms = [environment] * arrays + [_Constant(environment)]
+    *quicker, last = (Guarded(one, form, threefry) for one in forms for threefry in (False, True))
+    for guarded in quicker:
+        with contextlib.suppress(Exception):  # Any other fault comes up again below.
+            return _traced_once(guarded)
+    try:
+        return _traced_once(last)
+    except _NEEDS_CONCRETE_VALUES as error:
+        cause = str(error).partition("\n")[0]
+        raise BadEnvironmentError(
+            "The environment cannot be compiled, as Python or NumPy code reads a traced value "
+            f"({cause}). Use jax.numpy, and jnp.where in place of if."
+        ) from error
+
+
+def one_step(environment: Complete, key: jax.Array) -> Any:
+    """Calls each of its functions once."""
+    state, first = environment.reset(key)
+    action = blank_action(environment.action_spec())
+    columns = environment.log_columns(state, key, action)
+    state, timestep = environment.step(state, key, action)
+    return first, state, timestep, environment.failed(state), columns
+
+
+def blank_action(spec: Spec) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, _canonical(leaf.dtype)), spec)
+
+
+def _traced_once(guarded: Guarded) -> Guarded:
+    names: list[str] = []  # Taken while tracing, as JAX sorts a dict that leaves a function.
+
+    def trace(guarded: Guarded, key: jax.Array) -> None:
+        names.extend(one_step(guarded, key)[-1])
+
+    jax.eval_shape(trace, guarded, jax.random.key(0, impl=base.GENERATOR))
+    return dataclasses.replace(guarded, names=tuple(names))
+
+
+def _check_signature(step: Any) -> None:
+    signature = inspect.signature(step)
+    with contextlib.suppress(TypeError):
+        if next(iter(signature.bind(0, 0, 0).arguments)) not in ("key", "rng"):
+            return
+    raise BadEnvironmentError(
+        f"The environment's step must take (state, key, action), not {signature}."
+    )
+
+
+def _pair(result: Any, method: str) -> tuple[base.State, dm_env.TimeStep]:
+    if not (isinstance(result, tuple) and len(result) == 2 and hasattr(result[1], "step_type")):
+        raise BadEnvironmentError(
+            f"The environment's {method} must return (state, timestep), with a dm_env.TimeStep."
+        )
+    return result[0], dm_env.TimeStep(*(getattr(result[1], x) for x in dm_env.TimeStep._fields))
+
+
+def _arrays(state: base.State) -> base.State:
+    def convert(path: Any, leaf: Any) -> jax.Array:
+        if not isinstance(leaf, (numbers.Real, np.generic, np.ndarray, jax.Array)):
+            raise BadEnvironmentError(
+                f"The environment's state{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, "
+                "but a state must be arrays, or tuples and dicts of them."
+            )
+        array = jnp.asarray(leaf)
+        return array.astype(array.dtype)  # Which is no longer weakly typed.
+
+    return jax.tree.map_with_path(convert, state)
+
+
+def _like(old: base.State, new: base.State) -> base.State:
+    def keep(path: Any, before: jax.Array, given: Any, after: jax.Array) -> jax.Array:
+        same = after.dtype == before.dtype or (
+            jax.typeof(given).weak_type and jnp.result_type(before, given) == before.dtype
+        )
+        if after.shape != before.shape or not same:
+            raise BadEnvironmentError(
+                f"The environment's state{jax.tree_util.keystr(path)} is {jax.typeof(before)} "
+                f"after reset and {jax.typeof(after)} after a step. Its shape and dtype must stay."
+            )
+        return after.astype(before.dtype)
+
+    structures: list[Any] = [jax.tree.structure(old), jax.tree.structure(new)]
+    if structures[0] != structures[1]:
+        raise BadEnvironmentError(
+            f"The environment's state is {structures[0]} after reset and {structures[1]} after a "
+            "step. It must keep its structure and shapes."
+        )
+    return jax.tree.map_with_path(keep, old, new, _arrays(new))
+
+
+def _array(value: Any, shape: tuple[int, ...], dtype: Any, field: str) -> jax.Array:
+    """Axes of length 1 may come and go, and a type may widen."""
+    try:
+        array, dtype = jnp.asarray(value), _canonical(dtype)
+    except (TypeError, ValueError):
+        raise BadEnvironmentError(
+            f"The environment's {field} is {reprlib.repr(value)}, but must be numbers."
+        ) from None
+    if array.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise BadEnvironmentError(
+            f"The environment's {field} has the shape {array.shape}, but must have {shape}."
+        )
+    if dtype.kind != "f" and not np.can_cast(_canonical(array.dtype, narrow=True), dtype):
+        raise BadEnvironmentError(
+            f"The environment's {field} has the dtype {array.dtype}, but must have {dtype}."
+        )
+    return array.reshape(shape).astype(dtype)
+
+
+def _canonical(dtype: Any, narrow: bool = False) -> np.dtype:
+    """With `narrow`, Python's whole numbers count as 32 bits, even if JAX is set to 64."""
+    return np.dtype(
+        np.int32 if narrow and dtype == np.int64 else jax.dtypes.canonicalize_dtype(dtype)
+    )
+
+
+def _within(array: jax.Array, low: Any, high: Any) -> jax.Array:
+    return ((array >= low) & (array <= high)).all()
+
+
+def _is_numeric(spec: Any) -> bool:
+    return isinstance(spec, specs.Array) and spec.dtype.kind in "biuf"
+
+
+def _plain(tree: Any) -> Any:
+    """JAX tells a dict from other mappings, and users need not."""
+    return {name: _plain(x) for name, x in tree.items()} if isinstance(tree, Mapping) else tree

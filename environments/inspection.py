@@ -1,0 +1,108 @@
+"""Names what is wrong with an environment, before anything trains on it."""
+
+import pickle
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import dm_env
+import jax
+import numpy as np
+from dm_env import specs
+
+from . import base, global_generators, guarded, masks
+from .checking import CheckedEnvironment, spec_of
+from .complete import Complete
+from .stepped import Stepped
+from .values import BadEnvironmentError
+
+_STEPS = 200
+_BE_PURE = "Draw from the key that it is given, and keep all that changes in its state."
+
+
+def check(environment: Any) -> None:
+    """Raises a ValueError that names the first fault of a pure environment or a dm_env.
+
+    It plays up to 200 random steps, which a dm_env will remember.
+    """
+    if base.is_pure(environment):
+        checked_pure(environment)
+    else:
+        play(environment)
+
+
+def checked_pure(environment: Any) -> Complete:
+    """Returns a pure environment as the compiled loop takes it, after all checks."""
+    with global_generators.restored():
+        attributes, generators = _attributes(environment), _generators()
+        complete = guarded.completed(environment)
+        after = _attributes(environment)
+        if changed := [name for name in after if after[name] != attributes.get(name)]:
+            raise BadEnvironmentError(
+                f"The environment is not pure: it changes its attribute {changed[0]}. {_BE_PURE}"
+            )
+        if _generators() != generators:
+            raise BadEnvironmentError(
+                f"The environment is not pure: it draws from random or np.random. {_BE_PURE}"
+            )
+        if _program(complete) != _program(complete):
+            raise BadEnvironmentError(
+                "The environment is not pure: two calls with the same arguments computed "
+                f"different things. {_BE_PURE}"
+            )
+    play(Stepped(complete, seed=0))
+    return complete
+
+
+def play(environment: dm_env.Environment, steps: int = _STEPS) -> int:
+    """Takes random steps through the usual check. Returns the length of the longest episode."""
+    return max(length for length, _ in random_steps(environment, steps))
+
+
+def random_steps(environment: Any, steps: int) -> Iterator[tuple[int, dm_env.TimeStep]]:
+    """Yields each timestep, with the length of its episode so far."""
+    checked, generator = CheckedEnvironment(environment, as_given=True), np.random.default_rng(0)
+    spec, timestep = spec_of(environment, "action_spec"), checked.reset()
+    if not (leaves := jax.tree.leaves(spec)) or not all(isinstance(x, specs.Array) for x in leaves):
+        raise BadEnvironmentError(f"The environment's action_spec is {spec!r}, which is no spec.")
+    for _ in range(steps):
+        if timestep.last():
+            timestep = checked.reset()
+        timestep = checked.step(_random_action(spec, timestep.observation, generator))
+        yield checked.checker.length, timestep
+
+
+def _random_action(spec: Any, observation: Any, generator: np.random.Generator) -> Any:
+    def draw(leaf: specs.Array) -> Any:
+        low, high = getattr(leaf, "minimum", -1), getattr(leaf, "maximum", 1)
+        if leaf.dtype.kind != "f":
+            return generator.integers(low, high, leaf.shape, endpoint=True).astype(leaf.dtype)[()]
+        return np.clip(generator.normal(size=leaf.shape), low, high).astype(leaf.dtype)[()]
+
+    if not isinstance(spec, specs.DiscreteArray):
+        return jax.tree.map(draw, spec)
+    allowed = np.ones(spec.num_values, bool)
+    for _, mask in masks.find(observation):
+        allowed &= np.resize(mask, spec.num_values) != 0
+    return int(generator.choice(np.flatnonzero(allowed if allowed.any() else ~allowed)))
+
+
+def _attributes(environment: Any) -> dict[str, Any]:
+    """Describes each attribute well enough to see it replaced or grown. Caches are left out."""
+    return {
+        name: (id(value), len(value) if isinstance(value, (list, dict, set)) else None)
+        for name, value in getattr(environment, "__dict__", {}).items()
+        if not hasattr(getattr(type(environment), name, None), "attrname")
+    }
+
+
+def _generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _program(environment: Complete) -> tuple[str, list[bytes]]:
+    # A new function each time, or JAX would not trace it again.
+    trace = jax.jit(lambda *arguments: guarded.one_step(*arguments))
+    traced = trace.trace(environment, jax.random.key(0, impl=base.GENERATOR))
+    constants = [x for x in traced.jaxpr.consts if isinstance(x, np.ndarray)]
+    return traced.lower().as_text(), [x.tobytes() for x in constants]

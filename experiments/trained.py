@@ -1,0 +1,225 @@
+"""Plays the agents that a sweep has kept: for their returns, or to be watched."""
+
+import contextlib
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..agents import AlgorithmAgent
+from ..agents.runtime import loading, registry
+from ..analysis import intervals, logs
+from ..checks.kinds import COUNT, SEED
+from ..environments import catalogue, global_generators
+from ..environments.reseeded import Forwarding
+from ..environments.tasks import Task
+from ..formats import paths, saved_agents
+from . import episodes
+from .scheduling import factories, selection
+
+__all__ = ["evaluate", "watch"]
+
+_Folders = Any  # As for `logs.load`.
+
+
+def evaluate(
+    folders: _Folders,
+    num_episodes: int = 30,
+    *,
+    bsuite_id: str | None = None,
+    env: Any = None,
+    env_set: Mapping[str, Any] | None = None,
+    perturb: str | Mapping[str, Any] | None = None,
+    agent: factories.Agent | None = None,
+    seed: int = 0,
+    max_episode_steps: int | None = None,
+    mnist_dir: str | os.PathLike[str] | None = None,
+    by: str = "environment",
+) -> pd.DataFrame:
+    """Plays each kept agent greedily on new episodes. Returns mean returns with 95% intervals.
+
+    `bsuite_id` selects runs. `env`, `env_set` and `perturb` replace what they were trained on, and
+    `agent` says where the user's own code now lies. A row is an agent on an "environment", whose
+    interval is over seeds if there are several, or one "run", whose interval is over episodes.
+    """
+    num_episodes = COUNT.check("num_episodes", num_episodes)
+    if by not in ("environment", "run"):
+        raise ValueError(f"by must be environment or run, not {by!r}.")
+    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir, {})
+    played: dict[tuple[Any, ...], list[np.ndarray]] = {}
+    for run in _kept_runs(folders, bsuite_id):
+        with player.opened(run) as (kept, environment, task):
+            limit = max_episode_steps or run.record.get("max_episode_steps")
+            returns = kept.evaluate(environment, num_episodes, seed, limit)
+        changes = paths.of_perturbation(task.perturbation.changes()) or "none"
+        key = run.agent, run.bsuite_id, task.bsuite_id, changes, run.seed if by == "run" else None
+        played.setdefault(key, []).append(returns)
+    keys = ["agent", "trained_on", "environment", "perturbation", "seed"]
+    frame = pd.DataFrame(
+        [dict(zip(keys, key, strict=True)) | _summary(each) for key, each in played.items()]
+    )
+    return frame if by == "run" else frame.drop(columns="seed")
+
+
+def watch(
+    folders: _Folders,
+    out: str | os.PathLike[str] = "episode.gif",
+    *,
+    bsuite_id: str | None = None,
+    env: Any = None,
+    env_set: Mapping[str, Any] | None = None,
+    perturb: str | Mapping[str, Any] | None = None,
+    agent: factories.Agent | None = None,
+    seed: int = 0,
+    max_episode_steps: int = 1000,
+    mnist_dir: str | os.PathLike[str] | None = None,
+) -> episodes.Episodes:
+    """Draws a new greedy episode of one kept agent as a GIF, and returns it.
+
+    Of several seeds it takes the first. The other arguments are those of `evaluate`.
+    """
+    runs = _kept_runs(folders, bsuite_id)
+    for what, names, way_out in [
+        ("agents", [run.agent for run in runs], "Name the folder of one"),
+        ("environments", [run.bsuite_id for run in runs], "Choose one with --bsuite_id"),
+    ]:
+        if len(distinct := list(dict.fromkeys(names))) > 1:
+            raise ValueError(
+                f"These runs have {len(distinct):,} {what}. {way_out}, such as {distinct[0]}."
+            )
+    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir, {})
+    with player.opened(runs[0]) as (kept, environment, task):
+        played = episodes.evaluate(kept, environment, 1, seed, max_episode_steps)
+        played.render(
+            out, picture=None if task.perturbation.distractors else _picture_of(task, environment)
+        )
+    return played
+
+
+def _picture_of(task: Task, environment: Any) -> Any:
+    if task.has_twin:
+        return getattr(getattr(task.plain_twin(), "environment", None), "picture", None)
+    while isinstance(environment, Forwarding):
+        environment = environment.raw_env
+    return getattr(environment, "picture", None)
+
+
+def _is_same(env: Any, record: Mapping[str, Any]) -> bool:
+    """Says whether this is a run's own class or file, passed again, which keeps its settings."""
+    name = (
+        os.path.basename(env)
+        if isinstance(env, (str, os.PathLike))
+        else getattr(env, "__name__", None)
+    )
+    return name == record["bsuite_id"].partition("(")[0]
+
+
+def _summary(returns: list[np.ndarray]) -> dict[str, Any]:
+    several = len(returns) > 1
+    mean, low, high = intervals.of_mean(np.mean(returns, axis=1) if several else returns[0])
+    sizes = {"seeds": len(returns), "episodes": len(returns[0])}
+    return {"mean_return": mean, "low": low, "high": high, **sizes}
+
+
+def _kept_runs(folders: _Folders, bsuite_id: str | None) -> list[Any]:
+    loaded = logs.load(folders)
+    runs: list[Any] = [*loaded._runs, *loaded._others]
+    if bsuite_id is not None:
+        names = list(dict.fromkeys(run.bsuite_id for run in runs))
+        wanted = [
+            name
+            for name in names
+            if bsuite_id in (name, name.partition("(")[0], paths.file_stem(name))
+        ]
+        if (
+            not wanted
+            and not selection.is_environment(bsuite_id)
+            and set(names) & set(catalogue.ALL)
+        ):
+            wanted = selection.select(bsuite_id)
+        if not (runs := [run for run in runs if run.bsuite_id in wanted]):
+            raise ValueError(
+                f"These folders have no run of {bsuite_id}. They have such as {names[0]}."
+            )
+    finished = [run for run in runs if run.record.get("status") == "finished"]
+    kept = [run for run in finished if saved_agents.exists(paths.agent_path(run.path))]
+    why = "An agent is kept when its run finishes, unless it runs in Python or had --keep=none."
+    if not kept:
+        raise ValueError(f"These runs have no kept agent. {why} --overwrite redoes them.")
+    if len(kept) < len(runs):
+        warnings.warn(
+            f"Runs without a kept agent are left out: {len(runs) - len(kept):,}. {why}",
+            stacklevel=3,
+        )
+    return kept
+
+
+class _Player(NamedTuple):
+    """Builds a run's agent and environment again from its record, with these changes."""
+
+    env: Any
+    env_set: Mapping[str, Any] | None
+    perturb: Any
+    agent: factories.Agent | None
+    seed: int
+    mnist_dir: str | os.PathLike[str] | None
+    made: dict[str, Any]  # Tasks and factories, which runs share.
+
+    @contextlib.contextmanager
+    def opened(self, run: Any) -> Iterator[tuple[AlgorithmAgent, Any, Task]]:
+        task, factory = self._task(run.record), self._factory(run.record)
+        with global_generators.restored(), factory.snapshot.importable(), task.importable():
+            agent = _restored(factory, run)
+            with contextlib.closing(task.real()) as environment:
+                agent.check_fit(
+                    environment.observation_spec(), environment.action_spec(), task.bsuite_id
+                )
+                yield agent, environment, task
+
+    def _task(self, record: Mapping[str, Any]) -> Task:
+        own = self.env is None
+        name = record.get("environment", record["bsuite_id"]) if own else self.env
+        if own and not (selection.is_environment(name) or name in catalogue.ALL):
+            raise ValueError(
+                f"{name} was passed as an object. Pass it again, as env or with --env."
+            )
+        settings = (
+            record.get("environment_settings", {}) if own or _is_same(name, record) else {}
+        ) | dict(self.env_set or {})
+        perturb = record.get("perturbation") if self.perturb is None else self.perturb
+        pixels = record["mnist"]["pixels"] if record["mnist"] else "int8"
+        if (key := repr((name, settings, perturb, pixels))) not in self.made:
+            self.made[key] = selection.only(
+                selection.tasks(name, settings, None, perturb, self.mnist_dir, pixels)
+            )
+        task = dataclasses.replace(self.made[key], seed=record["seed"], evaluation_seed=self.seed)
+        if own and task.code != record.get("environment_code"):
+            warnings.warn(f"The code of {name} has changed since it was trained on.", stacklevel=1)
+        return task
+
+    def _factory(self, record: Mapping[str, Any]) -> factories.Factory:
+        name, network = record["agent"], record["hyperparameters"].get("network")
+        if (key := repr((name, network))) not in self.made:
+            try:
+                found = factories.of(
+                    name if name in registry.AGENTS or not self.agent else self.agent
+                )
+                self.made[key] = found.with_network(network) if found.algorithm else found
+            except ValueError as error:
+                raise ValueError(f"{error} Say where {name} is with --agent.") from error
+        if self.made[key].digest != record.get("code"):
+            warnings.warn(f"The code of {name} has changed since it was trained.", stacklevel=1)
+        return self.made[key]
+
+
+def _restored(factory: factories.Factory, run: Any) -> AlgorithmAgent:
+    folder = paths.agent_path(run.path)
+    index = saved_agents.read_index(folder)
+    settings = factory.complete(run.record["hyperparameters"], warn=False)
+    agent: Any = factory.build(settings, *loading.specs_of(index), loading.seed_of(index))[0]
+    loading.restore(agent, folder, index)
+    return agent
