@@ -15,7 +15,7 @@ from . import masks, values
 from .values import LARGEST_FLOAT, BadEnvironmentError
 
 MAX_EPISODE_STEPS = 100_000
-_STEP_TYPES = tuple(StepType)
+_STEP_TYPES, _LATER = tuple(StepType), (StepType.MID, StepType.LAST)
 
 
 class CheckedTimeStep(dm_env.TimeStep):
@@ -49,7 +49,16 @@ class Checker:
     def later(self, timestep: Any) -> CheckedTimeStep:
         """Takes what `step` returned within an episode."""
         self.count_step()
-        return self.check(timestep, (StepType.MID, StepType.LAST), is_outcome=True)
+        if type(timestep) is dm_env.TimeStep:  # The usual case is spared the general one's calls.
+            step_type, reward, discount, observation = timestep
+            plain = type(reward) is type(discount) is float and type(step_type) is StepType
+            low, high = self._rewards
+            if plain and step_type in _LATER and low <= reward <= high and 0 <= discount <= 1:
+                try:
+                    return CheckedTimeStep(step_type, reward, discount, self._copy(observation))
+                except BadEnvironmentError:
+                    pass  # It is worded below.
+        return self.check(timestep, _LATER, is_outcome=True)
 
     def count_step(self) -> None:
         self.steps, self.length = self.steps + 1, self.length + 1

@@ -32,6 +32,8 @@ class Observer:
                     f"as it is not built on a base.Algorithm. Drop --{flag}."
                 )
         self._job, self._agent = job, agent
+        wishes = job.diagnostics, job.evaluate_every, job.record_episodes, job.tensorboard
+        self.is_needed = any(wishes) or job.stop_when_solved
         self.diagnostics: list[Row] = []
         self.evaluations: list[Row] = []
         self._points: list[Row] = []

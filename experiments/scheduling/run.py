@@ -104,8 +104,10 @@ class Run:
     def add(self, rows: list[Row], agent_is_current: bool = True) -> list[Row]:
         """Takes new rows. Returns them, less any that came after the run had reason to stop."""
         rows = self._log(rows)
-        self.observer.add(rows, agent_is_current)
-        self._aim()
+        if self.observer.is_needed:
+            self.observer.add(rows, agent_is_current)
+        if self.observer.is_needed or self.is_over:
+            self._aim()
         return rows
 
     def _aim(self) -> None:

@@ -182,5 +182,5 @@ assert runs.status.tolist() == ["done"] * 3, runs.error.tolist()
 """
     Path("elsewhere/script.py").write_text(script)
     subprocess.run([sys.executable, "elsewhere/script.py"], check=True)
-    records = [json.loads(path.read_text()) for path in Path("runs").rglob("*.json")]
+    records = [json.loads(path.read_text()) for path in Path("runs").rglob("gym*.json")]
     assert [record["versions"]["gymnasium"] for record in records] == [gymnasium.__version__] * 3
