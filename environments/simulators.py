@@ -48,11 +48,11 @@ def twin_of(environment: Any) -> Complete | None:
     return task.twin() if task and task.has_twin else None
 
 
-def follower(environment: Any) -> Callable[[], Simulator] | None:
+def follower(environment: Any, compact: bool = False) -> Callable[[], Simulator] | None:
     """Returns a function that gives the environment's simulator, or None if it has no twin."""
     if (found := twin_of(environment)) is None:
         return None
-    twin, real = jax.device_put(found), environment
+    twin, real = jax.device_put(found.compact() if compact else found), environment
     while hasattr(real, "raw_env") and real.raw_env is not real:
         real = real.raw_env
     if isinstance(real, Stepped):

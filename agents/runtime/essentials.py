@@ -30,7 +30,8 @@ def inessential(stepper: Stepper) -> list[str]:
     nodes = jax.tree.leaves_with_path(carry, is_leaf=is_replay)
     names = [(named_arrays.name_of(path), node) for path, node in nodes]
     candidates = ["state/buffer"]
-    if not is_unread("state/buffer"):
+    # What a planner reads shows only with its simulator, so any buffer but a replay may count.
+    if stepper.algorithm.needs_simulator or not is_unread("state/buffer"):
         candidates = [name for name, node in names if is_replay(node)]
     candidates += [
         "".join(name.partition("/opt_state")[:2]) for name, _ in names if "/opt_state/" in name
@@ -51,6 +52,4 @@ def _read_by_acting(algorithm: Any, carry: driver.Carry, stepper: Stepper) -> li
     jaxpr = jax.make_jaxpr(act)(carry, algorithm).jaxpr
     operands = [*jaxpr.outvars, *(x for equation in jaxpr.eqns for x in equation.invars)]
     used = {x for x in operands if isinstance(x, core.Var)}
-    read = [name for name, variable in zip(names, jaxpr.invars, strict=False) if variable in used]
-    # What a planner reads shows only with its simulator, so any buffer but a replay may count.
-    return [*read, "state/buffer/"] if stepper.algorithm.needs_simulator else read
+    return [name for name, variable in zip(names, jaxpr.invars, strict=False) if variable in used]

@@ -265,7 +265,8 @@ class Stepper:
         return self.follow
 
     def _follower(self, environment: dm_env.Environment) -> Callable[[], Simulator]:
-        name, follow = type(environment).__name__, follower(environment)
+        compact = isinstance(self.obs_spec, OneHot)
+        name, follow = type(environment).__name__, follower(environment, compact)
         if follow is None and self._plans:
             raise ValueError(
                 f"This agent plans in a twin of its environment, and this {name} has none. Use "
@@ -275,8 +276,9 @@ class Stepper:
         twin = twin_of(environment)
         self.check_knows_failures(twin, f"This {name}")
         assert follow
+        assert twin
         self.check_fit(
             environment.observation_spec(), environment.action_spec(), "This environment"
         )
-        self.check_plan_fits(twin)
+        self.check_plan_fits(twin.compact() if compact else twin)
         return follow
