@@ -35,6 +35,9 @@ class Moments(NamedTuple):
         mean = jnp.tensordot(weights, values, 1)
         return self.merge(Moments(count, mean, jnp.tensordot(weights, (values - mean) ** 2, 1)))
 
+    def add_one(self, value: jax.Array, counts: jax.Array | bool = True) -> "Moments":
+        return self.merge(Moments(jnp.float32(counts), value, jnp.float32(0)))
+
     def merge(self, other: "Moments") -> "Moments":
         """Chan, Golub and LeVeque, 1979."""
         seen = self.seen + other.seen

@@ -24,15 +24,11 @@ from ...networks import standardise
 from ...replay import stream, uniform
 from .. import AlgorithmAgent
 from ..base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
-from ..parts import diagnostics, keys, optimizers, policies, spaces
+from ..parts import diagnostics, keys, optimizers, policies, spaces, summaries, units
 from ..parts import hyperparameters as hp
-from . import summaries
-from .arbiter import Arbiter
-from .network import Inputs, value_and_advantages, with_outputs_times, with_torso
-from .tables import Table, TablePlanner, Visit
-
-_TRAIL = 128  # Most steps that wait for the table.
-_UNIT_RATE = 0.01
+from ..parts.arbiter import Arbiter
+from ..parts.tables import Table, TablePlanner, Visit, empty_trail
+from .network import Inputs, value_and_advantages, with_torso
 
 
 class TrainingState(NamedTuple):
@@ -60,7 +56,7 @@ class _Episode(NamedTuple):
 
 class _Buffer(NamedTuple):
     replay: uniform.Ring
-    trail: uniform.Ring  # Of `Visit`s. The table takes them newest first, so values flow back.
+    trail: uniform.Ring  # Of the `Visit`s that wait for the table.
     table: Table
     arbiter: Arbiter
     episode: _Episode
@@ -101,14 +97,14 @@ class Algorithm(hp.Configurable):
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         blank = jax.tree.map(jnp.asarray, spaces.zeros(obs_spec))
         trace = jnp.zeros_like(summaries.folded(blank, self.memory_size))
-        no, zero, number, mark = jnp.bool(0), jnp.int32(0), jnp.float32(0), jnp.uint32(0)
+        no, zero, number = jnp.bool(0), jnp.int32(0), jnp.float32(0)
         seen = (networks.as_float(blank), no) if self.own_network else standardise.spec(obs_spec)
         params = self.network.init(key, (seen, trace))
         moments = standardise.start(obs_spec), standardise.Moments.start(*trace.shape)
         training = TrainingState(params, self.optimizer.init(params), *moments, number + 1, zero)
         buffer = _Buffer(
             stream.init(Inputs(obs_spec, trace, no), no, self.replay_capacity + 1),
-            uniform.init(Visit(mark, zero, number, number, mark, policies.allowed(blank)), _TRAIL),
+            empty_trail(policies.allowed(blank)),
             Table.empty(self.table_size, self.num_actions),
             Arbiter.start(),
             _Episode(number, number, number, no),
@@ -190,18 +186,11 @@ class Algorithm(hp.Configurable):
         trail = uniform.add(
             buffer.trail, Visit(here, action, new.reward, new.discount, there, mask)
         )
-        due = jnp.where(new.last() | (trail.added == _TRAIL), trail.added, 0)
-
-        def absorb(index: jax.Array, carry: tuple[Table, jax.Array]) -> tuple[Table, jax.Array]:
-            visit = jax.tree.map(lambda x: x[due - 1 - index], trail.items)
-            table, novel = self.planner.absorb(carry[0], visit)
-            return table, carry[1] + novel
-
-        table, novel = jax.lax.fori_loop(0, due, absorb, (buffer.table, buffer.episode.novel))
+        table, trail, found = self.planner.absorb_when_due(buffer.table, trail, new.last())
+        novel = buffer.episode.novel + found
         episode = buffer.episode._replace(novel=novel)
         recorded = buffer.arbiter.record(by_table, episode.total, novel / episode.steps)
         arbiter = jax.tree.map(lambda a, b: jnp.where(new.last(), a, b), recorded, buffer.arbiter)
-        trail = trail._replace(added=trail.added - due)
         return buffer._replace(trail=trail, table=table, arbiter=arbiter, episode=episode)
 
     def ready(self, state: AgentState) -> jax.Array:
@@ -233,9 +222,7 @@ class Algorithm(hp.Configurable):
     def next_unit(self, state: TrainingState, mean_square: jax.Array) -> jax.Array:
         if not self.scale_values:
             return state.unit
-        rate = jnp.maximum(_UNIT_RATE, 1 / (1 + state.step.astype(jnp.float32)))
-        unit = jnp.sqrt((1 - rate) * state.unit**2 + rate * mean_square)
-        return jnp.where(unit > 0, unit, state.unit)
+        return units.following(state.unit, mean_square, state.step)
 
     def sgd_step(
         self, state: TrainingState, batch: stream.Row, key: jax.Array
@@ -244,8 +231,8 @@ class Algorithm(hp.Configurable):
         (loss, aux), gradients = gradient(state.params, state, batch, key)
         # The outputs are rescaled with the unit, so that changing it changes no value.
         unit = aux.pop("unit", state.unit)
-        params = with_outputs_times(state.params, state.unit / unit)
-        gradients = with_outputs_times(gradients, unit / state.unit)
+        params = units.with_layer_times(state.params, "heads", state.unit / unit)
+        gradients = units.with_layer_times(gradients, "heads", unit / state.unit)
         updates, opt_state = self.optimizer.update(gradients, state.opt_state, params)
         params = optax.apply_updates(params, updates)
         seen, acted = jax.tree.map(lambda x: x[0], (batch.inputs, batch.acted))

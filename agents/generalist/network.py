@@ -6,7 +6,6 @@ Gallici et al., "Simplifying deep temporal difference learning", 2025.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
@@ -43,8 +42,3 @@ def with_torso(function: Callable[..., jax.Array]) -> Callable[..., Any]:
         return (torso(observations, is_training), first), traces
 
     return replace
-
-
-def with_outputs_times(params: hk.Params, factor: jax.Array) -> hk.Params:
-    """Returns the parameters of a network whose outputs are larger by this factor."""
-    return {**params, "heads": jax.tree.map(lambda leaf: factor * leaf, params["heads"])}

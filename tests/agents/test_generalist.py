@@ -7,10 +7,10 @@ from dm_env import specs
 
 from bsuite_zoo import environments
 from bsuite_zoo.agents import generalist
-from bsuite_zoo.agents.generalist import summaries
-from bsuite_zoo.agents.generalist.arbiter import Arbiter
 from bsuite_zoo.agents.generalist.network import Inputs
-from bsuite_zoo.agents.generalist.tables import Table, Visit, _find
+from bsuite_zoo.agents.parts import summaries
+from bsuite_zoo.agents.parts.arbiter import Arbiter
+from bsuite_zoo.agents.parts.tables import Table, Visit, _find
 from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import experiment
 from bsuite_zoo.replay import stream

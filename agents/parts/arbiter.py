@@ -12,6 +12,8 @@ import jax.numpy as jnp
 
 from ...networks.standardise import Moments
 
+__all__ = ["Arbiter"]
+
 # Returns fade over this many episodes, plus this share of all.
 _LEAST_MEMORY, _MEMORY_SHARE = 20, 0.1
 _NOVELTY_RATE = 0.05
@@ -42,7 +44,7 @@ class Arbiter(NamedTuple):
             counts,
             self.means + played * (episode_return - self.means) / jnp.maximum(counts, 1),
             self.novelty + played * _NOVELTY_RATE * (novelty - self.novelty),
-            self.returns.merge(Moments(jnp.float32(1), episode_return, jnp.float32(0))),
+            self.returns.add_one(episode_return),
         )
 
     def picks_table(self, key: jax.Array, has_room: jax.Array) -> jax.Array:

@@ -9,6 +9,8 @@ import numpy as np
 from ...networks import OneHot, add_batch_axis, as_float, flatten
 from ..base import Observation
 
+__all__ = ["fingerprint", "folded"]
+
 
 def fingerprint(observation: Observation) -> jax.Array:
     """Returns a uint32 that is the same for equal observations, and almost never for others."""

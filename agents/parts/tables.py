@@ -13,10 +13,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ..parts.policies import only
+from ...replay import uniform
+from .policies import only
+
+__all__ = ["Outlook", "Table", "TablePlanner", "Visit", "empty_trail"]
 
 _WAYS = 8  # Cells in which an observation may lie. A newcomer evicts the least visited.
 _SUCCESSORS = 3  # Kept for each action.
+_TRAIL = 128  # Most steps that wait for the table.
 _FADING, _OUT_OF_REACH = 0.95, 1e-3  # An untried action draws the agent from 130 steps away.
 
 
@@ -29,6 +33,12 @@ class Visit(NamedTuple):
     discount: Any
     there: Any
     allowed: Any  # The mask here, or None.
+
+
+def empty_trail(allowed: Any) -> uniform.Ring:
+    """Returns the ring in which `Visit`s wait. `allowed` is any mask of theirs, or None."""
+    mark, number = jnp.uint32(0), jnp.float32(0)
+    return uniform.init(Visit(mark, jnp.int32(0), number, number, mark, allowed), _TRAIL)
 
 
 class Outlook(NamedTuple):
@@ -66,6 +76,12 @@ class Table(NamedTuple):
         """Beyond a quarter full it starts to evict, and would discover the same things again."""
         return self.admitted < len(self.visits) // 4
 
+    def is_surprised_by(self, visit: Visit) -> jax.Array:
+        """Says whether that action has been tried there, with another reward."""
+        cell, known = _find(self, visit.here)
+        count, mean, _ = self.rewards[cell, visit.action]
+        return known & (count > 0) & (visit.reward != mean)
+
 
 class TablePlanner(NamedTuple):
     discount: float
@@ -100,6 +116,23 @@ class TablePlanner(NamedTuple):
 
     def upper_bounds(self, outlook: Outlook, tried: jax.Array) -> jax.Array:
         return only(outlook.value + self.optimism * jnp.sqrt(outlook.variance), tried)
+
+    def absorb_when_due(
+        self, table: Table, trail: uniform.Ring, episode_ended: jax.Array
+    ) -> tuple[Table, uniform.Ring, jax.Array]:
+        """Empties a trail that has ended or is full, newest step first, so that values flow back.
+
+        Also returns the number of steps from an observation that was new.
+        """
+        due = jnp.where(episode_ended | (trail.added == _TRAIL), trail.added, 0)
+
+        def absorb(index: jax.Array, carry: tuple[Table, jax.Array]) -> tuple[Table, jax.Array]:
+            visit = jax.tree.map(lambda x: x[due - 1 - index], trail.items)
+            table, novel = self.absorb(carry[0], visit)
+            return table, carry[1] + novel
+
+        table, novel = jax.lax.fori_loop(0, due, absorb, (table, jnp.float32(0)))
+        return table, trail._replace(added=trail.added - due), novel
 
     def absorb(self, table: Table, visit: Visit) -> tuple[Table, jax.Array]:
         """Adds a step to the model and backs its cell up. Says whether the cell was new."""
