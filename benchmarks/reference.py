@@ -27,9 +27,9 @@ SHIPPED = ROOT / "analysis" / "reference"
 TIMES = "times.json"
 IDS, MNIST_IDS = 468, 60
 ORDER = ("random", "actor_critic", "actor_critic_rnn", "ppo", "dqn", "boot_dqn")
-ORDER += ("hyper_dqn", "generalist")
+ORDER += ("hyper_dqn", "generalist", "generalist_v2")
 # These solve deep_sea, and would spend most of their time on it after its score is decided.
-STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist")
+STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist", "generalist_v2")
 
 
 def processor() -> str:

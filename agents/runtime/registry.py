@@ -19,6 +19,7 @@ AGENTS = {
     "actor_critic_rnn": "actor-critic with an LSTM or a GRU",
     "ppo": "proximal policy optimisation",
     "generalist": "Watkins's Q(lambda) with memory, and a table that explores",
+    "generalist_v2": "optimistic Q(lambda) with memory, and a table that sees through noise",
     "shooting": "rollouts in the true simulator",
     "alphazero": "tree search in the true simulator",
     "muzero": "tree search in a learned model",

@@ -34,7 +34,7 @@ def _in_a_new_folder(tmp_path, monkeypatch, in_process):
 
 def fork(name, path="mine.py"):
     main(["fork", name, path])
-    return path.removesuffix(".py") if name == "generalist" else path
+    return path.removesuffix(".py") if name.startswith("generalist") else path
 
 
 def logs(folder):

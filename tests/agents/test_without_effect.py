@@ -64,6 +64,7 @@ def unused_rates(algorithm):
         *((name, {}) for name in AGENTS if not name.endswith(("double_dqn", "dueling_dqn"))),
         ("rainbow", {"distributional": True}),
         ("generalist", {"table": False}),
+        ("generalist_v2", {"table": False}),
         ("muzero", {"search": "puct", "decoder": True}),
     ],
     ids=str,

@@ -1,0 +1,74 @@
+"""A bonus for states that the network knows little about, in units of the rewards seen.
+
+The network's values are linear in its last hidden layer. As in linear regression, a state is
+uncertain if its features there point where those of the replay seldom do.
+
+Jin et al., "Provably efficient reinforcement learning with linear function approximation", 2020.
+Riquelme et al., "Deep Bayesian bandits showdown", 2018, for doing so on learned features.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ...networks.standardise import Moments
+
+_RATE = 0.02  # At which the covariance follows the features, which learning changes.
+_RIDGE = 1e-4  # As a share of the features' mean square.
+# Stands in for the rewards until there is one. Values have a unit of their own, so even this much
+# steers the agent, and any real reward outweighs it at once.
+_TOKEN = 1e-9
+
+
+class Rewards(NamedTuple):
+    """Of all steps so far."""
+
+    moments: Moments
+    products: Moments  # Of each reward but 0 with the next. Noise adds nothing to their mean.
+    latest: jax.Array
+
+    @classmethod
+    def start(cls) -> "Rewards":
+        return cls(Moments.start(), Moments.start(), jnp.float32(0))
+
+    def add(self, reward: jax.Array) -> "Rewards":
+        products = self.products.add_one(reward * self.latest, self.latest != 0)
+        return Rewards(self.moments.add_one(reward), products, jnp.float32(reward))
+
+    @property
+    def any_seen(self) -> jax.Array:
+        return (self.moments.mean != 0) | (self.moments.variance > 0)
+
+    @property
+    def size(self) -> jax.Array:
+        """The root mean square."""
+        return jnp.sqrt(self.moments.variance + self.moments.mean**2) + _TOKEN
+
+    @property
+    def headroom(self) -> jax.Array:
+        """The usual size of a reward that lasts, less what a step already earns on average.
+
+        An agent that is paid at every step, as for balancing a pole, has nothing to gain.
+        """
+        lasting = jnp.sqrt(jnp.maximum(self.products.mean, 0))
+        return jnp.maximum(lasting - jnp.maximum(self.moments.mean, 0), 0) + _TOKEN
+
+
+def next_covariance(covariance: jax.Array, features: jax.Array, step: jax.Array) -> jax.Array:
+    """Moves the mean of the features' outer products towards that of a batch [B, n]."""
+    rate = jnp.maximum(_RATE, 1 / (1 + step.astype(jnp.float32)))
+    return covariance + rate * (features.T @ features / len(features) - covariance)
+
+
+def relative_uncertainty(covariance: jax.Array, features: jax.Array) -> jax.Array:
+    """Returns each row's Mahalanobis length over the mean of all rows' lengths, less 1.
+
+    So a bonus is 0 on average, and no reason to put off the end of an episode.
+    """
+    size = len(covariance)
+    ridge = _RIDGE * jnp.trace(covariance) / size + 1e-8
+    factor = jnp.linalg.cholesky(covariance + ridge * jnp.eye(size))
+    whitening = jax.scipy.linalg.solve_triangular(factor, jnp.eye(size), lower=True)
+    lengths = jnp.linalg.norm(features @ whitening.T, axis=1) + 1e-8
+    return lengths / lengths.mean() - 1
