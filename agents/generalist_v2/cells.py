@@ -63,7 +63,7 @@ class Noise(NamedTuple):
 
 class Cells(NamedTuple):
     leaders: jax.Array  # [blocks, entries, _BLOCK]
-    count: jax.Array
+    taken: jax.Array
 
     @classmethod
     def empty(cls, most: int, size: int) -> "Cells":
@@ -75,7 +75,7 @@ class Cells(NamedTuple):
 
     @property
     def has_room(self) -> jax.Array:
-        return self.count < self.capacity
+        return self.taken < self.capacity
 
     def find(self, vector: jax.Array, tolerance: jax.Array) -> jax.Array:
         """Returns the oldest cell that is that near in every entry, or else the next free one.
@@ -93,12 +93,12 @@ class Cells(NamedTuple):
             cells = block * _BLOCK + jnp.arange(_BLOCK, dtype=jnp.int32)
             return block + 1, jnp.minimum(found, jnp.where(near.all(axis=0), cells, found).min())
 
-        return jax.lax.while_loop(is_unfinished, search_block, (jnp.int32(0), self.count))[1]
+        return jax.lax.while_loop(is_unfinished, search_block, (jnp.int32(0), self.taken))[1]
 
     def admit(self, vector: jax.Array, cell: jax.Array, wanted: jax.Array) -> "Cells":
         """Makes the vector a leader if `find` gave it a free cell."""
         # Free cells are never found, so the next one may hold anything.
-        block, place = jnp.divmod(jnp.minimum(self.count, self.capacity - 1), _BLOCK)
+        block, place = jnp.divmod(jnp.minimum(self.taken, self.capacity - 1), _BLOCK)
         start = block, jnp.int32(0), place
         leaders = jax.lax.dynamic_update_slice(self.leaders, vector[None, :, None], start)
-        return Cells(leaders, self.count + (wanted & (cell == self.count) & self.has_room))
+        return Cells(leaders, self.taken + (wanted & (cell == self.taken) & self.has_room))

@@ -137,7 +137,7 @@ def test_cells_are_those_of_the_leader_algorithm():
     assert len(leaders) > 64  # More than are compared at a time.
     assert jax.lax.scan(sort, Cells.empty(256, 2), vectors)[1].tolist() == expected
     full, _ = jax.lax.scan(sort, Cells.empty(64, 2), vectors)
-    assert (full.count, full.has_room) == (64, False)
+    assert (full.taken, full.has_room) == (64, False)
 
 
 def agent_for(environment, **settings):
