@@ -68,7 +68,16 @@ def relative_uncertainty(covariance: jax.Array, features: jax.Array) -> jax.Arra
     """
     size = len(covariance)
     ridge = _RIDGE * jnp.trace(covariance) / size + 1e-8
-    factor = jnp.linalg.cholesky(covariance + ridge * jnp.eye(size))
-    whitening = jax.scipy.linalg.solve_triangular(factor, jnp.eye(size), lower=True)
+    whitening = _inverse_of_lower(jnp.linalg.cholesky(covariance + ridge * jnp.eye(size)))
     lengths = jnp.linalg.norm(features @ whitening.T, axis=1) + 1e-8
     return lengths / lengths.mean() - 1
+
+
+def _inverse_of_lower(triangle: jax.Array) -> jax.Array:
+    """By forward substitution. `solve_triangular` is no faster, and wakes all of BLAS's threads."""
+    identity = jnp.eye(len(triangle), dtype=triangle.dtype)
+
+    def solve_row(i: jax.Array, inverse: jax.Array) -> jax.Array:
+        return inverse.at[i].set((identity[i] - triangle[i] @ inverse) / triangle[i, i])
+
+    return jax.lax.fori_loop(0, len(triangle), solve_row, jnp.zeros_like(triangle))

@@ -136,7 +136,9 @@ class _Worker:
     def __init__(self, core: int | None) -> None:
         context = loky.backend.get_context("loky")
         self._pipe, theirs = context.Pipe()
-        arguments, env = (theirs, os.getpid(), core), {"JAX_PLATFORMS": "cpu"}
+        # BLAS's threads spin while they wait for each other, which takes long on busy cores.
+        env = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
+        arguments = theirs, os.getpid(), core
         self._process = context.Process(target=processes.serve, args=arguments, env=env)
         self._process.start()
         theirs.close()

@@ -229,6 +229,20 @@ def test_workers_are_pinned_apart_even_across_sweeps(tmp_path, monkeypatch):
     assert first != second
 
 
+@pytest.mark.skipif(len(processes.cores()) < 2, reason="BLAS starts no thread on one core")
+def test_a_worker_that_is_not_pinned_starts_no_threads_for_blas(monkeypatch):
+    def threads_that_blas_adds():
+        before = psutil.Process().num_threads()
+        import scipy.linalg  # noqa: F401
+
+        return psutil.Process().num_threads() - before
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(processes, "cores", list)
+    with contextlib.closing(pools.Workers(1)) as pool:
+        assert pool.submit(threads_that_blas_adds).result() == 0
+
+
 def test_a_worker_that_dies_in_mid_message_blocks_nothing():
     def die_while_replying():
         import multiprocessing.connection
