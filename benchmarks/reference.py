@@ -9,6 +9,7 @@ It resumes. The agent's file is rewritten from the finished runs in its folder u
 
 import argparse
 import io
+import itertools
 import json
 import platform
 import re
@@ -30,6 +31,7 @@ ORDER = ("random", "actor_critic", "actor_critic_rnn", "ppo", "dqn", "boot_dqn")
 ORDER += ("hyper_dqn", "generalist", "generalist_v2")
 # These solve deep_sea, and would spend most of their time on it after its score is decided.
 STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist", "generalist_v2")
+SEEDS = {"generalist_v2": 2}  # The others have one.
 
 
 def processor() -> str:
@@ -65,15 +67,19 @@ def train(agent: str, folder: Path, selection: str, workers: int | None) -> None
     on_cpu = bool(workers) or jax.default_backend() == "cpu"
     machine = processor() if on_cpu else jax.devices()[0].device_kind
     times, ids = read_times(folder), pd.Series(select(selection))
+    seeds = range(SEEDS.get(agent, 1))
     for name, group in ids.groupby(ids.map(family_name), sort=False):
-        for mode in reference_results.MODES[: 1 + (name == "mnist")]:
+        modes = reference_results.MODES[: 1 + (name == "mnist")]
+        for mode, seed in itertools.product(modes, seeds):
+            below = f"{mode}/seed_{seed}" if agent in SEEDS else mode
             options = {"mnist_pixels": mode, "stop_when_solved": agent in STOP_WHEN_SOLVED}
-            done = sweep.run(group, agent, save_path=folder / mode, workers=workers, **options)
+            options |= {"save_path": folder / below, "seed": seed, "workers": workers}
+            done = sweep.run(group, agent, **options)
             for run in done[done.status == "done"].itertuples():
                 spent = {"cpu_seconds": round(run.cpu_seconds, 1), "hardware": machine}
                 if not on_cpu:
                     spent["accelerator_seconds"] = round(run.seconds, 1)
-                times[f"{mode}/{run.bsuite_id}"] = spent
+                times[f"{below}/{run.bsuite_id}"] = spent
             files.write_json(folder / TIMES, times)
 
 
@@ -94,25 +100,27 @@ def unpack(agent: str, folder: Path) -> None:
 
 
 def finished(folder: Path) -> dict[str, Path]:
-    """Returns the record of each finished run, by a name such as int8/catch/0."""
-    found = sorted(folder.glob(f"*/{paths.PREFIX}*.json"))
+    """Returns the record of each finished run, by a name such as int8/seed_1/catch/0."""
+    patterns = (f"{below}/{paths.PREFIX}*.json" for below in ("*", "*/seed_*"))
+    found = sorted(path for pattern in patterns for path in folder.glob(pattern))
     records = {path: json.loads(path.read_bytes()) for path in found}
     return {
-        f"{path.parent.name}/{record['bsuite_id']}": path
+        f"{path.parent.relative_to(folder).as_posix()}/{record['bsuite_id']}": path
         for path, record in records.items()
         if record["status"] == "finished"
     }
 
 
 def pack(agent: str, folder: Path) -> bytes:
-    records, times = finished(folder), read_times(folder)
+    records, times, seeds = finished(folder), read_times(folder), SEEDS.get(agent, 1)
     members = {
-        f"{path.parent.name}/{path.name}": path.read_bytes()
+        path.relative_to(folder).as_posix(): path.read_bytes()
         for record in records.values()
         for path in (record, record.with_suffix(".csv"))
     }
     runs = {name: times.get(name, {"cpu_seconds": None, "hardware": None}) for name in records}
-    about = {"agent": agent, "seed": 0, "partial": len(runs) < IDS + MNIST_IDS, "runs": runs}
+    about = {"agent": agent, "seed": 0} | ({"seeds": seeds} if seeds > 1 else {})
+    about |= {"partial": len(runs) < seeds * (IDS + MNIST_IDS), "runs": runs}
     return reference_results.pack(about, members)
 
 
@@ -122,9 +130,13 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def cells(loaded: logs.Logs, rows: list[str] | slice) -> pd.DataFrame:
-    """Returns text [experiment or tag, agent]. A partial experiment is marked, and has no mean."""
+    """Returns text [experiment or tag, agent]. What has ids missing is marked.
+
+    A tag or a mean is given only if each of its experiments has a score.
+    """
     by_experiment, by_tag = scores.by_experiment(loaded), scores.by_tag(loaded)
-    both = pd.concat([by_experiment, by_tag[by_tag.finished].rename(columns={"tag": "experiment"})])
+    covered = by_tag[by_tag.experiments_found == by_tag.experiments_expected]
+    both = pd.concat([by_experiment, covered.rename(columns={"tag": "experiment"})])
     both = both.dropna(subset="score")
     both["text"] = both.score.map("{:.2f}".format) + both.finished.map({True: "", False: "*"})
     table = both.pivot(index="experiment", columns="agent", values="text")
@@ -152,13 +164,14 @@ def tables() -> dict[str, str]:
         minutes = (
             "at least " * int(main.cpu_seconds.isna().any()) + f"{main.cpu_seconds.sum() / 60:.0f}"
         )
-        facts[agent] = [f"{len(main)} of 468", minutes, ", ".join(main.hardware.dropna().unique())]
+        machines = "; ".join(main.hardware.dropna().unique())
+        facts[agent] = [f"{len(main)} of {IDS * SEEDS.get(agent, 1)}", minutes, machines]
     return {
         "shipped": beside_published(cells(signed, slice(None))),
         "unsigned": beside_published(
             cells(unsigned, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])
         ),
-        "runs": markdown(pd.DataFrame(facts, ["ids", "CPU minutes", "machine"]).T),
+        "runs": markdown(pd.DataFrame(facts, ["runs", "CPU minutes", "machine"]).T),
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .versions import Format
 
-FORMAT = Format("reference", 1)
+FORMAT = Format("reference", 2)
 SUFFIX, ABOUT = ".tar.xz", "about.json"
 MODES = "int8", "unsigned"  # The second has only the MNIST experiments.
 
@@ -24,7 +24,8 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 def pack(about: dict[str, Any], members: Mapping[str, bytes]) -> bytes:
     """The same members give the same bytes."""
-    members = {**members, ABOUT: json.dumps(FORMAT.header | about, indent=1).encode()}
+    header = FORMAT.header_of(2 if "seeds" in about else 1)
+    members = {**members, ABOUT: json.dumps(header | about, indent=1).encode()}
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:xz") as archive:
         for name in sorted(members):

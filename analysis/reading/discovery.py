@@ -43,9 +43,8 @@ def find(locations: Locations) -> Found:
     labelled = []
     for name, root in _named(locations):
         if _is_reference(str(root)):
-            packed = shipped.files(str(root))
-            logs = [(str(paths.id_in(p.stem)), p) for p in packed if p.suffix == ".csv"]
-            labelled.append((name or str(root), Folder(name or str(root), None, logs, packed)))
+            agent = name or str(root)
+            labelled += [(agent, folder) for folder in _of_reference(agent, str(root))]
             continue
         skipped = len(left_out)
         found = {path: logs for path, logs in _walk(root, left_out, tally) if logs}
@@ -87,6 +86,13 @@ def find(locations: Locations) -> Found:
         for long, folder in labelled
     ]
     return Found(folders, left_out)
+
+
+def _of_reference(agent: str, location: str) -> Iterator[Folder]:
+    packed = shipped.files(location)
+    for parent in sorted({path.parent for path in packed}):
+        logs = [path for path in packed if path.parent == parent and path.suffix == ".csv"]
+        yield Folder(agent, None, [(str(paths.id_in(path.stem)), path) for path in logs], packed)
 
 
 def _label_of(folder: Path, left_out: list[tuple[Path, str]]) -> label_files.Label | None:

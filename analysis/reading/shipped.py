@@ -16,7 +16,10 @@ def agents() -> list[str]:
 
 
 def files(location: str) -> dict[Path, bytes]:
-    """Returns the logs and records of ref:AGENT or ref:AGENT:unsigned, under made-up paths."""
+    """Returns the logs and records of ref:AGENT or ref:AGENT:unsigned, under made-up paths.
+
+    If there are several seeds, each has a folder.
+    """
     agent, _, mode = location.removeprefix(PREFIX).partition(":")
     if agent not in agents() or mode not in ("", *MODES):
         raise ValueError(

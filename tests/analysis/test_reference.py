@@ -18,20 +18,29 @@ every_agent = pytest.mark.parametrize("agent", shipped.agents())
 @every_agent
 def test_a_file_holds_what_it_says_and_todays_defaults(agent):
     loaded, about = logs.load(f"ref:{agent}"), shipped.read(agent)[0]
+    seeds = about.get("seeds", 1)
     assert loaded.warnings == []
-    assert (about["format"], about["version"]) == ("bsuite-zoo reference", 1)
+    assert (about["format"], about["version"]) == ("bsuite-zoo reference", 1 + (seeds > 1))
+    assert set(scores.by_seed(loaded).seed) == set(range(seeds))
     assert about["partial"] or scores.by_experiment(loaded).finished.all()
-    assert {f"int8/{run.bsuite_id}" for run in loaded._runs} <= about["runs"].keys()
+    folder = "int8/seed_{}" if seeds > 1 else "int8"
+    names = {f"{folder.format(run.seed)}/{run.bsuite_id}" for run in loaded._runs}
+    assert names == {name for name in about["runs"] if name.startswith("int8")}
     recorded = loaded._settings(f"ref:{agent}")
     algorithm = find(recorded.pop("agent")).Algorithm(2)
     assert algorithm.configure(**recorded).hyperparameters() == algorithm.hyperparameters()
 
 
-def test_scores_as_the_unpacked_folder_does(tmp_path):
-    for path, content in shipped.files("ref:dqn").items():
-        (tmp_path / path.name).write_bytes(content)
-    ours, unpacked = (scores.by_experiment({"dqn": place}) for place in ("ref:dqn", tmp_path))
+@pytest.mark.parametrize(("name", "seeds"), [("ref:dqn", 1), ("ref:generalist_v2", 2)])
+def test_scores_as_the_unpacked_folder_does(name, seeds, tmp_path):
+    for path, content in shipped.files(name).items():
+        place = tmp_path / path.relative_to(name)
+        place.parent.mkdir(exist_ok=True)
+        place.write_bytes(content)
+    ours, unpacked = (scores.by_experiment({"agent": place}) for place in (name, tmp_path))
     pd.testing.assert_frame_equal(ours, unpacked)
+    bandit = ours.set_index("experiment").loc["bandit"]
+    assert (bandit.seeds, bandit.low < bandit.high) == (seeds, seeds > 1)
 
 
 def test_the_pixel_mode_changes_only_mnist_and_mixing_modes_gets_a_warning():
@@ -100,3 +109,11 @@ def test_a_few_ids_still_agree(agent, tmp_path):
     )
     print(f"{agent}: {new.round(4).tolist()}, against {old.round(4).tolist()}")
     assert new.tolist() == pytest.approx(old.tolist(), abs=0.05)
+
+
+@pytest.mark.wide
+def test_a_file_with_two_seeds_is_unchanged_by_unpacking_and_packing(tmp_path):
+    script = runpy.run_path(ROOT / "benchmarks/reference.py")
+    script["unpack"]("generalist_v2", tmp_path)
+    repacked = reference_results.unpack(script["pack"]("generalist_v2", tmp_path))
+    assert repacked == shipped.read("generalist_v2")
