@@ -16,10 +16,8 @@ from ... import networks
 from .inputs import Encoded
 
 OBSERVATION_LAYERS, MEMORY_LAYERS = ("observations", "nonzero"), ("memory", "keyed_trace")
-_FEWEST_CYCLES, _MOST_CYCLES = (
-    4,
-    64,
-)  # Over an entry's range: the limits of the first and last wave.
+# Over an entry's range, the limits of the first wave and of the last.
+_FEWEST_CYCLES, _MOST_CYCLES = 4, 64
 
 
 def outputs_and_features(

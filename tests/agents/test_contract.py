@@ -28,10 +28,10 @@ every_agent = pytest.mark.parametrize("name", AGENTS)
 
 @pytest.fixture
 def build(tiny):
-    def build(name, seed=0):
+    def build(name, seed=0, **more):
         environment = environments.load("catch/0")
         specs = environment.observation_spec(), environment.action_spec()
-        return find(name).default_agent(*specs, seed=seed, **tiny(name))
+        return find(name).default_agent(*specs, seed=seed, **tiny(name, **more))
 
     return build
 
@@ -131,8 +131,12 @@ def test_a_deep_copy_goes_its_own_way_from_the_same_point(name, build):
 
 @every_agent
 def test_both_backends_compute_the_same(name, build):
-    """The Python loop is given the twin, with the keys that the compiled loop uses."""
-    task, compiled, stepped = Task.create("catch/0"), build(name), build(name)
+    """The Python loop is given the twin, with the keys that the compiled loop uses.
+
+    generalist_v2's bonus is off: it inverts a nearly singular matrix, which magnifies rounding.
+    """
+    task = Task.create("catch/0")
+    compiled, stepped = build(name, bonus_scale=0), build(name, bonus_scale=0)
     twin, root = task.twin(), root_key(task.seed_for("environment"))
     returns = [
         row["episode_return"] for rows in Compiled(compiled, task, Budget(20)) for row in rows
@@ -152,8 +156,7 @@ def test_both_backends_compute_the_same(name, build):
             timestep = outcome.timestep
         expected.append(float(timestep.reward))
     assert returns == expected
-    tolerance = 1e-3 if name == "generalist_v2" else 1e-4  # Its learning magnifies rounding.
-    chex.assert_trees_all_close(compiled.state, stepped.state, atol=tolerance)
+    chex.assert_trees_all_close(compiled.state, stepped.state, atol=1e-4)
 
 
 @every_agent

@@ -20,8 +20,6 @@ CASES += [f"{name}-deep_sea-compiled" for name in ("boot_dqn", "ppo", "generalis
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no effect")  # A record names every one.
 # These meet near-ties, which XLA's lower optimisation level can tip the other way.
 TIED = "alphazero", "muzero", "generalist-deep_sea"
-# Its learning magnifies rounding, so that another CPU may give another log too.
-SENSITIVE = ("generalist_v2",)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +61,7 @@ def resume(folder, **changes):
     "case", [pytest.param(x, marks=[pytest.mark.wide] * ("catch-compiled" not in x)) for x in CASES]
 )
 def test_it_resumes_to_the_released_log_which_a_new_run_gives_too(case, stored, episodes_played):
-    rows = 16 if case.startswith(TIED + SENSITIVE) else None  # The header, and up to episode 25.
+    rows = 16 if case.startswith(TIED) else None  # The header, and up to episode 25.
     released = (stored / f"{case}.csv").read_text().splitlines()
     log = resume(stored / case).splitlines()
     assert episodes_played == [*range(episodes_played[0], 61)]
