@@ -58,14 +58,10 @@ def one_of_each_setting(selection: str) -> str:
 
 def train(agent: str, folder: Path, selection: str, workers: int | None) -> None:
     """Goes one family of experiments at a time, so that an interruption loses few timings."""
-    import jax
-
     from bsuite_zoo.environments.tasks import family_name
     from bsuite_zoo.experiments import sweep
     from bsuite_zoo.experiments.scheduling.selection import select
 
-    on_cpu = bool(workers) or jax.default_backend() == "cpu"
-    machine = processor() if on_cpu else jax.devices()[0].device_kind
     times, ids = read_times(folder), pd.Series(select(selection))
     seeds = range(SEEDS.get(agent, 1))
     for name, group in ids.groupby(ids.map(family_name), sort=False):
@@ -76,11 +72,20 @@ def train(agent: str, folder: Path, selection: str, workers: int | None) -> None
             options |= {"save_path": folder / below, "seed": seed, "workers": workers}
             done = sweep.run(group, agent, **options)
             for run in done[done.status == "done"].itertuples():
-                spent = {"cpu_seconds": round(run.cpu_seconds, 1), "hardware": machine}
-                if not on_cpu:
-                    spent["accelerator_seconds"] = round(run.seconds, 1)
-                times[f"{below}/{run.bsuite_id}"] = spent
+                times[f"{below}/{run.bsuite_id}"] = spent_on(run)
             files.write_json(folder / TIMES, times)
+
+
+def spent_on(run: Any) -> dict[str, Any]:
+    """Takes a row of a sweep's result. Even beside an accelerator, some runs go to the CPU."""
+    import jax
+
+    record = json.loads(Path(run.folder, paths.file_stem(run.bsuite_id) + ".json").read_bytes())
+    spent = {"cpu_seconds": round(run.cpu_seconds, 1), "hardware": processor()}
+    if record["device"] != "cpu":
+        spent["hardware"] = jax.devices()[0].device_kind
+        spent["accelerator_seconds"] = round(run.seconds, 1)
+    return spent
 
 
 def read_times(folder: Path) -> dict[str, dict[str, Any]]:

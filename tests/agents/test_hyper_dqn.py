@@ -28,10 +28,10 @@ def tables(mean, spread):
     return {"mean": {"~": {"q": jnp.float32(mean)}}, "spread": {"~": {"q": spread}}}
 
 
-def loss_of_one_step(online, target, noise, o_t=S1, **settings):
-    """The step leads from S0 to `o_t` by action 1, with reward 1. The discount is 0.5."""
+def loss_of_one_step(online, target, noise, **settings):
+    """The step leads from S0 to S1 by action 1, with reward 1. The discount is 0.5."""
     settings = {"network": table, "index_size": len(noise.z), "discount": 0.5} | settings
-    step = Step(S0, 1, 1.0, 1.0, o_t)
+    step = Step(S0, 1, 1.0, 1.0, S1)
     batch = jax.tree.map(lambda x: jnp.asarray(x)[None], (step, noise))
     state = hyper_dqn.TrainingState(online, target, (), 0, {})
     return hyper_dqn.Algorithm(2, **settings).loss(online, state, batch, KEY)
