@@ -4,8 +4,6 @@ Both learn from every step, and an arbiter gives each episode to one of them.
 
 Lengyel and Dayan, "Hippocampal contributions to control: the third way", 2007.
 Dabney et al., "Temporally-extended ε-greedy exploration", 2021.
-Watkins, "Learning from delayed rewards", 1989, for Q(λ) whose traces stop at exploration.
-Bellemare et al., "Increasing the action gap", 2016.
 van Hasselt et al., "Learning values across many orders of magnitude", 2016, for the units.
 """
 
@@ -16,7 +14,6 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 import optax
-import rlax
 from dm_env import TimeStep
 
 from ... import networks
@@ -24,7 +21,7 @@ from ...networks import standardise
 from ...replay import stream, uniform
 from .. import AlgorithmAgent
 from ..base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
-from ..parts import diagnostics, keys, optimizers, policies, spaces, summaries, units
+from ..parts import diagnostics, keys, optimizers, policies, q_lambda, spaces, summaries, units
 from ..parts import hyperparameters as hp
 from ..parts.arbiter import Arbiter
 from ..parts.tables import Table, TablePlanner, Visit, empty_trail
@@ -189,22 +186,17 @@ class Algorithm(hp.Configurable):
         table, trail, found = self.planner.absorb_when_due(buffer.table, trail, new.last())
         novel = buffer.episode.novel + found
         episode = buffer.episode._replace(novel=novel)
-        recorded = buffer.arbiter.record(by_table, episode.total, novel / episode.steps)
-        arbiter = jax.tree.map(lambda a, b: jnp.where(new.last(), a, b), recorded, buffer.arbiter)
+        arbiter = buffer.arbiter.record(by_table, episode.total, novel / episode.steps, new.last())
         return buffer._replace(trail=trail, table=table, arbiter=arbiter, episode=episode)
 
     def ready(self, state: AgentState) -> jax.Array:
         return state.buffer.credit >= 1
 
     def targets(self, best: jax.Array, taken: jax.Array, rows: stream.Row) -> jax.Array:
-        """Maps the values [T + 1, B] of the best actions and of those taken to targets [T, B].
-
-        A return stops before a row without an action, and before an exploratory action.
-        """
-        lambda_ = self.td_lambda * (rows.acted & ~rows.extras)[1:]
-        each = jax.vmap(rlax.lambda_returns, in_axes=1, out_axes=1)
-        returns = each(rows.reward[:-1], self.discount * rows.discount[:-1], best[1:], lambda_)
-        return returns - self.action_gap * (best - taken)[:-1]
+        """Maps the values [T + 1, B] of the best actions and of those taken to targets [T, B]."""
+        return q_lambda.targets(
+            rows, rows.reward[:-1], best, taken, self.discount, self.td_lambda, self.action_gap
+        )
 
     def loss(
         self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
@@ -215,9 +207,8 @@ class Algorithm(hp.Configurable):
         best = policies.masked(q, inputs.observation).max(axis=1).reshape(batch.action.shape)
         taken = policies.pick(q, actions).reshape(batch.action.shape)
         targets = jax.lax.stop_gradient(self.targets(best, taken, batch))
-        weights = batch.acted[:-1] / jnp.maximum(batch.acted[:-1].sum(dtype=jnp.float32), 1)
-        unit = self.next_unit(state, jnp.sum(weights * targets**2))
-        return jnp.sum(weights * ((targets - taken[:-1]) / unit) ** 2), {"unit": unit}
+        unit = self.next_unit(state, q_lambda.mean_over_steps(batch, targets**2))
+        return q_lambda.mean_over_steps(batch, ((targets - taken[:-1]) / unit) ** 2), {"unit": unit}
 
     def next_unit(self, state: TrainingState, mean_square: jax.Array) -> jax.Array:
         if not self.scale_values:
@@ -229,10 +220,8 @@ class Algorithm(hp.Configurable):
     ) -> tuple[TrainingState, Aux]:
         gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, aux), gradients = gradient(state.params, state, batch, key)
-        # The outputs are rescaled with the unit, so that changing it changes no value.
         unit = aux.pop("unit", state.unit)
-        params = units.with_layer_times(state.params, "heads", state.unit / unit)
-        gradients = units.with_layer_times(gradients, "heads", unit / state.unit)
+        params, gradients = units.converted(state.params, gradients, "heads", state.unit, unit)
         updates, opt_state = self.optimizer.update(gradients, state.opt_state, params)
         params = optax.apply_updates(params, updates)
         seen, acted = jax.tree.map(lambda x: x[0], (batch.inputs, batch.acted))
@@ -244,8 +233,7 @@ class Algorithm(hp.Configurable):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
         training, aux = self.sgd_step(state.training, batch, keys.spare(key))
-        counts = state.buffer.arbiter.counts
-        aux["table_share"] = counts[1] / jnp.maximum(counts.sum(), 1)
+        aux["table_share"] = state.buffer.arbiter.table_share
         return state._replace(training=training), diagnostics.scalars(aux)
 
     # The parts, as the hyperparameters make them.

@@ -4,8 +4,6 @@ Both learn from every step, and an arbiter gives each episode to one of them. Th
 network's learning. `optimism.py` has its bonus, and `episodic.py` has the table.
 
 Lengyel and Dayan, "Hippocampal contributions to control: the third way", 2007.
-Watkins, "Learning from delayed rewards", 1989, for Q(λ) whose traces stop at exploration.
-Bellemare et al., "Increasing the action gap", 2016.
 """
 
 from collections.abc import Iterator
@@ -15,14 +13,13 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 import optax
-import rlax
 from dm_env import TimeStep
 
 from ... import networks
 from ...replay import stream, uniform
 from .. import AlgorithmAgent
 from ..base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
-from ..parts import diagnostics, keys, optimizers, policies, spaces, summaries, units
+from ..parts import diagnostics, keys, optimizers, policies, q_lambda, spaces, summaries, units
 from ..parts import hyperparameters as hp
 from ..parts.tables import TablePlanner
 from . import optimism
@@ -189,15 +186,11 @@ class Algorithm(hp.Configurable):
     def targets(
         self, best: jax.Array, taken: jax.Array, bonus: jax.Array, rows: stream.Row
     ) -> jax.Array:
-        """Maps the best values, those taken and the states' bonuses [T + 1, B] to targets [T, B].
-
-        A return stops before a row without an action, and before an exploratory action.
-        """
+        """Maps the best values, those taken and the bonuses [T + 1, B] to targets [T, B]."""
         rewards = rows.reward[:-1] + rows.discount[:-1] * bonus[1:]
-        lambda_ = self.td_lambda * (rows.acted & ~rows.extras)[1:]
-        each = jax.vmap(rlax.lambda_returns, in_axes=1, out_axes=1)
-        returns = each(rewards, self.discount * rows.discount[:-1], best[1:], lambda_)
-        return returns - self.action_gap * (best - taken)[:-1]
+        return q_lambda.targets(
+            rows, rewards, best, taken, self.discount, self.td_lambda, self.action_gap
+        )
 
     def loss(
         self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
@@ -214,9 +207,8 @@ class Algorithm(hp.Configurable):
 
         best, taken, bonus = (x.reshape(batch.action.shape) for x in (best, taken, bonus))
         targets = jax.lax.stop_gradient(self.targets(best, taken, bonus, batch))
-        weights = batch.acted[:-1] / jnp.maximum(batch.acted[:-1].sum(dtype=jnp.float32), 1)
-        unit = units.following(state.unit, jnp.sum(weights * targets**2), state.step)
-        loss = jnp.sum(weights * ((targets - taken[:-1]) / unit) ** 2)
+        unit = units.following(state.unit, q_lambda.mean_over_steps(batch, targets**2), state.step)
+        loss = q_lambda.mean_over_steps(batch, ((targets - taken[:-1]) / unit) ** 2)
         return loss, {"unit": unit, "covariance": covariance}
 
     def sgd_step(
@@ -224,10 +216,8 @@ class Algorithm(hp.Configurable):
     ) -> tuple[TrainingState, Aux]:
         gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, aux), gradients = gradient(state.params, state, batch, key)
-        # The outputs are rescaled with the unit, so that changing it changes no value.
         unit, covariance = aux.pop("unit", state.unit), aux.pop("covariance", state.covariance)
-        params = units.with_layer_times(state.params, "heads", state.unit / unit)
-        gradients = units.with_layer_times(gradients, "heads", unit / state.unit)
+        params, gradients = units.converted(state.params, gradients, "heads", state.unit, unit)
         moved, opt_state = optimizers.apply_gradients(
             self.optimizer, gradients, state.opt_state, params
         )
@@ -253,8 +243,7 @@ class Algorithm(hp.Configurable):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
         training, aux = self.sgd_step(state.training, batch, keys.spare(key))
-        counts = state.buffer.episodic.arbiter.counts
-        aux["table_share"] = counts[1] / jnp.maximum(counts.sum(), 1)
+        aux["table_share"] = state.buffer.episodic.arbiter.table_share
         return state._replace(training=training), diagnostics.scalars(aux)
 
     # The parts, as the hyperparameters make them.

@@ -92,8 +92,7 @@ class EpisodicLearner(NamedTuple):
 
         so_far = (jnp.where(old.first(), 0, total) for total in knowledge.tally)
         tally = Tally(*map(jnp.add, so_far, (new.reward, 1, novel)))
-        judged = knowledge.arbiter.record(by_table, tally.rewards, tally.novel_steps / tally.steps)
-        is_due = new.last() & in_use
-        arbiter = jax.tree.map(lambda a, b: jnp.where(is_due, a, b), judged, knowledge.arbiter)
+        novelty, is_due = tally.novel_steps / tally.steps, new.last() & in_use
+        arbiter = knowledge.arbiter.record(by_table, tally.rewards, novelty, is_due)
         noise = knowledge.noise.add(before, after, old.first())
         return Knowledge(noise, cells, table, trail, rewards_vary, arbiter, tally)

@@ -35,17 +35,23 @@ class Arbiter(NamedTuple):
         return cls(zeros, zeros, jnp.ones(2, jnp.float32), Moments.start())
 
     def record(
-        self, by_table: jax.Array, episode_return: jax.Array, novelty: jax.Array
+        self,
+        by_table: jax.Array,
+        episode_return: jax.Array,
+        novelty: jax.Array,
+        is_due: jax.Array | bool = True,
     ) -> "Arbiter":
+        """Takes in an episode's figures, or stays as it is if they are not due."""
         played = jnp.stack([~by_table, by_table])
         memory = _LEAST_MEMORY + _MEMORY_SHARE * self.returns.seen
         counts = (1 - 1 / memory) * self.counts + played
-        return Arbiter(
+        recorded = Arbiter(
             counts,
             self.means + played * (episode_return - self.means) / jnp.maximum(counts, 1),
             self.novelty + played * _NOVELTY_RATE * (novelty - self.novelty),
             self.returns.add_one(episode_return),
         )
+        return jax.tree.map(lambda new, old: jnp.where(is_due, new, old), recorded, self)
 
     def picks_table(self, key: jax.Array, has_room: jax.Array) -> jax.Array:
         draws = jax.random.normal(key, (2,), jnp.float32)
@@ -57,6 +63,11 @@ class Arbiter(NamedTuple):
     def trusts_table(self) -> jax.Array:
         """The choice without exploration."""
         return self._familiar & (self.counts[1] > 0) & (self.means[1] > self.means[0])
+
+    @property
+    def table_share(self) -> jax.Array:
+        """Of recent episodes."""
+        return self.counts[1] / jnp.maximum(self.counts.sum(), 1)
 
     @property
     def _familiar(self) -> jax.Array:

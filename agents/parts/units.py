@@ -7,7 +7,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-__all__ = ["following", "with_layer_times"]
+__all__ = ["converted", "following"]
 
 _RATE = 0.01
 
@@ -19,6 +19,12 @@ def following(unit: jax.Array, mean_square: jax.Array, step: jax.Array) -> jax.A
     return jnp.where(moved > 0, moved, unit)
 
 
-def with_layer_times(params: hk.Params, name: str, factor: jax.Array) -> hk.Params:
-    """Returns parameters with which this linear layer's outputs are larger by the factor."""
-    return {**params, name: jax.tree.map(lambda leaf: factor * leaf, params[name])}
+def converted(
+    params: hk.Params, gradients: hk.Params, layer: str, old: jax.Array, new: jax.Array
+) -> tuple[hk.Params, hk.Params]:
+    """Converts the last linear layer and its gradient to a new unit, so that no value changes."""
+
+    def times(tree: hk.Params, factor: jax.Array) -> hk.Params:
+        return {**tree, layer: jax.tree.map(lambda leaf: factor * leaf, tree[layer])}
+
+    return times(params, old / new), times(gradients, new / old)

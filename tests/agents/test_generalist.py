@@ -118,6 +118,14 @@ def test_the_arbiter(returns, novelty, has_room, share):
     assert float(picks.mean()) == pytest.approx(share, abs=0.03)
 
 
+def test_the_arbiter_counts_only_the_episodes_that_are_due():
+    arbiter = Arbiter.start()
+    for by_table, is_due in [(False, True), (True, False), (True, True)]:
+        arbiter = arbiter.record(jnp.bool(by_table), jnp.float32(1), jnp.float32(0), is_due)
+    faded = 1 - 1 / 20.1  # The network's one episode, by the time of the table's.
+    assert arbiter.table_share == pytest.approx(1 / (1 + faded))
+
+
 def test_summaries_tell_deep_seas_cells_apart_and_agree_with_their_compact_form():
     twin = Task.create("deep_sea/20").twin().compact()
     spec = twin.observation_spec()
