@@ -1,6 +1,7 @@
 """The generalist: a network that generalises by Q(λ), and a table that explores.
 
-Both learn from every step, and an arbiter gives each episode to one of them.
+Both learn from every step, and an arbiter gives each episode to one of them. The network's returns
+are in `parts.q_lambda`.
 
 Lengyel and Dayan, "Hippocampal contributions to control: the third way", 2007.
 Dabney et al., "Temporally-extended ε-greedy exploration", 2021.
@@ -72,8 +73,8 @@ class Algorithm(hp.Configurable):
     batch_size: int = hp.count(16, "stretches per SGD step")
     sequence_length: int = hp.count(15, "steps of a stretch")
     replay_capacity: int = hp.count(100_000, "steps kept")
-    sgd_rate: float = hp.positive(12.0, "SGD steps per step, times sqrt(steps)")
-    exploration: float = hp.non_negative(2.0, "chance of a random run, times sqrt(steps)")
+    sgd_rate: float = hp.positive(12.0, "SGD steps per step are this / sqrt(steps)")
+    exploration: float = hp.non_negative(2.0, "a random run's chance is this / sqrt(steps)")
     longest_run: int = hp.count(100, "most repeats of a random action")
     memory_size: int = hp.count(64, "most entries of the trace")
     memory_decay: float = hp.fraction(0.99, "share of the trace that a step keeps")

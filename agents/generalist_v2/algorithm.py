@@ -1,7 +1,7 @@
 """The second generalist: an optimistic network that learns by Q(λ), and a table that explores.
 
-Both learn from every step, and an arbiter gives each episode to one of them. This file is the
-network's learning. `optimism.py` has its bonus, and `episodic.py` has the table.
+An arbiter gives each episode to one of them, and both learn from it. This file is the network's
+learning. `optimism.py` has its bonus, `parts.q_lambda` its returns, and `episodic.py` the table.
 
 Lengyel and Dayan, "Hippocampal contributions to control: the third way", 2007.
 """
@@ -35,6 +35,7 @@ from .network import (
 )
 
 _STEPS_THAT_HALVE_DECAY = 10_000
+_ADVANTAGE_POWER = 0.4  # So values of 100 rewards get advantages a sixth of their size.
 
 
 class TrainingState(NamedTuple):
@@ -74,9 +75,9 @@ class Algorithm(hp.Configurable):
     batch_size: int = hp.count(16, "stretches per SGD step")
     sequence_length: int = hp.count(15, "steps of a stretch")
     replay_capacity: int = hp.count(100_000, "steps kept")
-    sgd_rate: float = hp.positive(30.0, "SGD steps per step, times sqrt(steps)")
-    exploration: float = hp.non_negative(3.0, "chance of a random action, times sqrt(steps)")
-    bonus_scale: float = hp.non_negative(20.0, "of the bonus, times sqrt(episodes)")
+    sgd_rate: float = hp.positive(30.0, "SGD steps per step are this / sqrt(steps)")
+    exploration: float = hp.non_negative(3.0, "a random action's chance is this / sqrt(steps)")
+    bonus_scale: float = hp.non_negative(20.0, "the bonus is scaled by this / sqrt(episodes)")
     memory_size: int = hp.count(64, "most entries of what is remembered")
     memory_decay: float = hp.fraction(0.99, "share of the trace that a step keeps")
     trace_scale: float = hp.non_negative(0.1, "of the trace, as an input")
@@ -127,7 +128,7 @@ class Algorithm(hp.Configurable):
         encoded = self.encode(state.inputs, inputs)
         outputs, features = self.network.training(key).apply(params, encoded)
         # The more steps a value adds up, the less of it depends on one action.
-        advantage_scale = jnp.minimum(state.rewards.size / state.unit, 1) ** 0.4
+        advantage_scale = jnp.minimum(state.rewards.size / state.unit, 1) ** _ADVANTAGE_POWER
         value, advantages = outputs[:, :1], advantage_scale * outputs[:, 1:]
         return state.unit * (value + advantages - advantages.mean(axis=1, keepdims=True)), features
 
@@ -168,7 +169,7 @@ class Algorithm(hp.Configurable):
         inputs = Inputs(old.observation, summary, old.first())
         training = training._replace(
             inputs=training.inputs.add(inputs),
-            rewards=training.rewards.add(new.reward),
+            rewards=training.rewards.add(new.reward, old.first()),
             episodes=training.episodes + old.first(),
         )
         row = stream.Row(inputs, action, new.reward, new.discount, True, exploring)

@@ -2,7 +2,7 @@
 
 Nothing says which entries are noisy. But noise changes an entry from each step to the next, and
 also from each episode's start to the next. So the smaller of those two mean changes bounds it. An
-entry without noise must then match exactly, and one that is nothing but noise is ignored.
+entry that always starts alike, or stays as it starts, must then match exactly. A coin is ignored.
 
 Each cell is its first observation, as in the leader algorithm (Hartigan, "Clustering algorithms",
 1975). A wide observation is sketched first (Charikar et al., "Finding frequent items in data

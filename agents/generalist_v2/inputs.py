@@ -1,4 +1,4 @@
-"""Puts what the network sees on one scale, whatever the units of each entry."""
+"""Puts what the network sees on one scale, entry by entry."""
 
 import dataclasses
 from typing import Any, NamedTuple

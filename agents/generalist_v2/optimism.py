@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from ...networks.standardise import Moments
 
 _RATE = 0.02  # At which the covariance follows the features, which learning changes.
-_RIDGE = 1e-4  # As a share of the features' mean square.
+_RIDGE = 1.6e-6  # As a share of the covariance's trace, with which its rounding errors grow.
 # Stands in for the rewards until there is one. Values have a unit of their own, so even this much
 # steers the agent, and any real reward outweighs it at once.
 _TOKEN = 1e-9
@@ -25,15 +25,15 @@ class Rewards(NamedTuple):
     """Of all steps so far."""
 
     moments: Moments
-    products: Moments  # Of each reward but 0 with the next. Noise adds nothing to their mean.
+    products: Moments  # Of each reward but 0 with the next of its episode. Noise averages out.
     latest: jax.Array
 
     @classmethod
     def start(cls) -> "Rewards":
         return cls(Moments.start(), Moments.start(), jnp.float32(0))
 
-    def add(self, reward: jax.Array) -> "Rewards":
-        products = self.products.add_one(reward * self.latest, self.latest != 0)
+    def add(self, reward: jax.Array, first: jax.Array) -> "Rewards":
+        products = self.products.add_one(reward * self.latest, (self.latest != 0) & ~first)
         return Rewards(self.moments.add_one(reward), products, jnp.float32(reward))
 
     @property
@@ -66,11 +66,11 @@ def relative_uncertainty(covariance: jax.Array, features: jax.Array) -> jax.Arra
 
     So a bonus is 0 on average, and no reason to put off the end of an episode.
     """
-    size = len(covariance)
-    ridge = _RIDGE * jnp.trace(covariance) / size + 1e-8
-    whitening = _inverse_of_lower(jnp.linalg.cholesky(covariance + ridge * jnp.eye(size)))
+    ridge = (_RIDGE * jnp.trace(covariance) + 1e-8) * jnp.eye(len(covariance))
+    whitening = _inverse_of_lower(jnp.linalg.cholesky(covariance + ridge))
     lengths = jnp.linalg.norm(features @ whitening.T, axis=1) + 1e-8
-    return lengths / lengths.mean() - 1
+    # Rounding can still spoil the factor if the rows are nearly all alike. Then none is rare.
+    return jnp.nan_to_num(lengths / lengths.mean() - 1)
 
 
 def _inverse_of_lower(triangle: jax.Array) -> jax.Array:

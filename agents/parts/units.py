@@ -22,7 +22,7 @@ def following(unit: jax.Array, mean_square: jax.Array, step: jax.Array) -> jax.A
 def converted(
     params: hk.Params, gradients: hk.Params, layer: str, old: jax.Array, new: jax.Array
 ) -> tuple[hk.Params, hk.Params]:
-    """Converts the last linear layer and its gradient to a new unit, so that no value changes."""
+    """Rescales a linear layer and its gradient, so that its outputs times the unit stay put."""
 
     def times(tree: hk.Params, factor: jax.Array) -> hk.Params:
         return {**tree, layer: jax.tree.map(lambda leaf: factor * leaf, tree[layer])}

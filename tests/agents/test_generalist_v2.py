@@ -45,17 +45,37 @@ def test_uncertainty_is_the_relative_mahalanobis_length():
     np.testing.assert_allclose(uncertainty, lengths / lengths.mean() - 1, atol=2e-3)
 
 
+@pytest.mark.parametrize("width", [16, 64, 256])
+def test_rows_that_are_all_alike_have_no_bonus(width):
+    @jax.vmap
+    def uncertainty(row):
+        features = jnp.tile(row, (256, 1))
+        covariance = optimism.next_covariance(jnp.eye(width), features, jnp.int32(0))
+        return optimism.relative_uncertainty(covariance, features)
+
+    rows = np.float32(np.random.default_rng(0).normal(size=(4096 // width, width)).clip(0))
+    np.testing.assert_allclose(jax.jit(uncertainty)(rows), 0, atol=0.01)
+
+
+def headroom_of(rewards, episode_length=10**6):
+    first = np.arange(len(rewards)) % episode_length == 0
+    return added(optimism.Rewards.start(), np.float32(rewards), first).headroom
+
+
 @pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize(("reward", "headroom"), [(1, 0), (-2, 2)])
-def test_a_steady_cost_leaves_headroom_and_noise_adds_none(reward, headroom, noise):
+def test_a_steady_cost_leaves_headroom_and_noise_averages_out(reward, headroom, noise):
     rewards = np.float32(np.random.default_rng(0).normal(reward, noise, 20_000))
-    assert added(optimism.Rewards.start(), rewards).headroom == pytest.approx(headroom, abs=0.03)
+    assert headroom_of(rewards) == pytest.approx(headroom, abs=0.03)
 
 
 def test_the_headroom_of_a_cost_stays_when_the_agent_learns_to_avoid_it():
     """Of the three costs, two are followed by another."""
-    rewards = added(optimism.Rewards.start(), np.float32([-3, -3, -3, *[0] * 1000]))
-    assert rewards.headroom == pytest.approx(np.sqrt((9 + 9 + 0) / 3))
+    assert headroom_of([-3, -3, -3, *[0] * 1000]) == pytest.approx(np.sqrt((9 + 9 + 0) / 3))
+
+
+def test_a_reward_does_not_last_into_the_next_episode():
+    assert headroom_of([-3, 0, -3] * 50, episode_length=3) == pytest.approx(0, abs=1e-6)
 
 
 def test_weights_decay_with_the_loss_and_less_with_experience():
