@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from ...networks.standardise import Moments
 
 _RATE = 0.02  # At which the covariance follows the features, which learning changes.
-_RIDGE = 1.6e-6  # As a share of the covariance's trace, with which its rounding errors grow.
+_RIDGE = 1e-4  # As a share of the features' mean square.
+_LEAST_RIDGE = 1.5e-6  # As a share of their sum of squares, with which rounding errors grow.
 # Stands in for the rewards until there is one. Values have a unit of their own, so even this much
 # steers the agent, and any real reward outweighs it at once.
 _TOKEN = 1e-9
@@ -66,8 +67,9 @@ def relative_uncertainty(covariance: jax.Array, features: jax.Array) -> jax.Arra
 
     So a bonus is 0 on average, and no reason to put off the end of an episode.
     """
-    ridge = (_RIDGE * jnp.trace(covariance) + 1e-8) * jnp.eye(len(covariance))
-    whitening = _inverse_of_lower(jnp.linalg.cholesky(covariance + ridge))
+    size = len(covariance)
+    ridge = max(_RIDGE / size, _LEAST_RIDGE) * jnp.trace(covariance) + 1e-8
+    whitening = _inverse_of_lower(jnp.linalg.cholesky(covariance + ridge * jnp.eye(size)))
     lengths = jnp.linalg.norm(features @ whitening.T, axis=1) + 1e-8
     # Rounding can still spoil the factor if the rows are nearly all alike. Then none is rare.
     return jnp.nan_to_num(lengths / lengths.mean() - 1)
