@@ -1,7 +1,7 @@
 """Makes an agent's reference results again, and the tables and the radar that show them all.
 
     python benchmarks/reference.py dqn [--save_path=runs/reference] [--bsuite_id=catch] [--extend]
-    python benchmarks/reference.py boot_dqn --extend --distinct    # one id of each setting
+    python benchmarks/reference.py hyper_dqn --extend --distinct    # one id of each setting
     python benchmarks/reference.py    # only the tables and the radar
 
 It resumes. The agent's file is rewritten from the finished runs in its folder under --save_path.
