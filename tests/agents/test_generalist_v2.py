@@ -57,6 +57,17 @@ def test_rows_that_are_all_alike_have_no_bonus(width):
     np.testing.assert_allclose(jax.jit(uncertainty)(rows), 0, atol=0.01)
 
 
+@pytest.mark.parametrize("width", [64, 512])
+def test_one_rare_row_stands_out_however_wide_the_layer(width):
+    rare, common = np.float32(np.random.default_rng(0).normal(size=(2, width)).clip(0))
+    features = jnp.stack([rare, *[common] * 255])
+    covariance = optimism.next_covariance(jnp.eye(width), features, jnp.int32(0))
+    # Of independent rows, one that is a share p of the batch has a length of 1 / sqrt(p).
+    lengths = 1 / np.sqrt([1 / 256, *[255 / 256] * 255])
+    uncertainty = optimism.relative_uncertainty(covariance, features)
+    np.testing.assert_allclose(uncertainty, lengths / lengths.mean() - 1, rtol=0.01)
+
+
 def headroom_of(rewards, episode_length=10**6):
     first = np.arange(len(rewards)) % episode_length == 0
     return added(optimism.Rewards.start(), np.float32(rewards), first).headroom
