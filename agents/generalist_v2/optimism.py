@@ -20,6 +20,9 @@ _LEAST_RIDGE = 1.5e-6  # As a share of their sum of squares, with which rounding
 # Stands in for the rewards until there is one. Values have a unit of their own, so even this much
 # steers the agent, and any real reward outweighs it at once.
 _TOKEN = 1e-9
+# What isolated rewards count for, as a share of their size. With no bonus at all, the action gap
+# locks in the network's first policy. Much more would make noise in the rewards steer it.
+_ISOLATED_SHARE = 0.01
 
 
 class Rewards(NamedTuple):
@@ -53,7 +56,8 @@ class Rewards(NamedTuple):
         An agent that is paid at every step, as for balancing a pole, has nothing to gain.
         """
         lasting = jnp.sqrt(jnp.maximum(self.products.mean, 0))
-        return jnp.maximum(lasting - jnp.maximum(self.moments.mean, 0), 0) + _TOKEN
+        usual = jnp.maximum(lasting, _ISOLATED_SHARE * self.size)
+        return jnp.maximum(usual - jnp.maximum(self.moments.mean, 0), 0) + _TOKEN
 
 
 def next_covariance(covariance: jax.Array, features: jax.Array, step: jax.Array) -> jax.Array:

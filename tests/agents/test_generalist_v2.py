@@ -85,8 +85,10 @@ def test_the_headroom_of_a_cost_stays_when_the_agent_learns_to_avoid_it():
     assert headroom_of([-3, -3, -3, *[0] * 1000]) == pytest.approx(np.sqrt((9 + 9 + 0) / 3))
 
 
-def test_a_reward_does_not_last_into_the_next_episode():
-    assert headroom_of([-3, 0, -3] * 50, episode_length=3) == pytest.approx(0, abs=1e-6)
+def test_a_reward_does_not_last_into_the_next_episode_and_so_counts_a_hundredth():
+    root_mean_square = np.sqrt((9 + 0 + 9) / 3)
+    headroom = headroom_of([-3, 0, -3] * 50, episode_length=3)
+    assert headroom == pytest.approx(root_mean_square / 100, rel=1e-4)
 
 
 def test_weights_decay_with_the_loss_and_less_with_experience():
@@ -192,6 +194,14 @@ def test_remembers_any_of_several_bits_in_real_bsuite():
     agent = agent_for(environment)
     compiled.run(agent, "memory_size/4", 1500)
     assert agent.evaluate(environment, 50).mean() > 0.8
+
+
+@pytest.mark.wide
+def test_the_network_learns_real_catch_without_the_table():
+    environment = environments.load("catch/0")
+    agent = agent_for(environment, table=False)
+    compiled.run(agent, "catch/0", 600)
+    assert agent.evaluate(environment, 100).mean() > 0.7
 
 
 class SparseMountainCar:
