@@ -104,7 +104,7 @@ def test_a_few_ids_still_agree(agent, tmp_path):
     ids = ["bandit/0", "bandit/1"] + ["catch/0"] * (agent != "boot_dqn")
     sweep.run(ids, agent, save_path=tmp_path, progress=False)
     new, old = (
-        scores.by_run(place).set_index("bsuite_id").score[ids]
+        scores.by_run(place).query("seed == 0").set_index("bsuite_id").score[ids]
         for place in (tmp_path, f"ref:{agent}")
     )
     print(f"{agent}: {new.round(4).tolist()}, against {old.round(4).tolist()}")
