@@ -20,8 +20,8 @@ _LEAST_RIDGE = 1.5e-6  # As a share of their sum of squares, with which rounding
 # Stands in for the rewards until there is one. Values have a unit of their own, so even this much
 # steers the agent, and any real reward outweighs it at once.
 _TOKEN = 1e-9
-# What isolated rewards count for, as a share of their size. With no bonus at all, the action gap
-# locks in the network's first policy. Much more would make noise in the rewards steer it.
+# What isolated rewards count for, as a share of their size. Much more would let noise in the
+# rewards steer the agent.
 _ISOLATED_SHARE = 0.01
 
 

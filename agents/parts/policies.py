@@ -60,9 +60,27 @@ def epsilon_greedy(
     key: jax.Array, values: jax.Array, epsilon: ArrayLike = 0.0, observation: Observation = None
 ) -> jax.Array:
     """Picks uniformly among the best allowed actions or, with probability `epsilon`, among all."""
-    draws, values = jax.random.uniform(key, (1 + len(values),)), masked(values, observation)
-    candidates = (values == values.max()) | (draws[0] < epsilon)
-    return jnp.argmax(masked(jnp.where(candidates, draws[1:], -1), observation))
+    draws = jax.random.uniform(key, (1 + len(values),))
+    values = jnp.fmax(values, _FORBIDDEN / 2)  # So that even NaN ranks above a forbidden action.
+    ranks = masked(jnp.where(draws[0] < epsilon, 0, values), observation)
+    return _argmax(jax.lax.stop_gradient(ranks), tie_breakers=draws[1:])
+
+
+def _argmax(values: jax.Array, tie_breakers: jax.Array) -> jax.Array:
+    """Returns the place of the greatest value. Among equals, the greatest tie-breaker wins.
+
+    It reads each value once. `values == values.max()` reads it twice, and can be false everywhere:
+    XLA may compute the values anew for each use, and round them differently.
+    """
+
+    def better(one: tuple[jax.Array, ...], other: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        wins = jnp.where(one[0] == other[0], one[1] >= other[1], one[0] > other[0])
+        return tuple(jnp.where(wins, x, y) for x, y in zip(one, other, strict=True))
+
+    actions = jnp.arange(len(values))
+    entries, worst = (values, tie_breakers, actions), (-jnp.inf, -jnp.inf, 0)
+    start = tuple(jnp.array(x, array.dtype) for x, array in zip(worst, entries, strict=True))
+    return jax.lax.reduce(entries, start, better, dimensions=[0])[2]
 
 
 def random_actions(key: jax.Array, num_actions: int, shape: tuple[int, ...] = ()) -> jax.Array:

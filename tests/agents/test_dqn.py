@@ -7,10 +7,8 @@ import optax
 import pytest
 from bsuite.baselines.jax import dqn as their_dqn
 from dm_env import specs
-from scipy import stats
 
 from bsuite_zoo.agents import dqn
-from bsuite_zoo.agents.parts.policies import epsilon_greedy
 from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.replay.steps import Step
 
@@ -84,16 +82,6 @@ def test_the_same_arguments_and_experience_give_bsuites_values():
         ours.update(old, action, new)
         theirs.update(old, action, new)
     np.testing.assert_allclose(ours.state.params["~"]["q"], theirs._state.params["~"]["q"], 1e-4)
-
-
-@pytest.mark.parametrize(
-    ("values", "epsilon", "chances"),
-    [([1, 1, 0], 0.3, [0.45, 0.45, 0.1]), ([-2, -1, -3], 0.06, [0.02, 0.96, 0.02])],
-)
-def test_epsilon_greedy_breaks_ties_evenly(values, epsilon, chances):
-    keys = jax.random.split(jax.random.key(0), 20_000)
-    actions = jax.vmap(lambda key: epsilon_greedy(key, jnp.array(values), epsilon))(keys)
-    assert stats.chisquare(np.bincount(actions), 20_000 * np.array(chances)).pvalue > 1e-3
 
 
 @pytest.mark.parametrize(

@@ -204,6 +204,13 @@ def test_the_network_learns_real_catch_without_the_table():
     assert agent.evaluate(environment, 100).mean() > 0.7
 
 
+@pytest.mark.slow
+def test_acts_on_its_values_when_xla_compiles_a_whole_step_as_one_kernel():
+    """It does so without the table, and only at full optimisation. Random play loses 960."""
+    agent = agent_for(environments.load("catch/0"), table=False)
+    assert compiled.run(agent, "catch/0", 600).total_regret.iloc[-1] < 350
+
+
 class SparseMountainCar:
     """Pays only at the goal, which random play does not reach in an episode's 200 steps."""
 
