@@ -65,7 +65,7 @@ class Algorithm(hp.Configurable):
     own_network = hp.own_network("hidden_sizes")
     own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps", "adam_epsilon")
     off_policy = respects_masks = compact_observations = True
-    step_cost = 3.5
+    step_cost = 3.9
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         mean_key, spread_key, prior_key = jax.random.split(key, 3)

@@ -95,7 +95,7 @@ class Algorithm(hp.Configurable):
     own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     # It is not off-policy: its traces and its arbiter take each action for its own.
     respects_masks = compact_observations = True
-    step_cost = 1.5
+    step_cost = 2.4
     steps_per_update = 3  # After 10,000 steps.
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
