@@ -8,7 +8,7 @@ OPERANDS = "DIR"
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    _evaluate.define_playing(values, max_episode_steps=1000)
+    _evaluate.define_playing(values, max_episode_steps=None)
     flags.DEFINE_string("out", "episode.gif", "The picture to write.", flag_values=values)
 
 
@@ -18,4 +18,11 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         from ..experiments import trained
 
         (episode,) = trained.watch(folders, values.out, **keywords)
-    print(f"{values.out}: {len(episode.rewards):,} steps, return {episode.rewards.sum():.4g}")
+    steps, total = len(episode.rewards), episode.episode_return
+    if values.max_episode_steps or steps != trained.WATCHED_STEPS or not episode.discounts[-1]:
+        print(f"{values.out}: {steps:,} steps, return {total:.4g}")
+    else:
+        print(
+            f"{values.out}: the first {steps:,} steps, with a return of {total:.4g} so far. "
+            "--max_episode_steps draws more."
+        )

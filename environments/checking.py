@@ -10,11 +10,10 @@ import numpy as np
 import tree
 from dm_env import StepType
 
-from ..checks.kinds import COUNT
-from . import masks, values
+from ..formats.log_rows import Budget
+from . import limits, masks, values
 from .values import LARGEST_FLOAT, BadEnvironmentError
 
-MAX_EPISODE_STEPS = 100_000
 _STEP_TYPES, _LATER = tuple(StepType), (StepType.MID, StepType.LAST)
 
 
@@ -102,12 +101,10 @@ def reward_bounds(reward_spec: Any) -> tuple[float, ...]:
     return tuple(map(float, values.rounded(low, high)))
 
 
-def warn_of_cut(limit: int) -> None:
-    warnings.warn(
-        f"An episode had not ended after {limit:,} steps, and was cut off there. "
-        "max_episode_steps sets that limit.",
-        stacklevel=1,
-    )
+def own_return(environment: Any, of_rewards: Any = None) -> Any:
+    """Returns that of the episode so far if a wrapper keeps it, or else `of_rewards`."""
+    own = getattr(environment, "zoo_own_return", None)
+    return of_rewards if own is None else own
 
 
 def _fits(copier: values.Copier, value: Any) -> bool:
@@ -140,13 +137,14 @@ class CheckedEnvironment:
     """
 
     def __init__(
-        self, environment: Any, max_episode_steps: int | None = None, as_given: bool = False
+        self,
+        environment: Any,
+        max_episode_steps: int | None = None,
+        as_given: bool = False,
+        budget: Budget | None = None,
     ) -> None:
         _refuse_others(environment)
-        if max_episode_steps is None:
-            own = getattr(environment, "max_episode_steps", None)
-            max_episode_steps = max(MAX_EPISODE_STEPS, own if isinstance(own, int) else 0)
-        self._limit = COUNT.check("max_episode_steps", max_episode_steps)
+        self.limit = limits.Limit.of(environment, max_episode_steps, budget)
         self._environment, self._as_given = environment, as_given
         obs_spec, reward_spec, self._action_spec = (
             spec_of(environment, f"{name}_spec") for name in ("observation", "reward", "action")
@@ -164,8 +162,10 @@ class CheckedEnvironment:
             action = copy.deepcopy(action)  # The environment may clip or scale it in place.
         given = self._environment.step(action)
         checked = self.checker.later(given)
-        if self.checker.length >= self._limit and not checked.last():
-            warn_of_cut(self._limit)
+        if self.checker.length >= self.limit.steps and not checked.last():
+            if not self.limit.source:
+                raise self.checker.error(limits.ENDLESS)
+            self.limit.announce()
             discount = 1.0 if checked.discount is None else checked.discount
             checked = CheckedTimeStep(StepType.LAST, checked.reward, discount, checked.observation)
         return self._hand_over(given, checked)

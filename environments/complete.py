@@ -7,7 +7,9 @@ from typing import Any, dataclass_transform
 import dm_env
 import jax
 
+from ..formats.log_rows import UNLIMITED
 from .base import Spec, State
+from .limits import Limit
 
 
 def static(**options: Any) -> Any:
@@ -74,11 +76,24 @@ class Complete(abc.ABC):
         """Returns it with the same observations in a smaller form that our networks take."""
         return self
 
-    # These three matter only for an environment that we did not write.
+    # The rest matter only for an environment that we did not write.
 
-    def cut_at(self, steps: int | None) -> tuple["Complete", int | None]:
-        """Returns it with a limit to its episodes, and that limit unless it is its own."""
-        return self, None
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The limit that it declares. Ours end by themselves, however long that takes."""
+        return UNLIMITED
+
+    @property
+    def zoo_adaptations(self) -> tuple[str, ...]:
+        return ()
+
+    def own_return(self, state: State) -> Any:
+        """Returns that of the episode so far, or None if it is the sum of the rewards."""
+        return None
+
+    def limited(self, limit: Limit) -> "Complete":
+        """Returns it with episodes that are cut off at the limit, or else are not sound there."""
+        return self
 
     def is_sound(self, state: State) -> Any:
         """Says whether the timestep that came with this state fitted the specs."""

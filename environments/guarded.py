@@ -18,15 +18,13 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import StepType, specs
 
-from ..checks.kinds import COUNT
 from ..formats import log_rows
 from ..networks import OneHot
-from . import base, checking, values
+from . import adaptations, base, checking, limits, values
 from .base import Spec
 from .complete import Complete, static
 from .values import BadEnvironmentError
 
-_NO_LIMIT = 2**31 - 1
 _NEEDS_CONCRETE_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -75,10 +73,9 @@ class _Form:
                     f"tuple of them, not {reprlib.repr(spec)}."
                 )
         checking.Checker(found[0])  # Refuses bounds that nothing could lie within.
-        with np.printoptions(threshold=_NO_LIMIT):
+        with np.printoptions(threshold=log_rows.UNLIMITED):
             text = repr(found)
-        limit = getattr(environment, "max_episode_steps", None)
-        own_limit = int(limit) if isinstance(limit, numbers.Integral) else None
+        own_limit = limits.declared_by(environment)
         return cls(type(environment), text, found[0], found[1], found[2], own_limit)
 
 
@@ -87,7 +84,8 @@ class Guarded(Complete):
     form: _Form = static()
     threefry: bool = static(default=False)  # It needs keys of JAX's default kind, and not ours.
     names: tuple[str, ...] = static(default=())
-    limit: int = _NO_LIMIT
+    limit: int = log_rows.UNLIMITED
+    cuts: bool = True
 
     @property
     def environment(self) -> Any:
@@ -111,7 +109,9 @@ class Guarded(Complete):
             given = given._replace(discount=1.0)
         timestep, steps = self._as_arrays(given), state.steps + 1
         sound = self._fits(timestep) & (timestep.mid() | timestep.last())
-        step_type = jnp.where(sound & (steps >= self.limit), int(StepType.LAST), timestep.step_type)
+        cut = sound & (steps >= self.limit) & self.cuts
+        step_type = jnp.where(cut, int(StepType.LAST), timestep.step_type)
+        sound &= (steps < self.limit) | (step_type == int(StepType.LAST))
         return State(_like(state.own, own), steps, sound), timestep._replace(step_type=step_type)
 
     @property
@@ -151,11 +151,20 @@ class Guarded(Complete):
             )
         return compact
 
-    def cut_at(self, steps: int | None) -> tuple[Complete, int | None]:
-        own = self.form.own_limit
-        limit = max(checking.MAX_EPISODE_STEPS, own or 0) if steps is None else steps
-        limit = COUNT.check("max_episode_steps", limit)
-        return dataclasses.replace(self, limit=limit), None if limit == own else limit
+    @property
+    def max_episode_steps(self) -> int | None:
+        return self.form.own_limit
+
+    @property
+    def zoo_adaptations(self) -> tuple[str, ...]:
+        return adaptations.of(self.environment)
+
+    def own_return(self, state: State) -> Any:
+        read = getattr(self.environment, "zoo_return_of", None)
+        return read(state.own) if read else None
+
+    def limited(self, limit: limits.Limit) -> Complete:
+        return dataclasses.replace(self, limit=limit.steps, cuts=bool(limit.source))
 
     def is_sound(self, state: State) -> jax.Array:
         return state.sound
@@ -172,6 +181,8 @@ class Guarded(Complete):
             checker.check(timestep, expected, is_outcome=True)
         except BadEnvironmentError as error:
             return error
+        if state.steps >= self.limit and not self.cuts:
+            return checker.error(limits.ENDLESS)
         return checker.error(f"observation lies outside its spec, {self.form.observations}.")
 
     def _arguments(self, state: State, key: jax.Array, action: Any) -> tuple[Any, jax.Array, Any]:

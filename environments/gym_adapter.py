@@ -4,17 +4,18 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import dm_env
 import numpy as np
 
-from ..checks.kinds import SEED
+from ..checks.kinds import COUNT, SEED
 from ..formats import paths
-from . import _spaces, values
+from . import _spaces, adaptations, values
 from ._gym_masks import GymMasks
+from ._gym_wrappers import OwnReturn, stacked_images
 from .checking import Checker
 from .values import BadEnvironmentError
 
@@ -40,12 +41,19 @@ def adapt(environment: Any, seed: int, seed_others: Seeder | None = None) -> dm_
     return _Adapter(environment, seed, seed_others)
 
 
-def make(name: Any, seed: int, seed_others: Seeder | None = None) -> dm_env.Environment:
-    """Takes a name or an `EnvSpec`. Each episode calls `seed_others` with a seed of its own."""
+def make(
+    name: Any, seed: int, seed_others: Seeder | None = None, /, **keywords: Any
+) -> dm_env.Environment:
+    """Takes a name or an `EnvSpec`, and the keywords of `gymnasium.make`.
+
+    Each episode calls `seed_others` with a seed of its own.
+    """
     gymnasium = import_gymnasium()
+    if (limit := keywords.get("max_episode_steps")) not in (None, -1):  # -1 lifts the limit.
+        keywords["max_episode_steps"] = COUNT.check("max_episode_steps", limit)
     try:
         with looking_in_current_folder():
-            environment = gymnasium.make(name, disable_env_checker=True)
+            environment = gymnasium.make(name, **{"disable_env_checker": True} | keywords)
     except Exception as error:  # The constructor is the user's, and may raise anything.
         raise BadEnvironmentError(
             f"Gymnasium cannot make {getattr(name, 'id', name)!r}: {type(error).__name__}: {error}"
@@ -79,7 +87,9 @@ class _Adapter(dm_env.Environment):
         self._environment, self._seed, self._seed_others = environment, seed, seed_others
         self._episodes, self._steps, self._over = 0, 0, True
         seen, actions = (_space(environment, x) for x in ("observation_space", "action_space"))
-        self._observations = _spaces.for_observations(seen)
+        self._observations = _spaces.for_observations(seen, stacked_images(environment))
+        self._own_return = OwnReturn.of(environment)
+        self.zoo_own_return: float | None = None
         self._actions = _spaces.for_actions(actions)
         self._checker = Checker(
             _spaces.bounds(seen), _spaces.bounds(seen, widened=True), narrow=False
@@ -97,6 +107,17 @@ class _Adapter(dm_env.Environment):
             return self._environment.get_wrapper_attr("_max_episode_steps")
         return None
 
+    @property
+    def zoo_adaptations(self) -> tuple[str, ...]:
+        frames = (adaptations.FRAMES,) * self._observations.has_frames
+        return frames + (adaptations.OWN_RETURN,) * bool(self._own_return)
+
+    def zoo_drop(self, names: Collection[str]) -> None:
+        if adaptations.FRAMES in names:
+            self._observations = _spaces.for_observations(self._environment.observation_space, {})
+        if adaptations.OWN_RETURN in names:
+            self._own_return = None
+
     def observation_spec(self) -> Any:
         return self._masks.joined_spec(self._observations.spec)
 
@@ -112,6 +133,8 @@ class _Adapter(dm_env.Environment):
         self._checker.episodes, self._checker.steps = self._episodes, self._steps
         self._episodes, self._over = self._episodes + 1, False
         observation, info = self._reset(seeds[0])
+        if self._own_return:
+            self._own_return.start()
         return self._show(self._checker.first(dm_env.restart(observation)), info)
 
     def step(self, action: Any) -> dm_env.TimeStep:
@@ -122,6 +145,7 @@ class _Adapter(dm_env.Environment):
         self._steps += 1
         try:
             terminated, truncated = map(_flag, ends, ("terminated", "truncated"))
+            self.zoo_own_return = self._own_return.so_far() if self._own_return else None
         except BadEnvironmentError as misfit:
             self._checker.count_step()
             raise self._checker.error(f"{misfit}.") from None

@@ -17,8 +17,9 @@ import pooch
 from ..formats import files
 
 DIR_VARIABLE = "BSUITE_ZOO_MNIST_DIR"
-# bsuite reads the bytes as signed, which makes bright pixels negative.
+# bsuite's loader reads the bytes as int8, which makes bright pixels negative.
 PIXEL_TYPES = {"int8": np.int8, "unsigned": np.uint8}
+DEFAULT_PIXELS = "unsigned"
 
 _IMAGES, _LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 _MIRROR = "https://storage.googleapis.com/cvdf-datasets/mnist/"
@@ -45,7 +46,7 @@ class MnistData(NamedTuple):
 
 def blank() -> MnistData:
     """Returns one black image, for when only the shape of an image matters."""
-    return MnistData(np.zeros((1, 28, 28), np.int8), np.zeros(1, np.uint8), {})
+    return MnistData(np.zeros((1, 28, 28), np.uint8), np.zeros(1, np.uint8), {})
 
 
 def load(folder: str | os.PathLike[str] | None, pixels: str) -> MnistData:

@@ -16,6 +16,7 @@ from . import base, guarded, masks
 from .base import Observation, Spec, State
 from .checking import CheckedEnvironment, Checker, spec_of
 from .complete import Complete, static
+from .limits import Limit
 from .reseeded import Forwarding
 
 _LARGEST_GAIN = 4.0
@@ -230,9 +231,19 @@ class Perturbed(Complete):
     def failed(self, state: State) -> Any:
         return self.plain.failed(state)
 
-    def cut_at(self, steps: int | None) -> tuple[Complete, int | None]:
-        plain, limit = self.plain.cut_at(steps)
-        return dataclasses.replace(self, plain=plain), limit
+    @property
+    def max_episode_steps(self) -> int | None:
+        return self.plain.max_episode_steps
+
+    @property
+    def zoo_adaptations(self) -> tuple[str, ...]:
+        return self.plain.zoo_adaptations
+
+    def own_return(self, state: State) -> Any:
+        return self.plain.own_return(state)
+
+    def limited(self, limit: Limit) -> Complete:
+        return dataclasses.replace(self, plain=self.plain.limited(limit))
 
     def is_sound(self, state: State) -> Any:
         return self.plain.is_sound(state)

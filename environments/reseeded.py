@@ -10,6 +10,9 @@ from . import global_generators, real_state
 from .base import Spec
 from .checking import CheckedEnvironment, spec_of
 
+_FORWARDED = {"bsuite_info", "bsuite_num_episodes", "max_episode_steps"}
+_FORWARDED |= {"zoo_adaptations", "zoo_drop", "zoo_own_return"}
+
 
 class Forwarding(dm_env.Environment):
     """Passes on to `_plain` all that a wrapper does not change."""
@@ -17,7 +20,7 @@ class Forwarding(dm_env.Environment):
     _plain: Any
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("bsuite_info", "bsuite_num_episodes", "max_episode_steps"):
+        if name in _FORWARDED:
             return getattr(self._plain, name)
         raise AttributeError(name)
 

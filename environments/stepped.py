@@ -33,7 +33,12 @@ class Stepped(dm_env.Environment):
 
     @property
     def max_episode_steps(self) -> int | None:
-        return self._pure.form.own_limit if isinstance(self._pure, guarded.Guarded) else None
+        return self._pure.max_episode_steps
+
+    @property
+    def zoo_own_return(self) -> float | None:
+        own = None if self._state is None else self._pure.own_return(self._state)
+        return None if own is None else float(own)
 
     def observation_spec(self) -> Spec:
         return self._pure.observation_spec()

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import zlib
+from collections.abc import Mapping
 from typing import Any, Self
 
 import dm_env
@@ -14,6 +15,7 @@ from bsuite.utils import wrappers
 
 from ..checks import names
 from ..checks.kinds import COUNT, SEED
+from ..formats.log_rows import UNLIMITED
 from . import catalogue, families, mnist_data, perturbations
 from .base import Spec
 from .complete import Complete
@@ -46,7 +48,7 @@ class Task:
         bsuite_id: str,
         seed: int = 0,
         mnist_dir: str | os.PathLike[str] | None = None,
-        mnist_pixels: str = "int8",
+        mnist_pixels: str = mnist_data.DEFAULT_PIXELS,
     ) -> Self:
         check_id(bsuite_id)
         seed = SEED.check("seed", seed)
@@ -95,6 +97,10 @@ class Task:
         """Returns what a run's record says of it, beside its id and seed."""
         changes = self.perturbation.changes()
         return {"perturbation": changes} if changes else {}
+
+    def as_stored(self, record: Mapping[str, Any], to_train: bool = True) -> Self:
+        """Returns it as the run with this record had it. See `adaptations`."""
+        return self
 
     def seed_for(self, purpose: str) -> int:
         """Returns a 31-bit seed that depends on the seed, the id and the purpose alone."""
@@ -183,6 +189,11 @@ class FamilyTask(Task):
     def settings(self) -> dict[str, Any]:
         return dict(self.chosen)
 
+    def plain_real(self) -> dm_env.Environment:
+        environment = super().plain_real()
+        environment.max_episode_steps = UNLIMITED  # It ends by itself, however long that takes.
+        return environment
+
     def description(self) -> dict[str, Any]:
         own = {"environment": self.name, "environment_settings": self.settings}
         return own | super().description()
@@ -232,7 +243,7 @@ def load(
     seed: int = 0,
     *,
     mnist_dir: str | os.PathLike[str] | None = None,
-    mnist_pixels: str = "int8",
+    mnist_pixels: str = mnist_data.DEFAULT_PIXELS,
 ) -> dm_env.Environment:
     """Returns an id's dm_env, seeded. For bsuite's ids that is real bsuite, with our MNIST."""
     return Task.create(bsuite_id, seed, mnist_dir, mnist_pixels).real()

@@ -47,6 +47,11 @@ def number(value: Any, field: str, low: float, high: float) -> float:
     return value
 
 
+def check_size(size: int, field: str) -> None:
+    if size > _MAX_ENTRIES:
+        raise MemoryError(f"The {field} has {size:,} entries, and the limit is {_MAX_ENTRIES:,}.")
+
+
 def rounded(low: Any, high: Any) -> tuple[Any, Any]:
     """Widens bounds by as much as rounding could carry a value past them."""
     return low - _ROUNDING * np.maximum(abs(low), 1), high + _ROUNDING * np.maximum(abs(high), 1)
@@ -87,8 +92,7 @@ def _of_sequence(spec: Any, field: str, narrow: bool) -> Copier:
 
 def _of_array(spec: specs.Array, field: str, narrow: bool) -> Copier:
     shape, size, whole = spec.shape, math.prod(spec.shape), spec.dtype.kind != "f"
-    if size > _MAX_ENTRIES:
-        raise MemoryError(f"The {field} has {size:,} entries, and the limit is {_MAX_ENTRIES:,}.")
+    check_size(size, field)
     low, high = _bounds(spec, field, narrow)
     least, most = low, high
     if not whole:
@@ -151,7 +155,11 @@ def _bounds(spec: specs.Array, field: str, narrow: bool) -> tuple[np.ndarray, np
             np.minimum(spec.maximum, high, dtype=float),
         )
         if not np.all(low <= high):
-            raise BadEnvironmentError(f"No {field} can lie within the bounds of {spec!r}.")
+            raise BadEnvironmentError(
+                f"No {field} can lie within the bounds of {spec!r}"
+                + ", and suit an agent that computes in 32 bits. Shift or scale it" * narrow
+                + "."
+            )
     return np.asarray(low, float), np.asarray(high, float)
 
 

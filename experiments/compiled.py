@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..agents import AlgorithmAgent
 from ..checks.kinds import SEED
-from ..environments import inspection
+from ..environments import inspection, mnist_data
 from ..environments.base import Environment, is_pure
 from ..environments.tasks import PureTask, Task
 from ..formats.log_rows import Budget
@@ -29,7 +29,7 @@ def run(
     max_episode_steps: int | None = None,
     callback: in_place.Callback | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
-    mnist_pixels: str = "int8",
+    mnist_pixels: str = mnist_data.DEFAULT_PIXELS,
 ) -> pd.DataFrame:
     """Trains `agent` in place on an id, an environment's name or a pure one. Returns the log.
 

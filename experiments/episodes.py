@@ -14,6 +14,7 @@ import numpy as np
 from ..agents import AlgorithmAgent
 from ..checks.kinds import COUNT
 from ..environments.base import Environment
+from ..environments.checking import own_return
 from ..environments.simulators import task_of
 from ..environments.tasks import family_name
 from ..formats import episode_files, files, paths
@@ -159,6 +160,6 @@ def evaluate(
     count = COUNT.check("num_episodes", num_episodes)
     played = agent.stepper.play_greedily(environment, count, seed, max_episode_steps, before)
     for action, timestep in played:
-        recorder.after(action, timestep)
+        recorder.after(action, timestep, own_return(environment))
     task = task_of(environment)
     return Episodes(recorder.episodes, task.bsuite_id if task else None)

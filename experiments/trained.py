@@ -14,7 +14,7 @@ from ..agents import AlgorithmAgent
 from ..agents.runtime import loading, registry
 from ..analysis import intervals, logs
 from ..checks.kinds import COUNT, SEED
-from ..environments import catalogue, global_generators
+from ..environments import catalogue, global_generators, mnist_data
 from ..environments.reseeded import Forwarding
 from ..environments.tasks import Task
 from ..formats import paths, saved_agents
@@ -23,6 +23,7 @@ from .scheduling import factories, selection
 
 __all__ = ["evaluate", "watch"]
 
+WATCHED_STEPS = 1000
 _Folders = Any  # As for `logs.load`.
 
 
@@ -75,12 +76,13 @@ def watch(
     perturb: str | Mapping[str, Any] | None = None,
     agent: factories.Agent | None = None,
     seed: int = 0,
-    max_episode_steps: int = 1000,
+    max_episode_steps: int | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
 ) -> episodes.Episodes:
     """Draws a new greedy episode of one kept agent as a GIF, and returns it.
 
-    Of several seeds it takes the first. The other arguments are those of `evaluate`.
+    Of several seeds it takes the first. Without `max_episode_steps` it draws at most the first
+    1,000 steps. The other arguments are those of `evaluate`.
     """
     runs = _kept_runs(folders, bsuite_id)
     for what, names, way_out in [
@@ -93,6 +95,9 @@ def watch(
             )
     player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir, {})
     with player.opened(runs[0]) as (kept, environment, task):
+        if max_episode_steps is None:
+            as_trained = runs[0].record.get("max_episode_steps", WATCHED_STEPS)
+            max_episode_steps = min(as_trained, WATCHED_STEPS)
         played = episodes.evaluate(kept, environment, 1, seed, max_episode_steps)
         played.render(
             out, picture=None if task.perturbation.distractors else _picture_of(task, environment)
@@ -187,11 +192,11 @@ class _Player(NamedTuple):
             raise ValueError(
                 f"{name} was passed as an object. Pass it again, as env or with --env."
             )
-        settings = (
-            record.get("environment_settings", {}) if own or _is_same(name, record) else {}
-        ) | dict(self.env_set or {})
+        same = own or _is_same(name, record)
+        stored = record.get("environment_settings", {}) if same else {}
+        settings = stored | dict(self.env_set or {})
         perturb = record.get("perturbation") if self.perturb is None else self.perturb
-        pixels = record["mnist"]["pixels"] if record["mnist"] else "int8"
+        pixels = record["mnist"]["pixels"] if record["mnist"] else mnist_data.DEFAULT_PIXELS
         if (key := repr((name, settings, perturb, pixels))) not in self.made:
             self.made[key] = selection.only(
                 selection.tasks(name, settings, None, perturb, self.mnist_dir, pixels)
@@ -199,7 +204,7 @@ class _Player(NamedTuple):
         task = dataclasses.replace(self.made[key], seed=record["seed"], evaluation_seed=self.seed)
         if own and task.code != record.get("environment_code"):
             warnings.warn(f"The code of {name} has changed since it was trained on.", stacklevel=1)
-        return task
+        return task.as_stored(record, to_train=False) if same else task
 
     def _factory(self, record: Mapping[str, Any]) -> factories.Factory:
         name, network = record["agent"], record["hyperparameters"].get("network")

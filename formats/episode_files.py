@@ -12,6 +12,7 @@ from . import archive, json_specs
 from .versions import DamagedError, Format
 
 FORMAT = Format("episode file", 1)
+OWN_RETURN = "own_return"  # An output wherever a wrapper keeps the return so far.
 
 
 class Episode(NamedTuple):
@@ -22,6 +23,12 @@ class Episode(NamedTuple):
     rewards: np.ndarray  # [T]
     discounts: np.ndarray  # [T]. The last is 0 after a termination, and not after a truncation.
     outputs: dict[str, np.ndarray]  # [T, ...]: the agent's values or logits before each action.
+
+    @property
+    def episode_return(self) -> float:
+        """The environment's own, as in a log. `rewards` are those that the agent was given."""
+        own = self.outputs.get(OWN_RETURN)
+        return float(np.sum(self.rewards, dtype=float) if own is None else own[-1])
 
 
 def encode(episodes: Sequence[Episode], bsuite_id: str | None) -> bytes:

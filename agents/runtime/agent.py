@@ -12,6 +12,7 @@ import numpy as np
 
 from ...checks.kinds import COUNT
 from ...environments.base import Environment
+from ...environments.checking import own_return
 from .. import base
 from ..base import AgentState, Metrics, Observation, Spec
 from ..parts import spaces
@@ -134,7 +135,9 @@ class AlgorithmAgent(base.Agent):
         played = self.stepper.play_greedily(environment, len(returns), seed, max_episode_steps)
         for _, timestep in played:
             returns[episode] += timestep.reward
-            episode += timestep.last()
+            if timestep.last():
+                returns[episode] = own_return(environment, returns[episode])
+                episode += 1
         return returns
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -13,8 +13,9 @@ from ...agents import base
 from ...agents.parts import spaces
 from ...agents.runtime import calls, driver, named_arrays
 from ...agents.runtime.agent import is_pure
-from ...environments import checking, masks
+from ...environments import masks
 from ...environments.complete import Complete
+from ...environments.limits import Limit
 from ...environments.tasks import Task
 from ...formats import log_rows
 from ...formats.log_rows import Budget
@@ -23,6 +24,7 @@ from . import compiled_loop
 from .recording import Recorder
 
 _SECONDS = 0.25
+_BLOCK = 2**17  # A long episode is summed in blocks of these many steps. No chunk is as long.
 
 
 class Compiled:
@@ -34,6 +36,7 @@ class Compiled:
 
     failure: Exception | None = None  # Why it cannot go on.
     recorder: Recorder | None = None
+    stopped_within_episode = False  # Where a longer run would have gone on.
 
     def __init__(
         self, agent: base.Agent, task: Task, budget: Budget, max_episode_steps: int | None = None
@@ -43,11 +46,12 @@ class Compiled:
                 f"{type(agent).__name__} acts and learns in Python, so it cannot be compiled. Run "
                 "it on the dm_env backend, or write it as a base.Algorithm."
             )
-        self.stepper, self._task, self._max_episode_steps = agent.stepper, task, max_episode_steps
+        self.stepper, self._task = agent.stepper, task
         self.budget = self.stop = budget
         twin = task.twin()
         twin = twin.compact() if isinstance(self.stepper.obs_spec, OneHot) else twin
-        twin, self._cut_at = twin.cut_at(max_episode_steps)
+        self._limit = Limit.of(twin, max_episode_steps, budget)
+        twin = twin.limited(self._limit)
         self._check_fit(twin)
         # The draws go on from the agent's own step count, so that training on meets new episodes.
         _, _, steps_so_far = calls.status(self.stepper.catch_up())
@@ -71,7 +75,7 @@ class Compiled:
 
     @property
     def resumable(self) -> bool:
-        return not self.failure
+        return not (self.failure or self.stopped_within_episode)
 
     def trace(self) -> None:
         """Raises what the loop would on meeting this agent, without compiling it."""
@@ -109,8 +113,9 @@ class Compiled:
         elif not healthy:
             self.failure = self.stepper.divergence()
         rows = self._ledger.add(trace[:, space.size if space else 1 :])
-        if self._cut_at and any(row["episode_len"] == self._cut_at for row in rows):
-            checking.warn_of_cut(self._cut_at)
+        if self._limit.source and any(row["episode_len"] == self._limit.steps for row in rows):
+            self._limit.announce()
+            self.stopped_within_episode = self._limit.ends_the_run
         return rows
 
     def _misfit(self) -> Exception:
@@ -122,13 +127,13 @@ class Compiled:
     ) -> None:
         space = self.stepper.space
         action = space.from_vector(step[: space.size]) if space else int(step[0])
-        first, new = jax.device_get(compiled_loop.retrace(self._dense, start, action))
+        first, new, own_return = jax.device_get(compiled_loop.retrace(self._dense, start, action))
         recorder.before(first._replace(step_type=int(start.timestep.step_type)), outputs)
-        recorder.after(action, new)
+        recorder.after(action, new, own_return)
 
     @functools.cached_property
     def _dense(self) -> compiled_loop.Setup:
-        twin, _ = self._task.twin().cut_at(self._max_episode_steps)
+        twin = self._task.twin().limited(self._limit)
         return self.setup._replace(twin=jax.device_put(twin))
 
     def snapshot(self) -> dict[str, np.ndarray]:
@@ -137,7 +142,7 @@ class Compiled:
 
     def restore(self, arrays: Mapping[str, np.ndarray], latest: log_rows.Row | None) -> None:
         env = dict(arrays)
-        self._ledger.restore(env.pop("unfinished"), latest)
+        self._ledger.restore(env.pop("unfinished"), latest, int(env["steps"]))
         self.env = jax.device_put(named_arrays.filled(self.env, env))
 
 
@@ -159,17 +164,24 @@ class Ledger:
         self.latest: log_rows.Row = dict.fromkeys((*log_rows.COLUMNS, *columns), 0)
         # Each episode is summed in one go, so that rounding does not depend on the chunks.
         self.unfinished = np.zeros((0, 2 + len(columns)))
+        self._folded = 0  # The further steps that its first row has summed.
 
-    def restore(self, unfinished: np.ndarray, latest: log_rows.Row | None) -> None:
+    def restore(self, unfinished: np.ndarray, latest: log_rows.Row | None, steps: int) -> None:
         self.unfinished, self.latest = unfinished, latest or self.latest
+        self._folded = steps - self.latest["steps"] - len(unfinished)
 
     def add(self, trace: np.ndarray) -> list[log_rows.Row]:
         """Takes steps as [last, reward, *tally], and returns a row for each episode that ends."""
         steps = np.concatenate([self.unfinished, trace])
+        while len(steps) > _BLOCK and not steps[:_BLOCK, 0].any():  # Or memory would keep growing.
+            steps = np.vstack([steps[:_BLOCK].sum(axis=0), steps[_BLOCK:]])
+            self._folded += _BLOCK - 1
         bounds = np.append(0, np.flatnonzero(steps[:, 0]) + 1)
         self.unfinished = steps[bounds[-1] :]
         returns, *tallies = np.add.reduceat(steps[: bounds[-1], 1:], bounds[:-1]).T
         lengths, names = np.diff(bounds), list(self.latest)
+        if len(lengths):
+            lengths[0], self._folded = lengths[0] + self._folded, 0
 
         def running(name: str, values: np.ndarray) -> np.ndarray:
             combine = np.maximum if name == log_rows.BEST_EPISODE else np.add

@@ -51,11 +51,11 @@ def begin(setup: Setup, steps: Any = 0, episodes: Any = 0) -> EnvState:
 
 
 @jax.jit
-def retrace(setup: Setup, env: EnvState, action: Any) -> tuple[dm_env.TimeStep, dm_env.TimeStep]:
-    """Returns the first timestep of this episode, and the one that the action leads to."""
+def retrace(setup: Setup, env: EnvState, action: Any) -> tuple[Any, ...]:
+    """Returns this episode's first timestep, the one that the action leads to, and `own_return`."""
     key = driver.key_for(setup.root, Purpose.STEP, env.steps)
-    first = begin(setup, episodes=env.episodes).timestep
-    return first, setup.twin.step(env.state, key, action)[1]
+    state, timestep = setup.twin.step(env.state, key, action)
+    return begin(setup, episodes=env.episodes).timestep, timestep, setup.twin.own_return(state)
 
 
 def chunk(
@@ -146,7 +146,9 @@ def _step(algorithm: Algorithm, setup: Setup, loop: _Loop) -> tuple[_Loop, jax.A
     )
     before, after = (algorithm.log_columns(one.state) for one in (loop.carry, carry))
     counts = jax.tree.leaves(jax.tree.map(jnp.subtract, after, before))
-    entries = [*(action if space else [action]), timestep.last(), timestep.reward, *tally, *counts]
+    own = setup.twin.own_return(state)
+    logged = timestep.reward if own is None else jnp.where(timestep.last(), own, 0)
+    entries = [*(action if space else [action]), timestep.last(), logged, *tally, *counts]
     env = EnvState(state, timestep, env.steps + 1, env.episodes)
     ready = jnp.bool(algorithm.ready(carry.state)) & setup.twin.is_sound(state)
     return _Loop(carry, env, ready), jnp.array(entries, jnp.float32)

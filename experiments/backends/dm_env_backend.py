@@ -8,7 +8,7 @@ import numpy as np
 from ...agents import AlgorithmAgent, base
 from ...agents.runtime.agent import is_pure
 from ...environments import real_state
-from ...environments.checking import CheckedEnvironment, spec_of
+from ...environments.checking import CheckedEnvironment, own_return, spec_of
 from ...formats import log_rows
 from ...formats.log_rows import Budget
 from .recording import Recorder
@@ -22,6 +22,7 @@ class DmEnv:
 
     failure: Exception | None = None
     recorder: Recorder | None = None
+    stopped_within_episode = False
 
     def __init__(
         self,
@@ -38,7 +39,7 @@ class DmEnv:
     def __iter__(self) -> Iterator[list[log_rows.Row]]:
         agent, environment, totals = self.agent, self._environment, self._totals
         checked = CheckedEnvironment(
-            environment, self._max_episode_steps, as_given=not is_pure(agent)
+            environment, self._max_episode_steps, as_given=not is_pure(agent), budget=self.budget
         )
         checked.checker.episodes, checked.checker.steps = totals.episode, totals.steps
         stepper = agent.stepper if isinstance(agent, AlgorithmAgent) else None
@@ -57,10 +58,13 @@ class DmEnv:
                 action = agent.select_action(timestep)
                 new_timestep = checked.step(action)
                 if recorder:
-                    recorder.after(action, new_timestep)
+                    recorder.after(action, new_timestep, own_return(environment))
                 agent.update(timestep, action, new_timestep)
                 timestep, length = new_timestep, length + 1
                 episode_return += timestep.reward
+            if checked.limit.ends_the_run and length == checked.limit.steps:
+                self.stopped_within_episode, self.resumable = True, False
+            episode_return = own_return(environment, episode_return)
             yield [totals.add(length, episode_return, {**info(), **counters()})]
         if stepper:
             stepper.catch_up()  # A NaN in the very last update is still this run's to report.

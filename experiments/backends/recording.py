@@ -7,7 +7,7 @@ import dm_env
 import jax
 import numpy as np
 
-from ...formats.episode_files import Episode
+from ...formats.episode_files import OWN_RETURN, Episode
 
 
 class Recorder:
@@ -24,12 +24,13 @@ class Recorder:
             self._observations, self._steps = [_copied(timestep.observation)], []
         self._outputs = outputs
 
-    def after(self, action: Any, new: dm_env.TimeStep) -> None:
+    def after(self, action: Any, new: dm_env.TimeStep, own_return: float | None = None) -> None:
         if not self._observations:
             return
         self._observations.append(_copied(new.observation))
         discount = 1 if new.discount is None else new.discount
-        step = action, np.float32(new.reward or 0), np.float32(discount), self._outputs
+        own = {} if own_return is None else {OWN_RETURN: float(own_return)}
+        step = action, np.float32(new.reward or 0), np.float32(discount), self._outputs | own
         self._steps.append(_copied(step))
         if new.last():
             self.episodes.append(Episode(_stacked(self._observations), *_stacked(self._steps)))

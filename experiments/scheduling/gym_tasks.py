@@ -14,7 +14,7 @@ import dm_env
 
 from ...agents.runtime import digests
 from ...agents.runtime.snapshots import Snapshot
-from ...environments import global_generators, gym_adapter, probing
+from ...environments import adaptations, global_generators, gym_adapter, probing
 from ...formats import paths
 from .recipes import Recipe, RecipeTask
 
@@ -33,17 +33,22 @@ class GymTask(RecipeTask):
         for module in self.recipe.modules:
             _import(module, self.bsuite_id)
         entry = cloudpickle.loads(self.recipe.entry)
-        entry = dataclasses.replace(entry, kwargs=entry.kwargs | self.settings)
+        keywords = self.settings
+        if adaptations.TIME_LIMIT in self.recipe.dropped:
+            entry, keywords = dataclasses.replace(entry, kwargs=entry.kwargs | keywords), {}
         self.seed_generators(self.seed_for("global generators"))
-        return gym_adapter.make(entry, self.seed_for("environment"), self.seed_generators)
+        seed = self.seed_for("environment")
+        environment = gym_adapter.make(entry, seed, self.seed_generators, **keywords)
+        adaptations.drop(environment, self.recipe.dropped)
+        return environment
 
 
 def task(name: str, settings: dict[str, Any]) -> RecipeTask:
     """Makes the environment once, so that one which cannot work is refused before any run."""
     with global_generators.restored():
-        found = GymTask(
-            paths.with_settings(name, settings), 0, None, _find(name)._replace(settings=settings)
-        )
+        limited = (adaptations.TIME_LIMIT,) * ("max_episode_steps" in settings)
+        recipe = _find(name)._replace(settings=settings, adaptations=limited)
+        found = GymTask(paths.with_settings(name, settings), 0, None, recipe)
         with found.importable(), contextlib.closing(found.real()) as environment:
             findings = probing.probe_gymnasium(environment, found.seed_generators)
             return found.with_findings(environment, findings)

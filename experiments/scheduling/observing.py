@@ -13,6 +13,7 @@ from typing import Any
 
 from ...agents import AlgorithmAgent
 from ...environments import global_generators
+from ...environments.limits import Limit
 from ...formats import log_rows
 from ...formats.log_rows import START, Budget, Row
 from ..backends.recording import Recorder
@@ -90,7 +91,7 @@ class Observer:
             if job.diagnostics and logged[-1:] == rows[-1:]:
                 self.diagnostics.append(when | self._agent.stepper.diagnose() | when)
             unit, every = job.budget.unit, job.evaluate_every
-            if every and self._latest[unit] // every > before[unit] // every:
+            if every and self._latest[unit] // every > before[unit] // every and self._has_ended:
                 self.evaluations.append(when | self._evaluate())
                 self._points.append(
                     {"steps": when["steps"], "greedy_return": self.evaluations[-1]["greedy_return"]}
@@ -117,6 +118,12 @@ class Observer:
     def take_points(self) -> list[Row]:
         points, self._points = self._points, []
         return points if self._job.tensorboard else []
+
+    @property
+    def _has_ended(self) -> bool:
+        """Says whether the latest episode has. An endless one has no return to evaluate."""
+        limit = Limit.of(None, self._job.max_episode_steps, self._job.budget)
+        return not (limit.ends_the_run and self._latest["episode_len"] == limit.steps)
 
     def _evaluate(self) -> Row:
         """Each evaluation meets the same episodes, which training does not."""

@@ -20,7 +20,15 @@ import numpy as np
 from ...agents.runtime import digests
 from ...agents.runtime.snapshots import Snapshot
 from ...checks.names import explain_unknown
-from ...environments import base, global_generators, guarded, gym_adapter, inspection, probing
+from ...environments import (
+    adaptations,
+    base,
+    global_generators,
+    guarded,
+    gym_adapter,
+    inspection,
+    probing,
+)
 from ...environments.complete import Complete
 from ...environments.gymnax_adapter import from_gymnax
 from ...environments.reseeded import Reseeded
@@ -34,7 +42,7 @@ _FROM_FILE = "_environment_"  # Starts the name of a module that is known by its
 _MOST_KEPT = 16
 # A pure environment is kept between legs, or each would compile anew. The key starts with its
 # recipe's stamp, so a later command makes it again.
-_kept: dict[tuple[str, int | None], Complete] = {}
+_kept: dict[tuple[Any, ...], Complete] = {}
 
 
 class _Member(NamedTuple):
@@ -50,15 +58,19 @@ class OwnTask(RecipeTask):
 
     def plain_twin(self) -> Complete:
         seeded = "seed" in _parameters(self._entry())
-        key = self.stamp, self.seed if seeded else None
+        key = self.stamp, self.seed if seeded else None, self.recipe.dropped
         if key not in _kept:
             if len(_kept) >= _MOST_KEPT:
                 del _kept[next(iter(_kept))]
-            _kept[key] = guarded.completed(self.make())
+            adaptations.drop(made := self.make(), self.recipe.dropped)
+            _kept[key] = guarded.completed(made)
         return _kept[key]
 
     def plain_real(self) -> dm_env.Environment:
-        return super().plain_real() if self.has_twin else self.seeded(self.make())
+        if self.has_twin:
+            return super().plain_real()
+        adaptations.drop(environment := self.seeded(self.make()), self.recipe.dropped)
+        return environment
 
     def seeded(self, made: Any) -> dm_env.Environment:
         seed = self.seed_for("environment")

@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import sys
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 from ...agents.runtime.snapshots import Snapshot
-from ...environments import global_generators, perturbations, probing
+from ...environments import adaptations, global_generators, perturbations, probing
 from ...environments.base import Spec
 from ...environments.tasks import OutsideTask
 
@@ -23,6 +24,8 @@ class Recipe(NamedTuple):
     pure: bool = False
     specs: tuple[Spec, Spec] = (None, None)
     findings: probing.Findings = probing.Findings(0, None)
+    adaptations: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()  # Those of them that a stored run does without.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +49,30 @@ class RecipeTask(OutsideTask):
 
     def description(self) -> dict[str, Any]:
         own = {"environment": self.recipe.name, "environment_settings": self.settings}
-        return own | super().description()
+        adapted = {} if self.recipe.dropped else {"adaptations": list(self.recipe.adaptations)}
+        return own | adapted | super().description()
+
+    def as_stored(self, record: Mapping[str, Any], to_train: bool = True) -> Self:
+        harmless = set() if to_train else {adaptations.OWN_RETURN}
+        if "max_episode_steps" not in record.get("environment_settings", {}):
+            harmless.add(adaptations.TIME_LIMIT)  # It is asked for only now.
+        dropped = tuple(name for name in self.recipe.adaptations if name not in harmless)
+        if "adaptations" in record or not dropped:
+            return self
+        warnings.warn(
+            f"The stored runs of {self.bsuite_id} are from a release that lacked "
+            f"{' and '.join(dropped)}, and are played as they were then. To train with that, pass "
+            "--overwrite.",
+            stacklevel=1,
+        )
+        task = dataclasses.replace(self, recipe=self.recipe._replace(dropped=dropped))
+        with (
+            global_generators.restored(),
+            task.importable(),
+            contextlib.closing(task.plain_real()) as environment,
+        ):
+            specs = environment.observation_spec(), environment.action_spec()
+        return dataclasses.replace(task, recipe=task.recipe._replace(specs=specs))
 
     def specs(self) -> tuple[Spec, Spec]:
         observations, actions = self.recipe.specs
@@ -68,6 +94,8 @@ class RecipeTask(OutsideTask):
                 stacklevel=1,
             )
         specs = environment.observation_spec(), environment.action_spec()
-        return dataclasses.replace(
-            self, recipe=self.recipe._replace(pure=pure, specs=specs, findings=findings)
+        adapted = self.recipe.adaptations + adaptations.of(environment)
+        recipe = self.recipe._replace(
+            pure=pure, specs=specs, findings=findings, adaptations=adapted
         )
+        return dataclasses.replace(self, recipe=recipe)

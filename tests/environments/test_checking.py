@@ -19,7 +19,7 @@ from hypothesis.extra import numpy as arrays
 from bsuite_zoo import environments
 from bsuite_zoo.agents import AlgorithmAgent, base, dqn, ppo, random, shooting
 from bsuite_zoo.agents.parts import hyperparameters as hp
-from bsuite_zoo.environments import checking, values
+from bsuite_zoo.environments import values
 from bsuite_zoo.experiments import episodes, experiment
 
 SEEN = specs.BoundedArray((2,), np.float32, 0, 9)
@@ -257,25 +257,6 @@ def test_an_agent_can_still_be_pickled():
     agent = pickle.loads(pickle.dumps(random.default_agent(SEEN, ACTIONS)))
     with pytest.raises(ValueError, match="reward is nan"):
         their_experiment.run(agent, Counter({"reward": np.nan}), 2)
-
-
-@pytest.mark.parametrize("name", ["our loop", "evaluating", "recording"])
-def test_an_endless_episode_is_cut_off_with_a_warning(name, monkeypatch):
-    monkeypatch.setattr(checking, "MAX_EPISODE_STEPS", 20)
-    for limit, steps in ((None, 20), (7, 7)):
-        with pytest.warns(UserWarning, match=f"not ended after {steps} steps"):
-            PATHS[name](summing(), endless := Counter(length=-1), 2, max_episode_steps=limit)
-        assert endless.steps == 2 * steps
-
-
-@pytest.mark.filterwarnings("ignore:An episode had not ended")
-def test_a_cut_is_a_truncation_and_spares_an_environments_own_limit(monkeypatch):
-    (episode,) = episodes.evaluate(summing(), Counter(length=-1), max_episode_steps=2)
-    assert episode.discounts.tolist() == [1, 1]
-    monkeypatch.setattr(checking, "MAX_EPISODE_STEPS", 20)
-    car = environments.from_gymnasium("MountainCar-v0")
-    agent = random.default_agent(car.observation_spec(), car.action_spec())
-    assert agent.evaluate(car, 1) == -200
 
 
 @pytest.mark.parametrize("name", ["our loop", "evaluating", "recording"])

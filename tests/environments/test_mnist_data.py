@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 
+from bsuite_zoo import environments
 from bsuite_zoo.environments import mnist_data
 from bsuite_zoo.environments.tasks import Task
 
@@ -99,10 +100,13 @@ def test_a_damaged_file_is_named(folder, name, change, cause):
         mnist_data.load(folder, "int8")
 
 
-@pytest.mark.parametrize(("pixels", "wrap"), [("int8", 256), ("unsigned", 0)])
-def test_both_backends_read_the_pixels_as_asked(pixels, wrap, mnist_arrays):
+@pytest.mark.parametrize(
+    ("asked", "wrap"), [({"mnist_pixels": "int8"}, 256), ({"mnist_pixels": "unsigned"}, 0), ({}, 0)]
+)
+def test_both_backends_read_the_pixels_as_asked(asked, wrap, mnist_arrays):
     raw = mnist_arrays[0].astype(float)
     expected = np.where(raw > 127, raw - wrap, raw) / 255
-    task = Task.create("mnist_scale/0", mnist_pixels=pixels)
+    task = Task.create("mnist_scale/0", **asked)
     np.testing.assert_allclose(task.twin().start(7)[1], expected[7], atol=1e-6)
-    assert np.abs(expected - task.real().reset().observation).max(axis=(1, 2)).min() < 1e-6
+    seen = environments.load("mnist_scale/0", **asked).reset().observation
+    assert np.abs(expected - seen).max(axis=(1, 2)).min() < 1e-6

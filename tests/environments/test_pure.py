@@ -137,13 +137,6 @@ def test_check_names_the_fault_and_runs_before_training(walk, members, message):
         compiled.run(agent_for(walk()), altered(walk, **members), 1)
 
 
-@loops
-def test_an_episode_that_never_ends_is_cut(loop, walk):
-    endless = altered(walk, **returning(lambda _, s, t: (s, t._replace(step_type=1))))
-    with pytest.warns(UserWarning, match="had not ended after 7 steps"):
-        assert loop(agent_for(endless), endless, 2, max_episode_steps=7).steps.tolist() == [7, 14]
-
-
 class Aim(NamedTuple):
     """Its target is traced, and its size sets a shape."""
 

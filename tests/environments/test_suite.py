@@ -31,7 +31,8 @@ def test_every_id_is_built_as_bsuite_builds_it(mnist_arrays):
     data = (mnist_arrays[0].view(np.int8), mnist_arrays[1]), None
     with mock.patch.object(datasets, "load_mnist", return_value=data):
         for bsuite_id in sweep.SWEEP:
-            ours, theirs = environments.load(bsuite_id), bsuite.load_from_id(bsuite_id)
+            ours = environments.load(bsuite_id, mnist_pixels="int8")
+            theirs = bsuite.load_from_id(bsuite_id)
             np.testing.assert_equal(settings(ours), settings(theirs), err_msg=bsuite_id)
 
 

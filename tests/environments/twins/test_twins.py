@@ -83,7 +83,7 @@ class Pair:
             datasets, "load_mnist", return_value=((images.view(np.int8), labels), None)
         ):
             loaded = task.real() if task else bsuite.load_from_id(bsuite_id)
-        task = task or Task.create(bsuite_id)
+        task = task or Task.create(bsuite_id, mnist_pixels="int8")
         self.twin = jax.device_put(task.twin())
         self.altered = isinstance(self.twin, AlteredReward)
         self.kind = type(self.twin.plain if self.altered else self.twin).__name__
