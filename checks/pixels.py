@@ -20,15 +20,10 @@ class FloatPixels(specs.Array):
 
 
 def brightest(spec: Any) -> float:
-    """Returns the largest size of an entry in an image of integers, by its bounds, or else 1.
-
-    Without bounds, only bytes are known to be pixels. The limits of 32 bits count as no bounds.
-    """
+    """Returns the largest value of an image of integers, by its bounds or its type, or else 1."""
     if isinstance(spec, FloatPixels):
         return spec.brightest
     if len(spec.shape) < 2 or np.dtype(spec.dtype).kind not in "iu":
         return 1.0
-    if not hasattr(spec, "maximum"):
-        return 255.0 if spec.dtype == np.uint8 else 1.0
-    largest = max(np.abs(x, dtype=float).max(initial=1) for x in (spec.minimum, spec.maximum))
-    return float(largest) if largest < 2**31 - 1 else 1.0
+    largest = float(np.max(getattr(spec, "maximum", 255 if spec.dtype == np.uint8 else 1)))
+    return largest if 1 < largest < 2**16 else 1.0

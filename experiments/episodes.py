@@ -16,6 +16,7 @@ from ..checks.kinds import COUNT
 from ..environments.base import Environment
 from ..environments.checking import own_return
 from ..environments.simulators import task_of
+from ..environments.stepped import as_dm_env
 from ..environments.tasks import family_name
 from ..formats import episode_files, files, paths
 from ..formats.episode_files import Episode
@@ -152,7 +153,7 @@ def evaluate(
     """Plays as `agent.evaluate` does, and returns the episodes themselves."""
     if not isinstance(agent, AlgorithmAgent):
         raise ValueError(f"Expected an agent that is built on a base.Algorithm, not {agent!r}.")
-    recorder = recording.Recorder()
+    recorder, environment = recording.Recorder(), as_dm_env(environment, seed)
 
     def before(timestep: dm_env.TimeStep, actor: Any) -> None:
         recorder.before(timestep, agent.stepper.outputs(timestep, actor))

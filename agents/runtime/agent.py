@@ -13,6 +13,7 @@ import numpy as np
 from ...checks.kinds import COUNT
 from ...environments.base import Environment
 from ...environments.checking import own_return
+from ...environments.stepped import as_dm_env
 from .. import base
 from ..base import AgentState, Metrics, Observation, Spec
 from ..parts import spaces
@@ -132,6 +133,7 @@ class AlgorithmAgent(base.Agent):
     ) -> np.ndarray:
         """Returns the return of each of some greedy episodes, and leaves the agent unchanged."""
         returns, episode = np.zeros(COUNT.check("num_episodes", num_episodes)), 0
+        environment = as_dm_env(environment, seed)
         played = self.stepper.play_greedily(environment, len(returns), seed, max_episode_steps)
         for _, timestep in played:
             returns[episode] += timestep.reward
