@@ -130,7 +130,7 @@ def _step_type(timestep: Any, expected: tuple[StepType, ...]) -> StepType:
 
 
 class CheckedEnvironment:
-    """Stands between one of our loops and an environment, whose episodes it keeps finite.
+    """Stands between one of our loops and an environment, whose episodes it holds to a `Limit`.
 
     An agent that runs in Python may rely on the environment's own types. With `as_given`, it gets
     copies in those types, and no limit of 32 bits applies.
@@ -163,7 +163,7 @@ class CheckedEnvironment:
         given = self._environment.step(action)
         checked = self.checker.later(given)
         if self.checker.length >= self.limit.steps and not checked.last():
-            if not self.limit.source:
+            if self.limit.outcome == "fail":
                 raise self.checker.error(limits.ENDLESS)
             self.limit.announce()
             discount = 1.0 if checked.discount is None else checked.discount

@@ -164,7 +164,7 @@ class Guarded(Complete):
         return read(state.own) if read else None
 
     def limited(self, limit: limits.Limit) -> Complete:
-        return dataclasses.replace(self, limit=limit.steps, cuts=bool(limit.source))
+        return dataclasses.replace(self, limit=limit.steps, cuts=limit.outcome != "fail")
 
     def is_sound(self, state: State) -> jax.Array:
         return state.sound

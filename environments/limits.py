@@ -11,44 +11,42 @@ MAX_EPISODE_STEPS = 100_000
 
 
 class Limit(NamedTuple):
-    """Only a limit that the user or the environment has set cuts episodes off, one after another.
+    """Only the user's `max_episode_steps` cuts episodes off, one after another.
 
-    Without one, an episode that seems endless is an error, unless it has outlasted a budget in
+    Without it, an episode that seems endless is an error, unless it has outlasted a budget in
     steps. The run then stops within it.
     """
 
     steps: int
-    source: Literal["user", "environment", "budget"] | None  # Without one, reaching it is an error.
+    outcome: Literal["cut", "stop", "fail"]
+    is_own: bool = False  # The environment says that it ends its episodes just there.
 
     @classmethod
     def of(cls, environment: Any, max_episode_steps: int | None, budget: Budget | None) -> Self:
         own = declared_by(environment) or 0
         if max_episode_steps is not None:
             steps = COUNT.check("max_episode_steps", max_episode_steps)
-            return cls(steps, "environment" if steps == own else "user")
-        if own >= MAX_EPISODE_STEPS:
-            return cls(own, "environment")
-        if budget and budget.unit == "steps":
-            return cls(budget.steps + MAX_EPISODE_STEPS, "budget")
-        return cls(MAX_EPISODE_STEPS, None)
+            return cls(steps, "cut", steps == own)
+        if budget and budget.unit == "steps" and own < budget.steps + MAX_EPISODE_STEPS:
+            return cls(budget.steps + MAX_EPISODE_STEPS, "stop")
+        return cls(max(own, MAX_EPISODE_STEPS), "fail")
 
-    @property
-    def ends_the_run(self) -> bool:
-        return self.source == "budget"
+    def stops_run_within(self, episode_len: int) -> bool:
+        return self.outcome == "stop" and episode_len == self.steps
 
     def announce(self) -> None:
         """Says that an episode was cut off here."""
         message = f"An episode had not ended after {self.steps:,} steps"
-        if self.source == "user":
-            warnings.warn(
-                f"{message}, and was cut off there. max_episode_steps sets that limit.",
-                stacklevel=1,
-            )
-        elif self.ends_the_run:
+        if self.outcome == "stop":
             warnings.warn(
                 f"{message}, which is {MAX_EPISODE_STEPS:,} more than num_steps. The run stops "
                 "within it, and the log's last row has its return so far. To cut an endless "
                 "environment into episodes, or to wait longer, set max_episode_steps.",
+                stacklevel=1,
+            )
+        elif self.outcome == "cut" and not self.is_own:
+            warnings.warn(
+                f"{message}, and was cut off there. max_episode_steps sets that limit.",
                 stacklevel=1,
             )
 

@@ -113,9 +113,9 @@ class Compiled:
         elif not healthy:
             self.failure = self.stepper.divergence()
         rows = self._ledger.add(trace[:, space.size if space else 1 :])
-        if self._limit.source and any(row["episode_len"] == self._limit.steps for row in rows):
+        if any(row["episode_len"] == self._limit.steps for row in rows):
             self._limit.announce()
-            self.stopped_within_episode = self._limit.ends_the_run
+            self.stopped_within_episode = self._limit.stops_run_within(rows[-1]["episode_len"])
         return rows
 
     def _misfit(self) -> Exception:

@@ -62,7 +62,7 @@ class DmEnv:
                 agent.update(timestep, action, new_timestep)
                 timestep, length = new_timestep, length + 1
                 episode_return += timestep.reward
-            if checked.limit.ends_the_run and length == checked.limit.steps:
+            if checked.limit.stops_run_within(length):
                 self.stopped_within_episode, self.resumable = True, False
             episode_return = own_return(environment, episode_return)
             yield [totals.add(length, episode_return, {**info(), **counters()})]

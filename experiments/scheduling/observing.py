@@ -123,7 +123,7 @@ class Observer:
     def _has_ended(self) -> bool:
         """Says whether the latest episode has. An endless one has no return to evaluate."""
         limit = Limit.of(None, self._job.max_episode_steps, self._job.budget)
-        return not (limit.ends_the_run and self._latest["episode_len"] == limit.steps)
+        return not limit.stops_run_within(self._latest["episode_len"])
 
     def _evaluate(self) -> Row:
         """Each evaluation meets the same episodes, which training does not."""

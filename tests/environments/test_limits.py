@@ -11,6 +11,7 @@ from dm_env import specs
 
 from bsuite_zoo import environments
 from bsuite_zoo.agents import random
+from bsuite_zoo.analysis import returns
 from bsuite_zoo.environments import limits
 from bsuite_zoo.experiments import compiled, episodes, experiment, sweep, trained
 from bsuite_zoo.experiments.scheduling import plans
@@ -77,6 +78,9 @@ def test_a_long_episode_fails_naming_the_flag_or_else_is_played_to_its_end(path)
         assert path(agent(), Long(300), 2) == [1300, 1300]
         assert path(agent(), Long(301), 2, max_episode_steps=400) == [1301, 1301]
         assert path(agent(), declaring, 2) == [1301, 1301]
+    declaring.length = 302
+    with pytest.raises(ValueError, match=r"step 301 of episode 1.*--max_episode_steps"):
+        path(agent(), declaring, 2)
 
 
 @paths
@@ -122,6 +126,7 @@ def test_a_sweep_keeps_the_agent_of_an_endless_environment_and_gives_it_no_score
     wishes = {"evaluate_every": 100, "record_episodes": 1}
     done = sweep.run(Long, "random", env_set={"length": ENDLESS}, num_steps=50, **options | wishes)
     assert (done.status.item(), done.steps.item()) == ("done", 350)
+    assert returns.by_run(tmp_path).status.item() == "short"
     (episode,) = episodes.load(next(tmp_path.glob("episodes/*.npz")))
     assert episode.discounts.tolist() == [1] * 350
     with pytest.raises(ValueError, match="--max_episode_steps"):
