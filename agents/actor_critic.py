@@ -123,7 +123,9 @@ class Algorithm(hp.Configurable):
     @property
     def network(self) -> networks.Network:
         sizes = self.hidden_sizes, self.num_actions
-        return networks.default_or_own(self.own_network, networks.logits_and_value, *sizes)
+        return networks.default_or_own(
+            self.own_network, networks.logits_and_value, *sizes, ranges=self.pixel_ranges
+        )
 
     @property
     def head(self) -> heads.Head:

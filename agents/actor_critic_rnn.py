@@ -37,7 +37,7 @@ class Algorithm(actor_critic.Algorithm):
         if self.own_initial_rnn_state is not None:
             return networks.Stepwise(self.own_network, self.own_initial_rnn_state)
         sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
-        return networks.recurrent_logits_and_value(*sizes, torso=self.own_network)
+        return networks.recurrent_logits_and_value(*sizes, self.own_network, self.pixel_ranges)
 
     @property
     def short_lengths(self) -> list[int]:

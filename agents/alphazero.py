@@ -15,7 +15,7 @@ import optax
 from dm_env import TimeStep
 
 from .. import networks
-from ..networks.two_hot import Support
+from ..networks import two_hot
 from ..replay import prioritised
 from ..replay.steps import Entry
 from . import AlgorithmAgent
@@ -48,6 +48,7 @@ class Algorithm(hp.Configurable):
     num_bins: int = hp.count(31, "two-hot: the number of bins", least=2)
     max_value: float = hp.positive(1e5, "two-hot: the outermost bin")
     value_unit: float = hp.positive(1.0, "two-hot: where squashing sets in")
+    squashed_mean: bool = hp.flag(False, "two-hot: MuZero's mean in place of the true one")
     batch_size: int = hp.count(32, "sequences per SGD step")
     replay_capacity: int = hp.count(50_000, "transitions kept")
     min_replay_size: int = hp.size(100, "transitions before learning starts")
@@ -68,7 +69,8 @@ class Algorithm(hp.Configurable):
         return AgentState(training, buffer=prioritised.init(entry, self.replay_capacity))
 
     def init_params(self, key: jax.Array, obs_spec: Spec) -> hk.Params:
-        return self.network.init(key, obs_spec, ((1, self.num_actions), (1, self.num_bins)))
+        params = self.network.init(key, obs_spec, ((1, self.num_actions), (1, self.num_bins)))
+        return params if self.squashed_mean else two_hot.with_reach(params)
 
     def predict(self, params: hk.Params, observations: Observation, key: Any = None) -> Any:
         """Maps observations [B, ...] to logits [B, num_actions] and value logits [B, num_bins]."""
@@ -76,10 +78,9 @@ class Algorithm(hp.Configurable):
 
     def logits_and_value(self, state: AgentState, observation: Observation) -> tuple[Any, Any]:
         """Returns those of one observation, before any search."""
-        logits, value_logits = self.predict(
-            state.training.params, networks.add_batch_axis(observation)
-        )
-        return logits[0], self.support.expected(value_logits[0])
+        params = state.training.params
+        logits, value_logits = self.predict(params, networks.add_batch_axis(observation))
+        return logits[0], self.support.of(params).expected(value_logits[0])
 
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         """Without a simulator there is only the prior."""
@@ -114,7 +115,8 @@ class Algorithm(hp.Configurable):
         """Draws steps with n-step returns, which bootstrap from the network as it is now."""
 
         def values(observations: Observation) -> jax.Array:
-            return self.support.expected(self.predict(state.training.params, observations)[1])
+            params = state.training.params
+            return self.support.of(params).expected(self.predict(params, observations)[1])
 
         slot_key, action_key = jax.random.split(key)
         drawn = self.priorities.sample(state.buffer, slot_key, self.batch_size, state.training.step)
@@ -128,13 +130,14 @@ class Algorithm(hp.Configurable):
             lambda x: x[:, 0], (batch.observations, batch.targets.policies, batch.targets.values)
         )
         logits, value_logits = self.predict(params, observations, key)
+        support = self.support.of(params)
         policy_loss = jnp.mean(batch.weights * optax.softmax_cross_entropy(logits, search_policies))
-        value_loss = jnp.mean(batch.weights * self.support.cross_entropy(value_logits, returns))
+        value_loss = jnp.mean(batch.weights * support.cross_entropy(value_logits, returns))
         return policy_loss + self.value_cost * value_loss, {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": diagnostics.entropy(logits),
-            "td_errors": self.support.errors(value_logits, returns),
+            "td_errors": support.errors(value_logits, returns),
         }
 
     def sgd_step(
@@ -149,7 +152,9 @@ class Algorithm(hp.Configurable):
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         batch = self.sample(state, key)
-        training, aux = self.sgd_step(state.training, batch, keys.spare(key))
+        sizes = jnp.concatenate([batch.targets.values, batch.targets.rewards], axis=1)
+        training = state.training._replace(params=two_hot.widened(state.training.params, sizes))
+        training, aux = self.sgd_step(training, batch, keys.spare(key))
         buffer = self.priorities.update(state.buffer, batch.slots, aux.get("td_errors"))
         return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
 
@@ -158,7 +163,9 @@ class Algorithm(hp.Configurable):
     @property
     def network(self) -> networks.Network:
         sizes = self.hidden_sizes, self.num_actions, (self.num_bins,)
-        return networks.default_or_own(self.own_network, networks.zeroed_logits_and_value, *sizes)
+        return networks.default_or_own(
+            self.own_network, networks.zeroed_logits_and_value, *sizes, ranges=self.pixel_ranges
+        )
 
     @property
     def steps_per_update(self) -> int:  # type: ignore[override]
@@ -169,8 +176,9 @@ class Algorithm(hp.Configurable):
         return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     @property
-    def support(self) -> Support:
-        return Support(self.max_value, self.num_bins, self.value_unit)
+    def support(self) -> two_hot.Support:
+        """The bins. Read and train a network with `support.of(params)`."""
+        return two_hot.Support(self.max_value, self.num_bins, self.value_unit)
 
     @property
     def tree_search(self) -> TreeSearch:
@@ -206,7 +214,7 @@ class Algorithm(hp.Configurable):
         return (
             diagnostics.norms(params, gradients)
             | diagnostics.spread("sampling_probability", batch.probabilities)
-            | diagnostics.policy(logits, self.support.expected(value_logits))
+            | diagnostics.policy(logits, self.support.of(params).expected(value_logits))
             | aux.get("statistics", {})
         )
 

@@ -54,8 +54,8 @@ class View(NamedTuple):
 
 class Algorithm(hp.Configurable):
     num_ensemble: int = hp.count(20, "members of the ensemble")
-    prior_scale: float = hp.non_negative(3.0, "weight of the prior network")
-    mask_prob: float = hp.probability(0.5, "chance that a member sees a step")
+    prior_scale: float = hp.non_negative(5.0, "weight of the prior network")
+    mask_prob: float = hp.probability(1.0, "chance that a member sees a step")
     noise_scale: float = hp.non_negative(0.0, "deviation of reward noise")
     hidden_sizes: tuple[int, ...] = hp.layers((50, 50), "MLP widths")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
@@ -166,7 +166,9 @@ class Algorithm(hp.Configurable):
     @property
     def network(self) -> networks.Network:
         sizes = self.hidden_sizes, self.num_actions
-        return networks.default_or_own(self.own_network, networks.q_values, *sizes)
+        return networks.default_or_own(
+            self.own_network, networks.q_values, *sizes, ranges=self.pixel_ranges
+        )
 
     @property
     def steps_per_update(self) -> int:  # type: ignore[override]
@@ -256,6 +258,10 @@ def default_agent(
     **hyperparameters: Any,
 ) -> BootstrappedDqn:
     """Returns bootstrapped DQN with MLPs and Adam. Any hyperparameter can be set by name."""
+    # Only the constructor takes a network to hold a prior of its own.
+    hyperparameters.setdefault(
+        "prior_scale", hyperparameters.get("algorithm", Algorithm).prior_scale
+    )
     return BootstrappedDqn(
         obs_spec, action_spec, num_ensemble=num_ensemble, seed=seed, **hyperparameters
     )

@@ -3,6 +3,7 @@
 Mnih et al., "Human-level control through deep reinforcement learning", 2015.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 import optax
 from dm_env import TimeStep
 
-from ..networks.two_hot import Support
+from ..networks import two_hot
 from . import AlgorithmAgent
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
 from .parts import diagnostics, optimizers, policies, replays, schedules
@@ -55,12 +56,13 @@ class Algorithm(hp.Configurable):
     importance_exponent: float = hp.fraction(0.4, "prioritised: first power of weights")
     annealing_steps: int = hp.count(100_000, "prioritised: SGD steps until that power is 1")
     two_hot: bool = hp.flag(False, "learn values as weights on bins")
+    squashed_mean: bool = hp.flag(False, "two-hot: MuZero's mean in place of the true one")
     num_bins: int = hp.count(31, "two-hot: the number of bins", least=2)
-    max_value: float = hp.positive(1e5, "two-hot: the outermost bin")
-    value_unit: float = hp.positive(1.0, "two-hot: where squashing sets in")
+    max_value: float = hp.positive(1e5, "the outermost bin or atom")
+    value_unit: float = hp.positive(1.0, "the size above which they lie ever further apart")
     distributional: bool = hp.flag(False, "learn the distribution of returns, as C51")
     num_atoms: int = hp.count(51, "distributional: the number of atoms", least=2)
-    v_max: float = hp.positive(10.0, "distributional: the outermost atom")
+    v_max: float | None = hp.optional(hp.positive(None, "distributional: even atoms up to this"))
 
     own_network = hp.own_network("hidden_sizes")
     own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
@@ -68,6 +70,8 @@ class Algorithm(hp.Configurable):
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         params = self.network.init(key, obs_spec)
+        if self.support and self.support.reach:
+            params = two_hot.with_reach(params)
         training = TrainingState(params, params, self.optimizer.init(params), jnp.int32(0))
         return AgentState(training, buffer=self.replay_buffer.init(obs_spec))
 
@@ -108,7 +112,7 @@ class Algorithm(hp.Configurable):
             logits = policies.pick(
                 self.network.training(key).outputs(params, o_tm1, online_key), a_tm1
             )
-            td_errors = self.support.errors(logits, targets)
+            td_errors = self.support.of(params).errors(logits, targets)
             losses = self.support.cross_entropy(logits, targets)
         else:
             q_tm1 = self.network.training(key).apply(params, o_tm1, online_key)
@@ -131,7 +135,9 @@ class Algorithm(hp.Configurable):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         key, loss_key = self.network.split(key)
         batch = self.replay_buffer.sample(state.buffer, key, self.batch_size, state.training.step)
-        training, aux = self.sgd_step(state.training, batch, loss_key)
+        steps, training = batch.steps, state.training
+        params = two_hot.widened(training.params, steps.r_t, self.discount * steps.d_t)
+        training, aux = self.sgd_step(training._replace(params=params), batch, loss_key)
         buffer = self.replay_buffer.update_priorities(state.buffer, batch, aux.get("td_errors"))
         return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
 
@@ -147,7 +153,8 @@ class Algorithm(hp.Configurable):
             selector = self.network.apply(state.target_params, o_t, target_key)
         a_t = policies.masked(selector, o_t).argmax(axis=1)
         logits_t = policies.pick(self.network.outputs(state.target_params, o_t, target_key), a_t)
-        targets = self.support.project(jax.nn.softmax(logits_t), r_t, self.discount * d_t)
+        p_t = self.support.of(state.target_params).probabilities(logits_t)
+        targets = self.support.project(p_t, r_t, self.discount * d_t)
         logits = policies.pick(self.network.training(key).outputs(params, o_tm1, online_key), a_tm1)
         losses = optax.kl_divergence(jax.nn.log_softmax(logits), jax.lax.stop_gradient(targets))
         return jnp.mean(batch.weights * losses), {"td_errors": losses}  # These set the priorities.
@@ -157,15 +164,22 @@ class Algorithm(hp.Configurable):
     @property
     def support(self) -> Any:
         """C51's atoms, or the bins of two-hot values, or None."""
+        if self.distributional and self.v_max is not None:
+            return two_hot.Support(self.v_max, self.num_atoms)
         if self.distributional:
-            return Support(self.v_max, self.num_atoms)
-        return Support(self.max_value, self.num_bins, self.value_unit) if self.two_hot else None
+            return two_hot.Support(self.max_value, self.num_atoms, self.value_unit, math.inf)
+        if self.two_hot:
+            reach = None if self.squashed_mean else math.inf
+            return two_hot.Support(self.max_value, self.num_bins, self.value_unit, reach)
+        return None
 
     @property
     def network(self) -> QNetwork:
         noise = self.initial_noise if self.noisy else None
         sizes = self.hidden_sizes, self.num_actions
-        return QNetwork(self.own_network, *sizes, self.dueling, noise, self.support)
+        return QNetwork(
+            self.own_network, *sizes, self.dueling, noise, self.support, self.pixel_ranges
+        )
 
     @property
     def steps_per_update(self) -> int:  # type: ignore[override]
@@ -193,11 +207,13 @@ class Algorithm(hp.Configurable):
         if self.target_update_period == 1 and not self.noisy:
             yield "with target_update_period=1", ["double"]
         if self.distributional:
-            yield "with distributional", ["two_hot", "num_bins", "max_value", "value_unit"]
+            yield "with distributional", ["two_hot", "squashed_mean", "num_bins"]
+            if self.v_max is not None:
+                yield "with v_max", ["max_value", "value_unit"]
         else:
             yield "without distributional", ["num_atoms", "v_max"]
             if not self.two_hot:
-                yield "without two_hot", ["num_bins", "max_value", "value_unit"]
+                yield "without two_hot", ["squashed_mean", "num_bins", "max_value", "value_unit"]
 
     # Evaluation and inspection. Training uses none of these.
 

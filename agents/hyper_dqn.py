@@ -4,6 +4,7 @@ Li, Xu, Han and Luo, "Q-Star meets scalable posterior sampling", 2024.
 
 An action's value is `mean + spread · index`. The spread starts as a random prior, and learning
 cancels it wherever there is data. So the members disagree only about what has not been tried.
+Spreads are in a unit that grows with the returns, or a known action would outgrow every member.
 """
 
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from .parts import hyperparameters as hp
 
 __all__ = ["Algorithm", "HyperDqn", "Noise", "TrainingState", "default_agent"]
 
+_UNIT_RATE = 0.01
 
 # Of the networks "mean" and "spread". In shared layers, large values would drown the spread.
 Params = dict[str, hk.Params]
@@ -35,7 +37,7 @@ class TrainingState(NamedTuple):
     target_params: Params
     opt_state: optax.OptState
     step: jax.Array
-    prior_params: hk.Params  # Of a second spread network, which is never trained.
+    prior_params: hk.Params  # Of a second spread network, which is never trained, and the unit.
 
 
 class Noise(NamedTuple):
@@ -48,7 +50,7 @@ class Noise(NamedTuple):
 
 class Algorithm(hp.Configurable):
     index_size: int = hp.count(4, "entries of an index")
-    prior_scale: float = hp.non_negative(2.0, "length of an untried action's spread")
+    prior_scale: float = hp.non_negative(2.0, "length of an untried action's spread, in units")
     noise_scale: float = hp.non_negative(0.001, "size of the noise on rewards")
     target_indices: int = hp.count(8, "indices that a target averages over")
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
@@ -74,7 +76,8 @@ class Algorithm(hp.Configurable):
             "mean": self.mean_network.init(mean_key, obs_spec, means),
             "spread": self.spread_network.init(spread_key, obs_spec, spreads),
         }
-        prior_params = self.spread_network.init(prior_key, obs_spec)
+        prior_params = with_biases(keys.spare(key), self.spread_network.init(prior_key, obs_spec))
+        prior_params = with_unit(prior_params, jnp.float32(1))
         opt_state = self.optimizer.init(params)
         training = TrainingState(params, params, opt_state, jnp.int32(0), prior_params)
 
@@ -100,7 +103,7 @@ class Algorithm(hp.Configurable):
         """Returns the means and spreads of one observation."""
         o = networks.add_batch_axis(observation)
         mean, spread = self.hypermodel(state.training.params, o, self.prior(state.training, o))
-        return mean[0], spread[0]
+        return mean[0], unit(state.training) * spread[0]
 
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         index_key, action_key = jax.random.split(key)
@@ -129,7 +132,7 @@ class Algorithm(hp.Configurable):
         # Each index gets its own best action, so an uncertain successor is worth more.
         indices = unit_vectors(index_key, self.target_indices, self.index_size)
         mean_t, spread_t = self.hypermodel(state.target_params, o_t, noise.prior_t)
-        q_t = mean_t + jnp.einsum("bam,nm->nba", spread_t, indices)
+        q_t = mean_t + unit(state) * jnp.einsum("bam,nm->nba", spread_t, indices)
         targets = r_t + self.discount * d_t * policies.masked(q_t, o_t).max(axis=2).mean(axis=0)
 
         # A member's error is `mean_errors + spread_errors · index`. Over all unit vectors, each
@@ -156,19 +159,34 @@ class Algorithm(hp.Configurable):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         batch = uniform.sample(state.buffer, key, self.batch_size)
         training, aux = self.sgd_step(state.training, batch, keys.spare(key))
+        prior_params = with_unit(training.prior_params, self.next_unit(training, batch[0]))
+        training = training._replace(prior_params=prior_params)
         return state._replace(training=training), diagnostics.scalars(aux)
+
+    def next_unit(self, state: TrainingState, steps: Step) -> jax.Array:
+        """Follows the return of steps like these, where that is above 1.
+
+        It rests on rewards alone. Learned values include the spreads' optimism, and would feed it.
+        """
+        ending = jnp.maximum(1 - self.discount * steps.d_t.mean(), 1 / self.batch_size)
+        typical = steps.r_t.mean() / ending
+        return jnp.maximum(optax.incremental_update(typical, unit(state), _UNIT_RATE), 1)
 
     # The parts, as the hyperparameters make them.
 
     @property
     def mean_network(self) -> networks.Network:
         sizes = self.hidden_sizes, self.num_actions
-        return networks.default_or_own(self.own_network, networks.q_values, *sizes)
+        return networks.default_or_own(
+            self.own_network, networks.q_values, *sizes, ranges=self.pixel_ranges
+        )
 
     @property
     def spread_network(self) -> networks.Network:
         sizes = self.hidden_sizes, self.num_actions * self.index_size
-        return networks.default_or_own(self.own_network, networks.q_values, *sizes)
+        return networks.default_or_own(
+            self.own_network, networks.q_values, *sizes, ranges=self.pixel_ranges
+        )
 
     @property
     def steps_per_update(self) -> int:  # type: ignore[override]
@@ -212,6 +230,25 @@ class Algorithm(hp.Configurable):
         gradients, _ = gradient(training.params, training, batch, keys.spare(key))
         values, _ = self.hypermodel(training.params, batch[0].o_tm1, batch[1].prior_tm1)
         return diagnostics.norms(training.params, gradients) | diagnostics.spread("value", values)
+
+
+def unit(state: TrainingState) -> jax.Array:
+    """Returns the value that a spread of 1 stands for."""
+    return state.prior_params["spreads"]["unit"]
+
+
+def with_unit(prior_params: hk.Params, value: jax.Array) -> hk.Params:
+    return {**prior_params, "spreads": {"unit": value}}
+
+
+def with_biases(key: jax.Array, params: hk.Params) -> hk.Params:
+    """Haiku's start at 0, and a prior would then have no direction at an observation of zeros."""
+    draws = hk.PRNGSequence(key)
+
+    def nudged(module: str, name: str, x: jax.Array) -> jax.Array:
+        return x + 1e-3 * jax.random.normal(next(draws), x.shape, x.dtype) if name == "b" else x
+
+    return hk.data_structures.map(nudged, params)
 
 
 def normalised(vectors: jax.Array) -> jax.Array:

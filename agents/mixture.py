@@ -1,5 +1,6 @@
 """Several agents, of which one is drawn to act, for an episode or for a step."""
 
+import json
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,12 @@ def _names(value: Any) -> str:
     return ",".join(map(str.strip, value.split(",") if isinstance(value, str) else value))
 
 
+def _as_json(settings: Any) -> str:
+    """Text, unlike a dict, can be part of a compiled program's key."""
+    settings = json.loads(settings) if isinstance(settings, str) else settings
+    return json.dumps({name: dict(own) for name, own in dict(settings).items()}, sort_keys=True)
+
+
 def _weights(value: Any) -> Any:
     if isinstance(value, str):
         return value
@@ -38,6 +45,7 @@ def _algorithms_of(name: str, agents: Any) -> tuple[Any, ...]:
 
 
 _NAMES = hp.Kind("agents' names, such as dqn,random", _names, bool)
+_SETTINGS = hp.Kind('such as {"dqn": {"epsilon": 0.1}}', _as_json, bool)
 _WEIGHTS = hp.Kind("equal, or numbers from 0 up that are not all 0", _weights, _are_weights)
 
 
@@ -54,18 +62,23 @@ class _Buffer(NamedTuple):
 
 
 class Algorithm(hp.Configurable):
-    members: str = hp.custom(_NAMES, "dqn,actor_critic", "agents, with their defaults")
+    members: str = hp.custom(_NAMES, "dqn,actor_critic", "agents of the zoo")
+    member_settings: str = hp.custom(_SETTINGS, "{}", "their hyperparameters, by name")
     weights: Any = hp.custom(_WEIGHTS, "equal", "each one's chance, in proportion")
     per: str = hp.choice("episode", "step")
 
-    own_agents = hp.own(_algorithms_of, "members", traced=True)
+    own_agents = hp.own(_algorithms_of, "members", "member_settings", traced=True)
     compact_observations = True
     step_cost = 1.1
 
     @property
     def algorithms(self) -> tuple[Any, ...]:
-        named = (find(name).Algorithm(self.num_actions) for name in self.members.split(","))
-        return self.own_agents or tuple(named)
+        def member(name: str) -> Any:
+            settings = json.loads(self.member_settings).get(name, {})
+            algorithm = find(name).Algorithm(self.num_actions, **settings)
+            return algorithm.with_pixel_ranges(self.pixel_ranges)
+
+        return self.own_agents or tuple(map(member, self.members.split(",")))
 
     @property
     def steps_per_update(self) -> int:  # type: ignore[override]
@@ -80,7 +93,9 @@ class Algorithm(hp.Configurable):
             yield "with one member", ["weights"]
 
     def check_together(self) -> None:
-        count = len(self.algorithms)
+        count, members = len(self.algorithms), self.members.split(",")
+        if strangers := json.loads(self.member_settings).keys() - members:
+            raise ValueError(f"member_settings names {min(strangers)}, which is not in members.")
         if self.weights != "equal" and len(self.weights) != count:
             raise ValueError(f"{count} members need {count} weights, not {self.weights}.")
         for place, member in enumerate(self.algorithms):

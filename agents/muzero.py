@@ -15,7 +15,7 @@ import optax
 from dm_env import TimeStep
 
 from .. import networks
-from ..networks import model
+from ..networks import model, two_hot
 from . import AlgorithmAgent, alphazero
 from .alphazero import TrainingState
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec
@@ -62,7 +62,7 @@ class Algorithm(alphazero.Algorithm):
         if self.decoder:
             size = model.dense(networks.add_batch_axis(spaces.zeros(obs_spec))).shape[1]
             params["decoder"] = self.decoding(size).init(keys[3], latent)
-        return params
+        return params if self.squashed_mean else two_hot.with_reach(params)
 
     def represent(self, params: _Params, observations: Observation, key: Any = None) -> jax.Array:
         latents = self.network.training(key).apply(params["representation"], observations)
@@ -87,11 +87,12 @@ class Algorithm(alphazero.Algorithm):
     def recurrent_inference(self, state: AgentState, latent: Any, action: Any) -> Inference:
         params = state.training.params
         latents, reward_logits = self.advance(params, latent[None], action[None])
-        return self._inference(params, latents[0], self.support.expected(reward_logits[0]))
+        reward = self.support.of(params).expected(reward_logits[0])
+        return self._inference(params, latents[0], reward)
 
     def _inference(self, params: _Params, latent: jax.Array, reward: jax.Array) -> Inference:
         logits, value_logits = self.prediction.apply_one(params["prediction"], latent)
-        return Inference(latent, reward, self.support.expected(value_logits), logits)
+        return Inference(latent, reward, self.support.of(params).expected(value_logits), logits)
 
     def act(
         self, state: AgentState, key: jax.Array, timestep: TimeStep, greedy: bool = False
@@ -126,7 +127,7 @@ class Algorithm(alphazero.Algorithm):
     def loss(
         self, params: _Params, state: TrainingState, batch: unrolls.Batch, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
-        observations, targets, support = batch.observations, batch.targets, self.support
+        observations, targets, support = batch.observations, batch.targets, self.support.of(params)
 
         def at_each_depth(function: Callable[[Any], Any], inputs: Any) -> Any:
             outputs = function(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs))
@@ -140,26 +141,28 @@ class Algorithm(alphazero.Algorithm):
         divergence = jnp.mean((latents - at_each_depth(represent, observations)) ** 2, axis=2)
 
         # Each is a weight, losses [B, depths], and where they count. Rewards start at depth 1.
-        acted, known, rewarded = targets.acted, targets.known, targets.known[:, :-1]
+        # The state in which a time limit struck has no action, but it has a value like any other.
+        acted, observed, rewarded = targets.acted, targets.observed, targets.known[:, :-1]
+        valued = observed | targets.absorbing
         terms = {
             "policy": (1, optax.softmax_cross_entropy(logits, targets.policies), acted),
-            "value": (self.value_cost, support.cross_entropy(value_logits, targets.values), known),
+            "value": (self.value_cost, support.cross_entropy(value_logits, targets.values), valued),
             "reward": (1, support.cross_entropy(reward_logits, targets.rewards), rewarded),
-            "consistency": (self.consistency_cost, divergence[:, 1:], acted[:, 1:]),
+            "consistency": (self.consistency_cost, divergence[:, 1:], observed[:, 1:]),
         }
         log_policies = jax.nn.log_softmax(logits)
         errors = {
             "policy_error": (optax.kl_divergence(log_policies, targets.policies), acted),
-            "value_error": (abs(support.expected(value_logits) - targets.values), known),
+            "value_error": (abs(support.expected(value_logits) - targets.values), valued),
             "reward_error": (abs(support.expected(reward_logits) - targets.rewards), rewarded),
             "latent_divergence": terms["consistency"][1:],
         }
         if self.decoder:
-            seen = at_each_depth(model.dense, observations)
+            seen = at_each_depth(model.dense, self.scaled(observations))
             decode = functools.partial(self.decoding(seen.shape[2]).apply, params["decoder"])
             squares = jnp.mean((at_each_depth(decode, latents) - seen) ** 2, axis=2)
-            terms["decoder"] = self.decoder_cost, squares, acted
-            errors["decoder_error"] = squares, acted
+            terms["decoder"] = self.decoder_cost, squares, observed
+            errors["decoder_error"] = squares, observed
 
         # The unrolled steps together weigh as much as the first state.
         shares = np.array([1] + [1 / self.unroll_steps] * self.unroll_steps, np.float32)
@@ -189,7 +192,9 @@ class Algorithm(alphazero.Algorithm):
     @property
     def network(self) -> networks.Network:
         sizes = self.hidden_sizes, self.latent_size
-        return networks.default_or_own(self.own_network, model.representation, *sizes)
+        return networks.default_or_own(
+            self.own_network, model.representation, *sizes, ranges=self.pixel_ranges
+        )
 
     @property
     def dynamics(self) -> networks.Network:

@@ -96,7 +96,9 @@ class Algorithm(hp.Configurable):
         key: Any = None,
     ) -> Any:
         """Maps observations [T, ...] to logits [T, num_actions], values [T] and later memories."""
-        inputs = o if state.inputs is None else standardise.apply(state.inputs, o, first)
+        inputs = o
+        if state.inputs is not None:
+            inputs = standardise.apply(state.inputs, self.scaled(o), first)
         network = self.network.training(key)
         (logits, values), memories = network.unroll(state.params, inputs, memory, first)
         return self.head.masked(logits, o), self.unit(state) * values, memories
@@ -167,17 +169,29 @@ class Algorithm(hp.Configurable):
         )
         return state._replace(params=params, opt_state=opt_state), {"loss": loss, **aux}
 
+    def levelled(self, state: TrainingState, batch: Batch) -> tuple[TrainingState, Batch]:
+        """Moves the critic's bias by its mean error, so that SGD need fit only the differences.
+
+        SGD would build a common level out of the hidden units, which grow with a state's distance
+        from the usual ones. Where every step costs, the actor would then learn to keep still.
+        """
+        gap, head = batch.rows.mean(batch.returns - batch.values), state.params["value"]
+        params = {**state.params, "value": {**head, "b": head["b"] + gap / self.unit(state)}}
+        return state._replace(params=params), batch._replace(values=batch.values + gap)
+
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         training, batch = state.training, self.prepare(state.training, state.buffer)
         training = training._replace(returns=training.returns.add(batch.returns, batch.rows.mask))
-        # A new unit rescales every value. Only the critic's own change is to be clipped.
+        # A new unit and a new level move every value. Only the change after that is to be clipped.
         batch = batch._replace(
             values=batch.values * self.unit(training) / self.unit(state.training)
         )
+        if isinstance(self.own_network, networks.Torso | None) and "value" in training.params:
+            training, batch = self.levelled(training, batch)
         sizes = self.num_epochs, self.minibatch_size
         training, metrics = minibatches.run_epochs(self.sgd_step, training, batch, key, *sizes)
         if training.inputs is not None:  # Only now, or the ratios would not have started at 1.
-            seen = batch.rows.observations, batch.rows.first, batch.rows.mask
+            seen = self.scaled(batch.rows.observations), batch.rows.first, batch.rows.mask
             training = training._replace(inputs=standardise.update(training.inputs, *seen))
         return state._replace(training=training), metrics
 
@@ -187,11 +201,12 @@ class Algorithm(hp.Configurable):
     def network(self) -> networks.Network:
         if self.own_initial_rnn_state is not None:
             return networks.Stepwise(self.own_network, self.own_initial_rnn_state)
+        ranges = () if self.standardise_inputs else self.pixel_ranges  # Or `unroll` scales them.
         if self.core != "none":
             sizes = self.hidden_sizes, self.core, self.core_size, self.num_actions
-            return networks.recurrent_logits_and_value(*sizes, torso=self.own_network)
+            return networks.recurrent_logits_and_value(*sizes, self.own_network, ranges)
         mlp = networks.zeroed_logits_and_value, self.hidden_sizes, self.num_actions
-        return networks.default_or_own(self.own_network, *mlp)
+        return networks.default_or_own(self.own_network, *mlp, ranges=ranges)
 
     @property
     def head(self) -> heads.Head:

@@ -29,7 +29,12 @@ class Algorithm(dqn.Algorithm):
 
 @hp.documented(Algorithm)
 def default_agent(
-    obs_spec: Spec, action_spec: Spec, seed: int = 0, **hyperparameters: Any
+    obs_spec: Spec,
+    action_spec: Spec,
+    seed: int = 0,
+    *,
+    algorithm: type[dqn.Algorithm] = Algorithm,
+    **hyperparameters: Any,
 ) -> dqn.DQN:
     """Returns DQN with these defaults. Any hyperparameter can be set by name."""
-    return dqn.DQN(obs_spec, action_spec, seed=seed, algorithm=Algorithm, **hyperparameters)
+    return dqn.DQN(obs_spec, action_spec, seed=seed, algorithm=algorithm, **hyperparameters)

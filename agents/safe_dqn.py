@@ -185,7 +185,9 @@ class Algorithm(dqn.Algorithm):
     @property
     def risk_network(self) -> networks.Network:
         sizes = self.risk_hidden_sizes, self.num_actions
-        return networks.Network(lambda x: networks.q_values(x, *sizes) + _FIRST_LOGIT)
+        return networks.Network(
+            lambda x: networks.q_values(x, *sizes) + _FIRST_LOGIT, ranges=self.pixel_ranges
+        )
 
     @property
     def needs_failures(self) -> bool:  # type: ignore[override]

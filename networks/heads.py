@@ -65,6 +65,7 @@ def recurrent_logits_and_value(
     core_size: int,
     num_actions: int,
     torso: Torso | None = None,
+    ranges: tuple[float, ...] = (),
 ) -> Recurrent:
     """Returns an MLP or this torso, an "lstm" or "gru", and linear heads that see both.
 
@@ -83,4 +84,4 @@ def recurrent_logits_and_value(
         logits = Linear(num_actions, gain=0, name="policy")(features)
         return (logits, Linear(1, gain=0, name="value")(features)[:, 0]), memories
 
-    return Recurrent(unroll, initial, torso=torso)
+    return Recurrent(unroll, initial, torso, ranges)

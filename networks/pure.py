@@ -37,7 +37,8 @@ class Network:
     """Wraps the Haiku function `function(observations, *settings)`, which gets them as float32.
 
     The function also gets those of `offered`, `is_training` and `row_mask` that it has parameters
-    for. With a `torso`, it gets that one's features in place of the observations.
+    for. With a `torso`, it gets that one's features in place of the observations. With
+    `ranges`, integer pixels are divided by them.
     """
 
     initial_memory: Memory = ()
@@ -45,11 +46,15 @@ class Network:
     _row_mask: jax.Array | None = None
 
     def __init__(
-        self, function: Callable[..., Outputs], *settings: Any, torso: Any = None, **offered: Any
+        self,
+        function: Callable[..., Outputs],
+        *settings: Any,
+        torso: Any = None,
+        ranges: tuple[float, ...] = (),
+        **offered: Any,
     ) -> None:
         def forward(is_training: bool, row_mask: Any, inputs: Observation, *more: Any) -> Outputs:
-            if torso:
-                inputs = torso(inputs, is_training)
+            inputs = torso(inputs, is_training) if torso else as_float(inputs, ranges)
             mode = {"is_training": is_training, "row_mask": row_mask}
             return call_with(function, inputs, *more, *settings, **mode, **offered)
 
@@ -120,9 +125,13 @@ class Recurrent(Network):
     """Wraps a Haiku function with the arguments and results of `unroll`."""
 
     def __init__(
-        self, function: Callable[..., Any], initial_memory: Memory, torso: Any = None
+        self,
+        function: Callable[..., Any],
+        initial_memory: Memory,
+        torso: Any = None,
+        ranges: tuple[float, ...] = (),
     ) -> None:
-        super().__init__(function, torso=torso)
+        super().__init__(function, torso=torso, ranges=ranges)
         self.initial_memory = initial_memory
 
     def _blank_arguments(self) -> tuple[Any, ...]:
@@ -203,9 +212,11 @@ def remove_batch_axis(tree: Any) -> Any:
     return jax.tree.map(lambda x: x[0], tree)
 
 
-def as_float(observations: Observation) -> Observation:
-    """Returns what a network gets to see of observations."""
-    return jax.tree.map(lambda x: x.astype(jnp.float32), _visible(observations))
+def as_float(observations: Observation, ranges: tuple[float, ...] = ()) -> Observation:
+    """Returns what a network gets to see of observations. Any `ranges` divide their arrays."""
+    leaves, structure = jax.tree.flatten(_visible(observations))
+    floats = [leaf.astype(jnp.float32) for leaf in leaves]
+    return jax.tree.unflatten(structure, map(jnp.divide, floats, ranges) if ranges else floats)
 
 
 def blank_batch(obs_spec: Spec) -> Observation:

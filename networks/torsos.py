@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from ..checks import pixels
 from .mlp import Linear, flatten
-from .pure import Network, Observation, Spec, call_with
+from .pure import Network, Observation, Spec, as_float, call_with
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +29,7 @@ class Torso:
     ranges: tuple[float, ...] = dataclasses.field(default=(), kw_only=True, repr=False)
 
     def __call__(self, observations: Observation, is_training: bool = False) -> jax.Array:
-        if self.ranges:
-            leaves, structure = jax.tree.flatten(observations)
-            observations = jax.tree.unflatten(structure, map(jnp.divide, leaves, self.ranges))
+        observations = as_float(observations, self.ranges)
         features = call_with(self.function, observations, is_training=is_training)
         if not hasattr(features, "ndim") or features.ndim < 2:
             shapes = jax.tree.map(jnp.shape, features)
@@ -43,8 +41,13 @@ class Torso:
         return self.function
 
     def fitted_to(self, obs_spec: Spec) -> Self:
-        ranges = tuple(map(pixels.brightest, jax.tree.leaves(obs_spec)))
-        return dataclasses.replace(self, ranges=ranges if set(ranges) != {1} else ())
+        return dataclasses.replace(self, ranges=pixel_ranges(obs_spec))
+
+
+def pixel_ranges(obs_spec: Spec) -> tuple[float, ...]:
+    """Returns what `as_float` is to divide each array by, or () if no array needs that."""
+    ranges = tuple(map(pixels.brightest, jax.tree.leaves(obs_spec)))
+    return ranges if set(ranges) != {1} else ()
 
 
 def default_or_own(
@@ -53,13 +56,15 @@ def default_or_own(
     hidden_sizes: Sequence[int],
     num_actions: int,
     *more: Any,
+    ranges: tuple[float, ...] = (),
 ) -> Network:
     """Returns `default(observations, hidden_sizes, num_actions, *more)`, or the user's network.
 
-    A torso stands in for the hidden layers, and any other function for all of `default`.
+    A torso stands in for the hidden layers, and any other function for all of `default`. That
+    takes the algorithm's `pixel_ranges` as `ranges`.
     """
     if own is None:
-        return Network(default, hidden_sizes, num_actions, *more)
+        return Network(default, hidden_sizes, num_actions, *more, ranges=ranges)
     if isinstance(own, Torso):
         return Network(default, (), num_actions, *more, torso=own)
     return Network(own, num_actions=num_actions)

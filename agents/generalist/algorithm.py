@@ -116,14 +116,15 @@ class Algorithm(hp.Configurable):
         """Maps inputs [B, ...] to action values [B, num_actions]."""
         seen: Any = networks.as_float(inputs.observation), inputs.first
         if not self.own_network:
-            seen = standardise.apply(state.observations, *seen)
+            seen = standardise.apply(state.observations, self.scaled(seen[0]), inputs.first)
         traces = self.memory_scale * standardise.plain(state.traces, inputs.trace)
         outputs = state.unit * self.network.training(key).apply(params, (seen, traces))
         value, advantages = outputs[:, :1], self.advantage_scale * outputs[:, 1:]
         return value + advantages - advantages.mean(axis=1, keepdims=True)
 
     def remember(self, trace: jax.Array, observation: Observation) -> jax.Array:
-        return self.memory_decay * (trace + summaries.folded(observation, self.memory_size))
+        present = summaries.folded(self.scaled(observation), self.memory_size)
+        return self.memory_decay * (trace + present)
 
     def evaluate(self, state: AgentState, timestep: TimeStep) -> tuple[jax.Array, jax.Array]:
         """Returns the network's action values, and the trace that they rest on."""
@@ -226,7 +227,9 @@ class Algorithm(hp.Configurable):
         updates, opt_state = self.optimizer.update(gradients, state.opt_state, params)
         params = optax.apply_updates(params, updates)
         seen, acted = jax.tree.map(lambda x: x[0], (batch.inputs, batch.acted))
-        observations = standardise.update(state.observations, seen.observation, seen.first, acted)
+        observations = standardise.update(
+            state.observations, self.scaled(seen.observation), seen.first, acted
+        )
         moments = observations, state.traces.add(seen.trace, acted)
         step = state.step + ((state.step > 0) | (loss > 0))
         return TrainingState(params, opt_state, *moments, unit, step), {"loss": loss, **aux}

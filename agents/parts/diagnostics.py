@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from ...networks import two_hot
 from ..base import Aux, Metrics
 from .policies import is_forbidden
 
@@ -17,7 +18,8 @@ def scalars(aux: Aux) -> Metrics:
 
 
 def norms(params: hk.Params, gradients: hk.Params) -> Metrics:
-    return {"weight_norm": optax.tree.norm(params), "gradient_norm": optax.tree.norm(gradients)}
+    weight_norm = optax.tree.norm(two_hot.without_reach(params))
+    return {"weight_norm": weight_norm, "gradient_norm": optax.tree.norm(gradients)}
 
 
 def entropy(logits: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import haiku as hk
 import jax
@@ -18,10 +18,12 @@ from dm_env import specs
 from ...checks import kinds
 from ...checks.kinds import Kind
 from ...checks.names import explain_unknown
-from ...networks import Torso, naming
+from ...networks import Torso, as_float, naming
+from ...networks.torsos import pixel_ranges
 from .. import base
-from . import spaces
+from . import declarations, spaces
 from .action_spaces import ActionSpace
+from .declarations import Field, optional
 
 __all__ = [
     "Configurable",
@@ -36,6 +38,7 @@ __all__ = [
     "layers",
     "non_negative",
     "number",
+    "optional",
     "own",
     "own_function",
     "own_memory",
@@ -51,15 +54,6 @@ class NoEffectWarning(UserWarning):
     """A hyperparameter was set that the others have put out of use."""
 
 
-class Field(NamedTuple):
-    default: Any
-    check: Callable[[str, Any], Any]  # Maps a name and a value to the value to keep, or raises.
-    traced: bool
-    meaning: str = ""
-    replaces: tuple[str, ...] | None = None  # None for a hyperparameter. See `own`.
-    spared: tuple[str, ...] = ()  # Those of `replaces` that stay in use with a `Torso`.
-
-
 def custom(kind: Kind, default: Any, meaning: str = "", *, traced: bool = False) -> Any:
     """Declares a hyperparameter of any kind."""
     return Field(default, kind.check, traced, meaning)
@@ -73,11 +67,6 @@ non_negative = functools.partial(custom, kinds.NON_NEGATIVE, traced=True)
 size = functools.partial(custom, kinds.SIZE)
 flag = functools.partial(custom, kinds.FLAG)
 layers = functools.partial(custom, kinds.LAYERS)
-
-# What a plain declaration such as `tau: float = 0.03` stands for.
-_BY_TYPE = {"float": number, "bool": flag, "tuple": layers}
-_BY_TYPE["int"] = functools.partial(custom, kinds.WHOLE)
-_BY_TYPE["str"] = functools.partial(custom, kinds.TEXT)
 
 
 def count(default: int, meaning: str = "", *, least: int = 1, most: int | None = None) -> Any:
@@ -175,23 +164,22 @@ class Configurable(base.Algorithm):
     discrete_only: ClassVar[bool] = True  # If not, other actions come with an `action_space`.
     agent_class: ClassVar[Callable[..., Any] | None] = None  # See `AlgorithmAgent`.
     _declarations: ClassVar[dict[str, Field]] = {}
+    _written: ClassVar[dict[str, Any]] = {}  # This class's own declarations and new defaults.
 
     num_actions: int  # With an `action_space`, the number of outputs that a policy needs.
     action_space: ActionSpace | None
+    # What to divide each array of an observation by, or () if none is an image of integers.
+    pixel_ranges: tuple[float, ...] = ()
 
     def __init_subclass__(cls) -> None:
-        fields, annotations = dict(cls._declarations), inspect.get_annotations(cls)
-        for name, value in list(vars(cls).items()):
-            if isinstance(value, Field):
-                fields[name] = value
-            elif name in fields:
-                fields[name] = fields[name]._replace(default=value)
-            elif name in annotations and not hasattr(Configurable, name):
-                written = getattr(annotations[name], "__name__", str(annotations[name]))
-                if declare := _BY_TYPE.get(written.partition("[")[0]):
-                    fields[name] = declare(value)
+        bases = [x for x in reversed(cls.__mro__[1:]) if issubclass(x, Configurable)]
+        inherited = {name for ancestor in bases for name in ancestor._declarations}
+        cls._written, fields = declarations.written_in(cls, inherited), {}
+        for ancestor in (*bases, cls):
+            for name, x in ancestor._written.items():
+                fields[name] = x if isinstance(x, Field) else fields[name]._replace(default=x)
         for name, field in fields.items():
-            if field.default is not None:
+            if field.default is not None or field.replaces is None:
                 fields[name] = field._replace(default=field.check(_keyword(name), field.default))
             setattr(cls, name, fields[name].default)
         cls._declarations = fields
@@ -257,11 +245,30 @@ class Configurable(base.Algorithm):
         return {key: x for key, x in self._own_values().items() if not naming.name_of(x)}
 
     def fitted_to(self, obs_spec: base.Spec) -> Self:
-        """Returns it with a torso that knows which observations are pixels, if it has a torso."""
-        torso = getattr(self, "own_network", None)
-        return (
-            self.configure(network=torso.fitted_to(obs_spec)) if isinstance(torso, Torso) else self
+        """Returns a copy that knows which observations are pixels, as does any torso of it."""
+        fitted, torso = (
+            self.with_pixel_ranges(pixel_ranges(obs_spec)),
+            self._own_values().get("network"),
         )
+        if isinstance(torso, Torso):
+            return fitted.configure(network=torso.fitted_to(obs_spec))
+        return fitted
+
+    def with_pixel_ranges(self, ranges: tuple[float, ...]) -> Self:
+        """Returns a copy with these, as have the agents that it was given."""
+
+        def is_member(node: Any) -> bool:
+            return isinstance(node, Configurable) and node is not self
+
+        changed = jax.tree.map(
+            lambda x: x.with_pixel_ranges(ranges) if is_member(x) else x, self, is_leaf=is_member
+        )
+        vars(changed)["pixel_ranges"] = ranges
+        return changed
+
+    def scaled(self, observations: base.Observation) -> base.Observation:
+        """Returns observations as floats, with integer pixels as numbers up to 1."""
+        return as_float(observations, self.pixel_ranges)
 
     def as_base(self, ancestor: type[_Base]) -> _Base:
         """Returns an ancestor's algorithm, with this one's values of its hyperparameters."""
@@ -302,7 +309,7 @@ class Configurable(base.Algorithm):
     def _names(cls) -> dict[str, bool]:
         """Says of each attribute whether it is traced."""
         traced = {name: field.traced for name, field in cls._declarations.items()}
-        return {"num_actions": False, "action_space": False, **traced}
+        return {"num_actions": False, "action_space": False, "pixel_ranges": False, **traced}
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         names = self._names()

@@ -60,10 +60,10 @@ def epsilon_greedy(
     key: jax.Array, values: jax.Array, epsilon: ArrayLike = 0.0, observation: Observation = None
 ) -> jax.Array:
     """Picks uniformly among the best allowed actions or, with probability `epsilon`, among all."""
-    draws = jax.random.uniform(key, (1 + len(values),))
+    draws = jax.random.uniform(key, (1 + len(values),), jnp.float32)
     values = jnp.fmax(values, _FORBIDDEN / 2)  # So that even NaN ranks above a forbidden action.
     ranks = masked(jnp.where(draws[0] < epsilon, 0, values), observation)
-    return _argmax(jax.lax.stop_gradient(ranks), tie_breakers=draws[1:])
+    return _argmax(jax.lax.stop_gradient(ranks), tie_breakers=draws[1:].astype(ranks.dtype))
 
 
 def _argmax(values: jax.Array, tie_breakers: jax.Array) -> jax.Array:

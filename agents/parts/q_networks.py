@@ -22,6 +22,7 @@ class QNetwork(NamedTuple):
     dueling: bool = False  # The function gives a value and advantages (Wang et al., 2016).
     initial_noise: float | None = None  # With one, its linear layers are noisy.
     support: Support | None = None  # With one, it gives each value as logits over these bins.
+    pixel_ranges: tuple[float, ...] = ()
     dropout_key: Any = None
 
     def training(self, key: jax.Array) -> "QNetwork":
@@ -43,7 +44,7 @@ class QNetwork(NamedTuple):
     def apply(self, params: hk.Params, observations: Observation, key: Any = None) -> jax.Array:
         """Returns action values [B, num_actions]. The noise, if any, is drawn from the key."""
         outputs = self.outputs(params, observations, key)
-        return self.support.expected(outputs) if self.support else outputs
+        return self.support.of(params).expected(outputs) if self.support else outputs
 
     def apply_one(self, params: hk.Params, observation: Observation, key: Any = None) -> jax.Array:
         return self.apply(params, networks.add_batch_axis(observation), key)[0]
@@ -70,4 +71,5 @@ class QNetwork(NamedTuple):
     def _network(self) -> networks.Network:
         mlp = networks.value_and_advantages if self.dueling else networks.q_values
         sizes = self.hidden_sizes, self.num_actions, self._bins
-        return networks.default_or_own(self.function, mlp, *sizes).training(self.dropout_key)
+        network = networks.default_or_own(self.function, mlp, *sizes, ranges=self.pixel_ranges)
+        return network.training(self.dropout_key)

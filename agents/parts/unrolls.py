@@ -19,7 +19,7 @@ __all__ = ["Batch", "Targets", "read"]
 class Targets(NamedTuple):
     """For K steps. After a termination come absorbing states, whose rewards and values are 0.
 
-    After a truncation, or the newest step, nothing is known.
+    A truncation, or the newest step, leads to one more state with a value, and nothing after it.
     """
 
     actions: jax.Array  # [K], random in absorbing states.
@@ -28,10 +28,11 @@ class Targets(NamedTuple):
     policies: jax.Array  # [K + 1, num_actions], those of the search.
     acted: jax.Array  # [K + 1], whether the agent acted in this state.
     absorbing: jax.Array  # [K + 1]
+    observed: jax.Array  # [K + 1], whether the state was seen, and is not terminal.
 
     @property
     def known(self) -> jax.Array:
-        """Whether a state has a value, and the action in it a reward."""
+        """Whether the action in a state has a reward."""
         return self.acted | self.absorbing
 
 
@@ -84,11 +85,14 @@ def targets(
 
     acted = sequence.mask[: depth + 1]
     terminated = (sequence.mask & (sequence.discounts == 0)).any()
+    absorbing = terminated & ~acted
+    observed = (np.arange(depth + 1) <= sequence.length) & ~absorbing
     return Targets(
         actions=jnp.where(acted[:-1], sequence.actions[:depth], random_actions),
         rewards=sequence.rewards[:depth],
-        values=jnp.where(acted, values, 0),
+        values=jnp.where(observed, values, 0),
         policies=sequence.extras[: depth + 1],
         acted=acted,
-        absorbing=terminated & ~acted,
+        absorbing=absorbing,
+        observed=observed,
     )

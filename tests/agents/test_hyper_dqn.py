@@ -33,7 +33,7 @@ def loss_of_one_step(online, target, noise, **settings):
     settings = {"network": table, "index_size": len(noise.z), "discount": 0.5} | settings
     step = Step(S0, 1, 1.0, 1.0, S1)
     batch = jax.tree.map(lambda x: jnp.asarray(x)[None], (step, noise))
-    state = hyper_dqn.TrainingState(online, target, (), 0, {})
+    state = hyper_dqn.TrainingState(online, target, (), 0, hyper_dqn.with_unit({}, 1.0))
     return hyper_dqn.Algorithm(2, **settings).loss(online, state, batch, KEY)
 
 

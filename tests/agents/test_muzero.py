@@ -37,9 +37,10 @@ def test_targets_across_a_termination():
     assert made["absorbing"] == [False, False, False, True, True]
 
 
-def test_a_truncation_bootstraps_and_says_nothing_of_what_follows():
+def test_a_truncation_bootstraps_and_its_last_state_has_a_value():
     made = targets_from(1, dm_env.truncation)
-    assert made["values"][:2] == [2 + 4 / 2 + 30 / 4, 4 + 30 / 2]
+    assert made["values"][:3] == [2 + 4 / 2 + 30 / 4, 4 + 30 / 2, 30]
+    assert made["observed"] == [True, True, True, False, False]
     assert made["known"] == [True, True, False, False, False]
 
 

@@ -1,9 +1,12 @@
+from typing import ClassVar, Optional
+
 import jax
 import numpy as np
 import pytest
+from dm_env import specs
 
 from bsuite_zoo.agents import find
-from bsuite_zoo.formats.records import IMPLIED
+from bsuite_zoo.formats import revisions
 
 REPLAY = {"learning_rate": 1e-3, "discount": 0.99, "replay_capacity": 10_000}
 REPLAY |= {"sgd_period": 1, "target_update_period": 4}
@@ -12,7 +15,7 @@ DEFAULTS = {
     | {"hidden_sizes": (64, 64), "batch_size": 32, "min_replay_size": 100, "epsilon": 0.05},
     "boot_dqn": REPLAY
     | {"hidden_sizes": (50, 50), "batch_size": 128, "min_replay_size": 128, "epsilon": 0}
-    | {"num_ensemble": 20, "prior_scale": 3, "mask_prob": 0.5, "noise_scale": 0},
+    | {"num_ensemble": 20, "prior_scale": 5, "mask_prob": 1, "noise_scale": 0},
     "actor_critic": {"hidden_sizes": (64, 64), "learning_rate": 3e-3, "sequence_length": 32}
     | {"discount": 0.99, "td_lambda": 0.9, "entropy_cost": 0},
     "random": {},
@@ -23,7 +26,7 @@ DQN = find("dqn").Algorithm(2)
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_defaults(name):
     """Options that came later default to what a record without them is taken to mean."""
-    assert find(name).Algorithm(2).hyperparameters() == DEFAULTS[name] | IMPLIED.get(name, {})
+    assert find(name).Algorithm(2).hyperparameters() == revisions.completed(name, DEFAULTS[name])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,7 @@ class Mine(find("dqn").Algorithm):
     depth: int = 2
     shared: "bool" = False
     discount = 0.5
-    constant = 3
+    constant: ClassVar = 3
     step_cost: float = 2
 
 
@@ -81,6 +84,34 @@ def test_plain_annotations_declare_hyperparameters_and_assignments_change_defaul
     for name, bad in {"tau": "big", "depth": 0.5, "shared": 2}.items():
         with pytest.raises(ValueError, match=f"{name} must be"):
             Mine(2, **{name: bad})
+
+
+@pytest.mark.parametrize("annotation", [float | None, Optional[float], "float | None"])  # noqa: UP045
+def test_a_hyperparameter_may_be_optional(annotation):
+    made = type("Made", (Mine,), {"__annotations__": {"alpha": annotation}, "alpha": None})
+    assert [made(2, **x).hyperparameters()["alpha"] for x in ({}, {"alpha": 2})] == [None, 2]
+    with pytest.raises(ValueError, match="alpha must be"):
+        made(2, alpha="big")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"learning_rat": 0.1}, "nearest hyperparameter is 'learning_rate'"),
+        ({"__annotations__": {"epsilom": float}, "epsilom": 0.1}, "is 'epsilon'"),
+        ({"__annotations__": {"sizes": list[int]}, "sizes": [1]}, r"annotated list\[int\]"),
+    ],
+)
+def test_a_line_that_would_have_no_effect_is_refused(body, message):
+    with pytest.raises(ValueError, match=message):
+        type("Made", (Mine,), body)
+
+
+@pytest.mark.parametrize("name", ["double_dqn", "dueling_dqn", "noisy_dqn", "rainbow"])
+def test_a_preset_takes_a_subclass(name):
+    made = type("Made", (find(name).Algorithm,), {"hidden_sizes": 3, "replay_capacity": 100})
+    both = specs.Array((2,), np.float32), specs.DiscreteArray(2)
+    assert type(find(name).default_agent(*both, algorithm=made).algorithm) is made
 
 
 def test_a_bad_default_is_refused_and_an_algorithm_never_changes():
