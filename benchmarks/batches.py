@@ -22,7 +22,7 @@ EPISODES = 10**7  # More than a run gets through here.
 
 def timer(bsuite_id: str, agent: str, size: int) -> Callable[[float], float]:
     """Returns a function that trains for some seconds, and gives the steps per second."""
-    runs = [Run(job) for job in plans.expand(bsuite_id, agent, seeds=size, num_episodes=EPISODES)]
+    runs = [Run(job) for job in plans.jobs(bsuite_id, agent, seeds=size, num_episodes=EPISODES)]
     chunks = (
         iter(runs[0]) if size == 1 else legs.in_lockstep(runs, Batch([run.backend for run in runs]))
     )

@@ -122,7 +122,7 @@ def baseline_loop(agent: Any, task: Task) -> Iterator[int]:
 
 def our_loop(name: str, backend: str, task: Task) -> Iterator[int]:
     """Yields steps as the command line gets them, with a log row made for every episode."""
-    (job,) = plans.expand(task.bsuite_id, name, backend=backend, num_episodes=10**9)
+    (job,) = plans.jobs(task.bsuite_id, name, backend=backend, num_episodes=10**9)
     for rows in Run(job):
         yield sum(row["episode_len"] for row in rows)
 
@@ -151,7 +151,7 @@ def operations_per_step(name: str, task: Task) -> float | None:
     """Counts the products that a step needs: none for one-hot inputs, padding or masked rows."""
     if name not in ("dqn", "boot_dqn", "actor_critic"):
         return None
-    (job,) = plans.expand(task.bsuite_id, name)
+    (job,) = plans.jobs(task.bsuite_id, name)
     settings, twin = job.settings, task.twin().compact()
     inputs = math.prod(getattr(twin.observation_spec(), "shape", [0]))
     outputs = twin.action_spec().num_values + (name == "actor_critic")

@@ -50,7 +50,7 @@ def peak_gigabytes() -> float:
 def memory(agents: str) -> float:
     """Takes one worker through a checkpoint of each agent's two largest runs."""
     with contextlib.closing(pools.Workers(1)) as pool:
-        for job in plans.expand("mnist/0,deep_sea/20", agents):
+        for job in plans.jobs("mnist/0,deep_sea/20", agents):
             checkpoint = None
             for _ in range(2):
                 (report,) = pool.submit(legs.advance, [job], [checkpoint], 0.5).result()

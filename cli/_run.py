@@ -49,7 +49,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("num_episodes", None, "By default, the experiment's length.", **ours)
     flags.DEFINE_float("num_steps", None, "A budget in steps, such as 1e6, in its place.", **ours)
     flags.DEFINE_integer(
-        "max_episode_steps", None, "With --env: cut episodes off here. By default 100,000.", **ours
+        "max_episode_steps", None, "With --env: cut episodes off here.", **ours
     )
     flags.DEFINE_enum(
         "backend",
@@ -70,8 +70,8 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_enum(
         "mnist_pixels",
-        "int8",
-        ["int8", "unsigned"],
+        "unsigned",
+        ["unsigned", "int8"],
         "int8 is bsuite's reading, in which bright pixels are negative.",
         **ours,
     )
@@ -109,12 +109,12 @@ def main(values: flags.FlagValues) -> None:
     from ..experiments.scheduling import execution, processes
 
     processes.configure_jax()
-    if ":" in values.agent:
+    if ":" in values.agent or not values["agent"].present:  # A stored run may name a module.
         sys.path.insert(0, os.getcwd())
     given: dict[str, Any] = values.flag_values_dict()
     saving = values.logging_mode == "csv"
     with _errors.refusing(ValueError, OSError, MemoryError):
-        plan = _plan(values)
+        plan = _plan(values, saving)
         for name in ("diagnostics", "record_episodes", "tensorboard"):
             if not saving and any(getattr(job, name) for job in plan):
                 raise ValueError(f"--{name} writes files. Drop --logging_mode=terminal.")
@@ -139,22 +139,23 @@ def main(values: flags.FlagValues) -> None:
         _name_files(plan[0])
 
 
-def _plan(values: flags.FlagValues) -> list["Job"]:
+def _plan(values: flags.FlagValues, saving: bool) -> list["Job"]:
     from ..experiments.scheduling import plans, studies
 
-    what: dict[str, Any] = {name: values[name].value for name in _WHAT}
-    what["bsuite_id"] = _assignments.ids_or_environments(values)
+    given: dict[str, Any] = {name: values[name].value for name in _WHAT if values[name].present}
+    if values.study is None or values.env is not None:
+        given["bsuite_id"] = _assignments.ids_or_environments(values)
     settings: dict[str, Any] = {
         "hyperparameters": _assignments.settings(values.set, values.num_ensemble),
         "grid": _assignments.grid(values.grid),
         "env_set": _assignments.settings(values.env_set, flag="--env_set"),
         "env_grid": _assignments.grid(values.env_grid, "--env_grid"),
     }
-    if values.study is None:
-        return plans.expand(**what, **settings)
-    typed = {name for name in what if values[name].present}
-    typed |= {"bsuite_id"} if values.env is not None else set()
-    return studies.expand(values.study, {name: what[name] for name in typed} | settings).plan
+    if values.study is not None:
+        return studies.expand(values.study, given | settings, values.overwrite, saving).plan
+    if saving:
+        return plans.expand(**given, **settings, overwrite=values.overwrite)
+    return plans.jobs(**{name: x for name, x in given.items() if name != "save_path"}, **settings)
 
 
 def _name_files(job: "Job") -> None:

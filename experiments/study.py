@@ -27,7 +27,8 @@ def run(path: str | os.PathLike[str], **overrides: Any) -> pd.DataFrame:
         raise ValueError(explain_unknown("keyword", unknown[0], [*keys, *_HOW]))
     given = {name: x for name, x in overrides.items() if x is not None}
     options = execution.Options(**{name: given[name] for name in _HOW if name in given})
-    plan, *grids = studies.expand(path, {name: given[name] for name in keys if name in given})
+    what = {name: given[name] for name in keys if name in given}
+    plan, *grids = studies.expand(path, what, options.overwrite)
     outcomes = execution.execute(plan, options)
     results.warn_of_failures(outcomes)
     return results.to_frame(outcomes, *grids)

@@ -18,7 +18,7 @@ __all__ = ["build", "run"]
 
 def run(
     bsuite_id: Any,
-    agent: Agent | Iterable[Agent] = "dqn",
+    agent: Agent | Iterable[Agent] | None = None,
     *,
     save_path: str | os.PathLike[str] | None = None,
     hyperparameters: Mapping[str, Any] | None = None,
@@ -26,7 +26,7 @@ def run(
     env_set: Mapping[str, Any] | None = None,
     env_grid: Mapping[str, Iterable[Any]] | None = None,
     perturb: str | Mapping[str, Any] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     seeds: int = 1,
     num_episodes: int | None = None,
     num_steps: int | None = None,
@@ -35,12 +35,12 @@ def run(
     evaluate_every: int = 0,
     tensorboard: bool = False,
     callback: Callback | None = None,
-    stop_when_solved: bool = False,
+    stop_when_solved: bool | None = None,
     diagnostics: bool = False,
     record_episodes: int = 0,
     max_episode_steps: int | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
-    mnist_pixels: str = "int8",
+    mnist_pixels: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     shard: str | None = None,
@@ -57,6 +57,9 @@ def run(
     is a name, a file, an algorithm's class, or a function from (obs_spec, action_spec) to an agent.
     `callback` gets each row of each log, in this process, and returns True to stop that run. A run
     that fails raises nothing: it gets a warning, and its `status` and `error`.
+
+    A setting that is not given is that of the runs already in the folder, or else the default, such
+    as dqn, seed 0 and unsigned MNIST.
     """
     options = execution.Options(
         workers=workers,
@@ -91,6 +94,7 @@ def run(
         record_episodes=record_episodes,
         max_episode_steps=max_episode_steps,
         save_path=save_path,
+        overwrite=overwrite,
         mnist_dir=mnist_dir,
         mnist_pixels=mnist_pixels,
     )
@@ -109,7 +113,7 @@ def build(
     seed: int = 0,
     backend: str = "auto",
     mnist_dir: str | os.PathLike[str] | None = None,
-    mnist_pixels: str = "int8",
+    mnist_pixels: str | None = None,
 ) -> tuple[Any, dm_env.Environment]:
     """Returns the untrained agent and the environment of the one run that these arguments name.
 

@@ -4,39 +4,23 @@ import json
 from pathlib import Path
 from typing import Any
 
-from . import files
+from . import files, revisions
 from .log_rows import Budget
 from .versions import DamagedError, Format
 
 Record = dict[str, Any]
 
-FORMAT = Format("run", 2)
+FORMAT = Format("run", 3)
 _KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
-_KEYS_OF_2 = {"num_steps", "environment", "perturbation"}
+_SINCE = {"num_steps": 2, "environment": 2, "perturbation": 2, "revision": 3, "adaptations": 3}
 BY_CALLBACK = (
     "by the callback"  # One reason for `stopped_early`. The others are deep_sea's verdicts.
 )
 
-# What an agent ran with, if its record is older than these hyperparameters.
-_OF_ADAM = {"learning_rate_steps": 0}
-_OF_DQN = {"distributional": False, "num_atoms": 51, "v_max": 10.0, "epsilon_steps": 0, **_OF_ADAM}
-IMPLIED: dict[str, dict[str, Any]] = {
-    "dqn": {
-        **{"double": False, "dueling": False, "noisy": False, "initial_noise": 0.5},
-        **{"two_hot": False, "num_bins": 31, "max_value": 1e5, "value_unit": 1.0},
-        **{"n_step": 1, "replay": "uniform", "priority_exponent": 0.5},
-        **{"importance_exponent": 0.4, "annealing_steps": 100_000},
-        **_OF_DQN,
-    },
-    **dict.fromkeys(("double_dqn", "dueling_dqn", "noisy_dqn", "rainbow", "safe_dqn"), _OF_DQN),
-    **dict.fromkeys(("boot_dqn", "actor_critic", "actor_critic_rnn", "ppo"), _OF_ADAM),
-    **dict.fromkeys(("generalist", "alphazero", "muzero"), _OF_ADAM),
-}
-
 
 def make(content: dict[str, Any]) -> Record:
     """Returns the record as it would be read back, with lists for tuples."""
-    header = FORMAT.header_of(2 if _KEYS_OF_2 & content.keys() else 1)
+    header = FORMAT.header_of(max(_SINCE.get(key, 1) for key in content))
     return json.loads(files.to_json(header | content))
 
 
@@ -46,6 +30,11 @@ def budget(record: Record) -> Budget:
         if "num_steps" in record
         else Budget(record["num_episodes"])
     )
+
+
+def is_decided(record: Record) -> bool:
+    """Says whether the run was stopped because its score was settled."""
+    return record.get("stopped_early") not in (None, BY_CALLBACK)
 
 
 def parse(path: Path, content: bytes) -> Record:
@@ -61,6 +50,7 @@ def parse(path: Path, content: bytes) -> Record:
         "agent": isinstance(record["agent"], str),
         "hyperparameters": isinstance(record["hyperparameters"], dict),
         "seed": isinstance(record["seed"], int),
+        "revision": isinstance(record.get("revision", 1), int),
         "num_episodes": isinstance(record["num_episodes"], int) or "num_steps" in record,
         "num_steps": isinstance(record.get("num_steps", 0), int),
         "environment": isinstance(record.get("environment", ""), str),
@@ -73,8 +63,7 @@ def parse(path: Path, content: bytes) -> Record:
     for key in sound:
         if not sound[key]:
             raise DamagedError(f"{path} is damaged: {key} is {record[key]!r}.")
-    for name, value in IMPLIED.get(record["agent"], {}).items():
-        record["hyperparameters"].setdefault(name, value)
+    record["hyperparameters"] = revisions.completed(record["agent"], record["hyperparameters"])
     return record
 
 

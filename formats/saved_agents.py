@@ -15,8 +15,9 @@ from .versions import DamagedError, Format
 
 Index = dict[str, Any]
 
-FORMAT = Format("agent", 2)
+FORMAT = Format("agent", 3)
 POSSIBLE = "possible"  # Names the array that says which cells a compact agent knows.
+PIXEL_RANGES = "pixel_ranges"  # And the one that holds what an agent divides its pixels by.
 _INDEX = "agent.json"
 _KEYS = {"agent", "hyperparameters", "needs", "observation_spec", "num_actions", "sha256"}
 _KEYS_OF_2 = {"omitted", "compact"}
@@ -32,7 +33,9 @@ class Encoded(NamedTuple):
 def encode(index: Index, arrays: dict[str, Any]) -> Encoded:
     content = io.BytesIO()
     np.savez_compressed(content, allow_pickle=False, **arrays)
-    header = FORMAT.header_of(2 if _KEYS_OF_2 & index.keys() else 1)
+    header = FORMAT.header_of(
+        3 if PIXEL_RANGES in arrays else 2 if _KEYS_OF_2 & index.keys() else 1
+    )
     checksum = hashlib.sha256(content.getbuffer()).hexdigest()
     return Encoded(header | index | {"sha256": checksum}, content.getvalue())
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from dm_env import specs
 
-from ...formats import json_specs, records, saved_agents
+from ...formats import json_specs, records, revisions, saved_agents
 from ..parts.hyperparameters import Configurable, given
-from . import expanding, named_arrays, registry, saving
+from . import driver, expanding, named_arrays, registry, saving
 from .agent import AlgorithmAgent, build
 
 
@@ -31,6 +31,11 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
         if index["agent"] not in registry.AGENTS:
             raise ValueError(f"{folder} holds the unknown agent {index['agent']!r}. Upgrade?")
         algorithm = registry.find(index["agent"]).Algorithm
+    kind = algorithm if isinstance(algorithm, type) else type(algorithm)
+    declared = kind.declared() if issubclass(kind, Configurable) else ()
+    index["hyperparameters"] = revisions.completed(
+        index["agent"], index["hyperparameters"], declared
+    )
     agent = _build(algorithm, own_code, index, folder)
 
     now = saving.describe(agent.stepper.algorithm)
@@ -39,7 +44,7 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
     )
     for old, new in [(index["hyperparameters"], now["hyperparameters"]), *members]:
         # An algorithm without declarations may gain attributes as it runs.
-        _check_same(new | old, old | new, folder)
+        _check_same(new | revisions.completed(None, old, new), old | new, folder)
     restore(agent, folder, index)
     if "code" in index and index["code"] != now["code"]:
         warnings.warn(
@@ -67,6 +72,7 @@ def restore(agent: AlgorithmAgent, folder: Path, index: saved_agents.Index) -> N
             f"The agent in {folder} was built differently: {error}. Pass the network and optimizer "
             "that it was saved with."
         ) from None
+    agent.algorithm = driver.original(agent.stepper.algorithm)
 
 
 def specs_of(index: saved_agents.Index) -> tuple[Any, Any]:

@@ -6,6 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...formats import revisions
+from ...formats.saved_agents import PIXEL_RANGES
+from ..parts.hyperparameters import Configurable
 from . import bundles, calls
 from .stepper import Stepper
 
@@ -25,14 +28,21 @@ def filled(like: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
 
 def of_agent(stepper: Stepper) -> dict[str, np.ndarray]:
-    """Returns a copy of all that changes as the agent learns."""
-    return named(_carry(stepper))
+    """Returns a copy of all that changes as the agent learns, and the scale that it learned in."""
+    ranges = stepper.algorithm.pixel_ranges if isinstance(stepper.algorithm, Configurable) else ()
+    return named(_carry(stepper)) | ({PIXEL_RANGES: np.array(ranges)} if ranges else {})
 
 
 def into_agent(stepper: Stepper, arrays: Mapping[str, np.ndarray]) -> None:
-    stepper.bundle = calls.with_leaves(
-        stepper.bundle, jax.tree.leaves(filled(_carry(stepper), arrays))
-    )
+    """The agent goes on to scale pixels as the stored one did, or its weights would not fit."""
+    like = _carry(stepper)
+    arrays = revisions.completed_arrays(arrays, named(like))
+    ranges = tuple(np.asarray(arrays.pop(PIXEL_RANGES, ())).tolist())
+    stepper.bundle = calls.with_leaves(stepper.bundle, jax.tree.leaves(filled(like, arrays)))
+    if isinstance(stepper.algorithm, Configurable) and ranges != stepper.algorithm.pixel_ranges:
+        algorithm, carry = bundles.unpack(stepper.bundle)
+        stepper.bundle = bundles.pack((algorithm.with_pixel_ranges(ranges), carry))
+        stepper.algorithm = stepper.algorithm.with_pixel_ranges(ranges)
 
 
 def _carry(stepper: Stepper) -> Any:

@@ -181,6 +181,12 @@ def _summary_of_run(job: Job, result: Result, title: str) -> list[str]:
     return lines
 
 
+def inheritance_line(plan: Sequence[Job]) -> str | None:
+    if words := dict.fromkeys(x for job in plan for x in job.inherited):
+        return f"Taken from the runs already in the folder: {'; '.join(words)}."
+    return None
+
+
 def listing(results: Mapping[Job, Result], placement: resources.Placement) -> str:
     """Returns what a dry run prints."""
     lines = []

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from ...checks.kinds import COUNT, NON_NEGATIVE, POSITIVE
 from ..backends import in_place
 from . import estimates, layout, pools, processes, resources, shards, trials
 from .dispatch import Dispatcher, run_side_by_side
-from .display import Display, listing
+from .display import Display, inheritance_line, listing
 from .folder import Folder
 from .job import Job
 from .results import Result
@@ -57,6 +58,8 @@ def execute(plan: Sequence[Job], options: Options) -> dict[Job, Result]:
     results = {job: _look_up(job, folders, options.overwrite) for job in plan if job in ours}
     pending = [job for job in jobs if results[job].status == "pending"]
     placement = _place(pending, options)
+    if options.progress and (line := inheritance_line(plan)):
+        print(line, file=sys.stderr, flush=True)
     if options.dry_run:
         if options.progress:
             print(listing(results, placement))

@@ -77,8 +77,11 @@ class Factory:
         digest = snapshot.digest(self.digest or _digest_of_installed(module) or "")
         return dataclasses.replace(self, snapshot=snapshot, digest=digest)
 
-    def complete(self, settings: Settings, warn: bool = True) -> dict[str, Any]:
-        """Checks the settings, and adds the defaults of declared hyperparameters."""
+    def complete(
+        self, settings: Settings, warn: bool = True, stored: Settings | None = None
+    ) -> dict[str, Any]:
+        """Checks the settings, and adds any that are `stored`, and then the declared defaults."""
+        given, settings = settings, {**(stored or {}), **settings}
         if "seed" in settings:
             raise ValueError("The seed is no hyperparameter: set it with --seed.")
         grids.recordable(settings)
@@ -92,7 +95,7 @@ class Factory:
             return dict(settings)
         with self.snapshot.importable():
             configured = self.algorithm(1, **settings)
-        configured.warn_if_without_effect(settings if warn else ())
+        configured.warn_if_without_effect(given if warn else ())
         return configured.hyperparameters()
 
     def settable(self, wanted: Iterable[str]) -> list[str]:

@@ -23,6 +23,8 @@ from . import locks
 from .job import Job, Report
 from .side_files import SideFiles
 
+_ENDED = {"stopped_early", "unfinished_episode"}  # Such a run has no end to go on from.
+
 
 class Folder:
     """Whenever the process dies, each file is whole and no record calls a short log finished.
@@ -209,7 +211,7 @@ class Folder:
     def _name_what_is_missing(self, job: Job, record: records.Record, episodes: int) -> None:
         """A finished run is not redone for flags that were added since."""
         missing = list(self._beside(job).missing(record, episodes))
-        can_go_on = self._checkpoint_path(job).exists() or record.get("stopped_early")
+        can_go_on = self._checkpoint_path(job).exists() or record.keys() & _ENDED
         if job.keep == "all" and not can_go_on:
             missing.append("that cannot go on from their end")
         for what in missing:

@@ -8,8 +8,9 @@ from typing import Any
 
 from ...agents.runtime.sizing import Needs
 from ...environments import catalogue, global_generators
+from ...environments.limits import MAX_EPISODE_STEPS
 from ...environments.tasks import Task
-from ...formats import paths, records
+from ...formats import paths, records, revisions
 from ...formats.log_rows import Budget, Row
 from ...formats.saved_agents import Encoded
 from .factories import Factory, Settings
@@ -37,6 +38,7 @@ class Job:
     folder: Path | None = None
     position: int | None = None  # Of its agent in a study, whose labels are stored with the runs.
     needs: Needs | None = None  # Of an agent that must be built to be sized.
+    inherited: tuple[str, ...] = ()  # In words, what earlier runs have set in place of a default.
 
     def __str__(self) -> str:
         return f"{self.label} on {self.task.bsuite_id}, seed {self.task.seed}"
@@ -88,6 +90,8 @@ class Job:
         if paths.file_stem(str(stored["bsuite_id"])) == paths.file_stem(wanted["bsuite_id"]):
             keys += ["bsuite_id", "max_episode_steps"]
             keys += [] if self.extends(stored) else ["num_episodes", "num_steps"]
+        if "adaptations" not in stored and self.max_episode_steps == MAX_EPISODE_STEPS:
+            stored = {"max_episode_steps": MAX_EPISODE_STEPS} | stored  # It was cut off there.
         # Ids are scored together, but other environments each on its own.
         if "bsuite_id" in keys or (self.task.is_id and stored["bsuite_id"] in catalogue.ALL):
             keys.append("backend")
@@ -95,14 +99,14 @@ class Job:
         if stored["agent"] == wanted["agent"]:
             if "code" in stored and stored["code"] != wanted.get("code"):
                 found.append(f"the code of {wanted['agent']} has changed since")
-            found += records.differences(stored["hyperparameters"], wanted["hyperparameters"])
+            theirs = revisions.completed(stored["agent"], stored["hyperparameters"], self.settings)
+            found += records.differences(theirs, wanted["hyperparameters"])
         edited = stored.get("environment_code", self.task.code) != self.task.code
         if "bsuite_id" in keys and edited and self.extends(stored):
             found.append("the environment's code has changed since")
         if stored["mnist"] and wanted["mnist"]:
             found += records.differences(_of_mnist(stored["mnist"]), _of_mnist(wanted["mnist"]))
-        solved = stored.get("stopped_early") not in (None, records.BY_CALLBACK)
-        if "bsuite_id" in keys and solved and not self.stop_when_solved:
+        if "bsuite_id" in keys and records.is_decided(stored) and not self.stop_when_solved:
             found.append("stop_when_solved is True there and False here")
         return found
 

@@ -7,11 +7,11 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...environments import catalogue
-from ...formats import files, label_files, paths, records
+from ...formats import files, label_files, paths, records, revisions
 from ...formats.versions import DamagedError
 from .job import Job
 
@@ -42,7 +42,7 @@ def place_by_label(jobs: Sequence[Job], root: Path) -> list[Job]:
     for folder in sorted(root.glob("*/seed_*")):
         with contextlib.suppress(DamagedError):
             labels[folder.parent] = (label := label_files.read(folder)) and label.text
-        if folder.parent not in settings and (record := _first_record(folder)):
+        if folder.parent not in settings and (record := next(records_in(folder), None)):
             settings[folder.parent] = _settings(record)
 
     homes: dict[str, Path] = {}
@@ -93,8 +93,8 @@ class Stored:
     def __init__(self, root: Path) -> None:
         self._records: dict[Path, records.Record] = {}
         self._by_settings = collections.defaultdict(list)
-        for folder in (root, *sorted(root.glob("seed_*")), *sorted(root.glob("*/seed_*"))):
-            if record := _first_record(folder):
+        for folder in folders_in(root):
+            if record := next(records_in(folder), None):
                 self._records[folder] = record
                 self._by_settings[_settings(record)].append(folder)
 
@@ -119,15 +119,18 @@ class Stored:
 
 
 def _settings(record: records.Record) -> str:
-    return json.dumps(
-        [record["agent"], record["hyperparameters"], record.get("perturbation")], sort_keys=True
-    )
+    settings = revisions.completed(record["agent"], record["hyperparameters"], revisions.YOUNGEST)
+    return json.dumps([record["agent"], settings, record.get("perturbation")], sort_keys=True)
 
 
-def _first_record(folder: Path) -> records.Record | None:
+def folders_in(root: Path) -> list[Path]:
+    """Returns each place where a plan may have put the runs of one agent and seed."""
+    return [root, *sorted(root.glob("seed_*")), *sorted(root.glob("*/seed_*"))]
+
+
+def records_in(folder: Path) -> Iterator[records.Record]:
     """A damaged record is passed over here, and refused when its folder is checked."""
     patterns = (*paths.PREFIXES, f"{paths.EXTRA_FOLDER}/{paths.PREFIX}")
     for path in itertools.chain(*(sorted(folder.glob(f"{x}*.json")) for x in patterns)):
         with contextlib.suppress(OSError, ValueError):
-            return records.parse(path, files.read(path))
-    return None
+            yield records.parse(path, files.read(path))

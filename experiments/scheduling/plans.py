@@ -7,12 +7,13 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...checks.kinds import COUNT, FLAG, SEED, SIZE
 from ...checks.names import explain_unknown
+from ...environments.perturbations import Perturbation
 from ...environments.tasks import Task
 from ...formats import paths
 from ...formats.log_rows import Budget
@@ -20,8 +21,10 @@ from ...networks import naming
 from . import boards, factories, grids, layout, selection
 from .factories import Agent
 from .grids import MAX_RUNS
+from .inheritance import Earlier, in_words
 from .job import Job
 
+DEFAULT_AGENT = "dqn"
 _BACKENDS = ("auto", "compiled", "dm_env")
 _KEEP = ("policy", "all", "none")
 
@@ -39,25 +42,54 @@ class _Variant(NamedTuple):
 
 def expand(
     bsuite_id: Any,
-    agent: Agent | Iterable[Agent],
+    agent: Agent | Iterable[Agent] | None = None,
     *,
     save_path: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     **more: Any,
 ) -> list[Job]:
-    """Returns the `jobs`, each with its folder."""
-    plan = jobs(bsuite_id, agent, **more)
-    return layout.place(plan, Path(save_path).expanduser() if save_path else _default_root(plan))
+    """Returns the `jobs`, each with its folder, whose runs supply what is not given or is None."""
+    tasks, given = _tasks(bsuite_id, more)
+    root, taken = Path(save_path).expanduser() if save_path else None, {}
+    present = Earlier(root, overwrite).in_root(tasks) or {}
+    if agent is None and (agent := present.get("agent", DEFAULT_AGENT)) != DEFAULT_AGENT:
+        taken["agent"] = agent
+    agents = [*map(factories.of, agents_in(agent))]
+    given["grid"] = grids.axes(given.get("grid"), given.get("hyperparameters", {}))
+    other = None
+    if root is None:
+        several = agents[1:] or given.get("seeds", 1) != 1
+        several = several or any(axis[1:] for axis in given["grid"].values())
+        own, shared = (_default_root(name, tasks) for name in (agents[0].title, "sweep"))
+        root, other = (shared, own) if several else (own, shared)
+
+    earlier = Earlier(root, overwrite)
+    if (present := earlier.in_root(tasks) or {}).get("agent") in [x.name for x in agents]:
+        if "seed" not in given and present["seed"]:
+            given["seed"] = taken["seed"] = present["seed"]
+        if more.get("perturb") is None and (changes := present.get("perturbation")):
+            tasks = [dataclasses.replace(x, perturbation=Perturbation.of(changes)) for x in tasks]
+            taken["perturb"] = paths.of_perturbation(changes)
+    plan = on_tasks(tasks, agents, earlier=earlier, inherited=in_words(taken), **given)
+    if other:
+        _warn_if_parted(plan[0], root, other)
+    return layout.place(plan, root)
 
 
-def jobs(
-    bsuite_id: Any,
-    agent: Agent | Iterable[Agent],
-    **more: Any,
-) -> list[Job]:
-    """Takes the keywords of `sweep.run` that say what to run, and not how."""
-    agents = agents_in(agent)
-    of_tasks = {name: more.pop(name) for name in selection.KEYWORDS if name in more}
-    return on_tasks(selection.tasks(bsuite_id, **of_tasks), [*map(factories.of, agents)], **more)
+def jobs(bsuite_id: Any, agent: Agent | Iterable[Agent] | None = None, **more: Any) -> list[Job]:
+    """Takes the keywords of `sweep.run` that say what to run, and not how or where."""
+    agents = agents_in(DEFAULT_AGENT if agent is None else agent)
+    tasks, given = _tasks(bsuite_id, more)
+    return on_tasks(tasks, [*map(factories.of, agents)], **given)
+
+
+def _tasks(bsuite_id: Any, keywords: Mapping[str, Any]) -> tuple[list[Task], dict[str, Any]]:
+    """Returns them, with those keywords that are given and are for `on_tasks`."""
+    given = {name: x for name, x in keywords.items() if x is not None}
+    of_tasks = {name: given.pop(name) for name in selection.KEYWORDS if name in given}
+    return selection.tasks(bsuite_id, **of_tasks), given | {
+        "own_pixels": "mnist_pixels" in of_tasks
+    }
 
 
 def on_tasks(
@@ -72,9 +104,15 @@ def on_tasks(
     num_episodes: int | None = None,
     num_steps: int | None = None,
     backend: str = "auto",
+    earlier: Earlier | None = None,
+    own_pixels: bool = False,
+    inherited: tuple[str, ...] = (),
     **more: Any,
 ) -> list[Job]:
-    """Returns the `jobs` of what has been found already. `label` stands for the agent's name."""
+    """Returns the `jobs` of what has been found already. `label` stands for the agent's name.
+
+    `earlier` runs supply what is not given, and that includes MNIST's pixels unless `own_pixels`.
+    """
     fixed = dict(hyperparameters or {})
     axes = grids.axes(grid, fixed)
     seed, seeds = SEED.check("seed", seed), COUNT.check("seeds", seeds)
@@ -99,17 +137,33 @@ def on_tasks(
             "Split it up."
         )
 
-    changes = _of_perturbation(tasks[0])
-    variants = _distinct(_variants(agents, fixed, axes, backend, changes, label))
-    return [
-        Job(
-            dataclasses.replace(task, seed=run_seed),
-            budget=Budget.of(num_episodes, num_steps, task.num_episodes),
-            **variant._asdict(),
-            **options,
-        )
-        for variant, run_seed, task in itertools.product(variants, range(seed, seed + seeds), tasks)
-    ]
+    all_seeds, earlier, plan = range(seed, seed + seeds), earlier or Earlier(), []
+    given = {"num_episodes": num_episodes, "num_steps": num_steps, **more}
+    for agent in agents:
+        _check_suits(agent, agents, fixed)
+        settings = [_named(agent, fixed | x) for x in grids.points(_axes_of(agent, agents, axes))]
+        lineage = earlier.of(agent, label, tasks, all_seeds)
+        lineage = lineage.narrowed(settings[0], axes.keys(), tasks[0].perturbation.changes())
+        stored = lineage.hyperparameters(settings[0].keys())
+        words = [f"{agent.title} with {', '.join(in_words(stored))}"] if stored else []
+        its_backend = lineage.backend(tasks) or backend if backend == "auto" else backend
+        if agent.algorithm and backend == "auto" and its_backend == "dm_env":
+            words.append("backend=dm_env")
+        variants = [
+            _variant(agent, x, stored, axes, its_backend, _of_perturbation(tasks[0]), label)
+            for x in settings
+        ]
+        its_tasks = lineage.tasks(tasks, own_pixels)
+        for variant, run_seed, task in itertools.product(variants, all_seeds, its_tasks):
+            job = Job(
+                dataclasses.replace(task, seed=run_seed),
+                budget=Budget.of(num_episodes, num_steps, task.num_episodes),
+                inherited=(*inherited, *words),
+                **variant._asdict(),
+                **options,
+            )
+            plan.append(lineage.completed(job, given, own_pixels))
+    return _distinct(plan, len(tasks) * seeds)
 
 
 def _options(
@@ -156,27 +210,23 @@ def _of_perturbation(task: Task) -> list[str]:
     return paths.of_perturbation(changes).split(",") if changes else []
 
 
-def _default_root(jobs: list[Job]) -> Path:
-    tasks = list({job.task.bsuite_id: job.task for job in jobs}.values())
+def _default_root(title: str, tasks: Sequence[Task]) -> Path:
+    parts = [title, *_of_perturbation(tasks[0])]
+    if not tasks[0].is_id:  # Each needs hyperparameters of its own, and a folder holds one set.
+        names = {task.bsuite_id.partition("(")[0] for task in tasks}
+        gym = all(name.startswith(paths.GYM) for name in names)
+        name = names.pop() if len(names) == 1 else "gym" if gym else "environments"
+        parts.insert(1, re.sub(rf"^{paths.GYM}|\.py\b", "", name))
+    return Path("runs", layout.file_name("-".join(parts)))
 
-    def named(title: str) -> Path:
-        parts = [title, *_of_perturbation(tasks[0])]
-        if not tasks[0].is_id:  # Each needs hyperparameters of its own, and a folder holds one set.
-            names = {task.bsuite_id.partition("(")[0] for task in tasks}
-            gym = all(name.startswith(paths.GYM) for name in names)
-            name = names.pop() if len(names) == 1 else "gym" if gym else "environments"
-            parts.insert(1, re.sub(rf"^{paths.GYM}|\.py\b", "", name))
-        return Path("runs", layout.file_name("-".join(parts)))
 
-    own, shared = named(jobs[0].factory.title), named("sweep")
-    root, other = (own, shared) if len(jobs) == len(tasks) else (shared, own)
-    if not layout.Stored(root).relatives(jobs[0]) and layout.Stored(other).relatives(jobs[0]):
+def _warn_if_parted(job: Job, root: Path, other: Path) -> None:
+    if not layout.Stored(root).relatives(job) and layout.Stored(other).relatives(job):
         warnings.warn(
-            f"{other} holds earlier runs of {jobs[0].label}, and these go to {root} without them. "
+            f"{other} holds earlier runs of {job.label}, and these go to {root} without them. "
             f"To add to the earlier ones, pass --save_path={other}.",
             stacklevel=1,
         )
-    return root
 
 
 def agents_in(agent: Agent | Iterable[Agent]) -> list[Agent]:
@@ -202,38 +252,45 @@ def _axes_of(
     }
 
 
-def _variants(
-    agents: Sequence[factories.Factory],
-    fixed: dict[str, Any],
-    axes: dict[str, list[Any]],
+def _check_suits(
+    agent: factories.Factory, agents: Sequence[factories.Factory], fixed: Mapping[str, Any]
+) -> None:
+    for key in (key for key in fixed if not agent.has(key)):
+        if any(other.has(key) for other in agents):
+            raise ValueError(
+                f"For {agent.name}: Unknown hyperparameter {key!r}. To give agents settings "
+                "of their own, name them in a file for --study."
+            )
+
+
+def _named(agent: factories.Factory, given: dict[str, Any]) -> dict[str, Any]:
+    if agent.algorithm and callable(given.get("network")):
+        return given | {"network": _name_of_network(given["network"])}
+    return given
+
+
+def _variant(
+    agent: factories.Factory,
+    given: dict[str, Any],
+    stored: dict[str, Any],
+    axes: Collection[str],
     backend: str,
     more: list[str],
     name: str | None,
-) -> Iterator[_Variant]:
-    for plain in agents:
-        declared = plain.algorithm
-        resolved = "compiled" if backend == "auto" and declared else backend
-        for key in (key for key in fixed if not plain.has(key)):
-            if any(other.has(key) for other in agents):
-                raise ValueError(
-                    f"For {plain.name}: Unknown hyperparameter {key!r}. To give agents settings "
-                    "of their own, name them in a file for --study."
-                )
-        for point in grids.points(_axes_of(plain, agents, axes)):
-            given = fixed | point
-            if declared and callable(given.get("network")):
-                given["network"] = _name_of_network(given["network"])
-            factory = plain.with_network(given.get("network")) if declared else plain
-            settings = factory.complete(given)
-            # Sorted, so that the order of the flags does not choose the folder.
-            place = [f"{key}={_brief(settings.get(key))}" for key in sorted(point)]
-            label = "-".join(map(layout.file_name, [factory.title, *place, *more]))
-            label = ", ".join([name.strip(), *place]) if name else label
-            batchable = declared is not None and resolved == "compiled"
-            # A user's network might take the number in a compact observation for the observation.
-            compact = batchable and "network" not in settings
-            compact = compact and bool(declared and declared(1, **settings).compact_observations)
-            yield _Variant(label, factory, settings, resolved, compact, batchable)
+) -> _Variant:
+    declared = agent.algorithm
+    backend = "compiled" if backend == "auto" and declared else backend
+    factory = agent.with_network((stored | given).get("network")) if declared else agent
+    settings = factory.complete(given, stored=stored)
+    # Sorted, so that the order of the flags does not choose the folder.
+    place = [f"{key}={_brief(settings.get(key))}" for key in sorted(given) if key in axes]
+    label = "-".join(map(layout.file_name, [factory.title, *place, *more]))
+    label = ", ".join([name.strip(), *place]) if name else label
+    batchable = declared is not None and backend == "compiled"
+    # A user's network might take the number in a compact observation for the observation.
+    compact = batchable and "network" not in settings
+    compact = compact and bool(declared and declared(1, **settings).compact_observations)
+    return _Variant(label, factory, settings, backend, compact, batchable)
 
 
 def _name_of_network(network: Any) -> str:
@@ -250,12 +307,13 @@ def _name_of_network(network: Any) -> str:
     )
 
 
-def _distinct(variants: Iterable[_Variant]) -> list[_Variant]:
-    by_folder: dict[str, _Variant] = {}
-    for variant in variants:
-        if by_folder.setdefault(variant.label.lower(), variant) is not variant:
-            raise ValueError(f"The plan has {variant.label} twice. Drop one of the two.")
-    return list(by_folder.values())
+def _distinct(plan: list[Job], runs_of_each: int) -> list[Job]:
+    seen = set()
+    for job in plan[::runs_of_each]:
+        if job.label.lower() in seen:
+            raise ValueError(f"The plan has {job.label} twice. Drop one of the two.")
+        seen.add(job.label.lower())
+    return plan
 
 
 def _brief(value: Any) -> str:

@@ -15,7 +15,15 @@ from ...agents import AlgorithmAgent
 from ...agents.parts import spaces
 from ...agents.runtime import named_arrays, saving, xla
 from ...agents.runtime.agent import is_pure
-from ...formats import checkpoints, diagnostic_files, episode_files, log_rows, paths, records
+from ...formats import (
+    checkpoints,
+    diagnostic_files,
+    episode_files,
+    log_rows,
+    paths,
+    records,
+    revisions,
+)
 from ...formats.log_rows import Budget, Row
 from ...formats.versions import DamagedError
 from ...networks import OneHot, kernel
@@ -94,6 +102,8 @@ class Run:
             "matmul_precision": xla.matmul_precision(),
             "versions": _versions(further),
         }
+        if (revision := revisions.current(job.factory.name, job.settings)) > 1:
+            self.notes["revision"] = revision
         self._logged: list[Row] = []
         self._resumed_at = 0
         self._aim()
@@ -161,6 +171,8 @@ class Run:
         if self.latest and rows[-1:] != [self.latest]:
             rows.append(self.latest)
         notes = self.notes | ({"stopped_early": self.stopped_early} if self.stopped_early else {})
+        if self.backend.stopped_within_episode:
+            notes["unfinished_episode"] = True
         if isinstance(self.agent, AlgorithmAgent) and self.agent.stepper.algorithm.needs_simulator:
             notes["privileged"] = True
         tables = list(observer.diagnostics), list(observer.evaluations)
@@ -218,6 +230,7 @@ class Run:
         except (ValueError, KeyError) as error:
             self._start_over(f"is of a run that was built differently ({error})")
             return
+        self.notes.pop("revision", None)  # A run keeps the one with which it began.
         notes = {"kernel": kernel.NONE, "matmul_precision": "highest"} | notes  # If it is older.
         if earlier := {key: notes[key] for key in self.notes if notes[key] != self.notes[key]}:
             self._warn("is from another device or kernel, or other versions. The record names both")

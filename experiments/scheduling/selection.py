@@ -27,7 +27,7 @@ def tasks(
     env_grid: Mapping[str, Iterable[Any]] | None = None,
     perturb: Any = None,
     mnist_dir: str | os.PathLike[str] | None = None,
-    mnist_pixels: str = "int8",
+    mnist_pixels: str | None = None,
 ) -> list[Task]:
     """Takes ids and their sets, or environments by name or as objects. Each task has seed 0."""
     terms, how = _terms(selection), Perturbation.of(perturb)
@@ -50,7 +50,8 @@ def tasks(
         points = [grids.recordable(fixed | point) for point in grids.points(axes)]
         found = _distinct(itertools.starmap(_environment, itertools.product(terms, points)))
     needs_mnist = any(task.family == "mnist" for task in found)
-    mnist = mnist_data.load(mnist_dir, mnist_pixels) if needs_mnist else None
+    pixels = mnist_data.DEFAULT_PIXELS if mnist_pixels is None else mnist_pixels
+    mnist = mnist_data.load(mnist_dir, pixels) if needs_mnist else None
     return [
         dataclasses.replace(task, perturbation=how, mnist=mnist if task.family == "mnist" else None)
         for task in found

@@ -16,6 +16,7 @@ from ...environments.tasks import Task
 from ...formats import paths, study_files
 from ...formats.study_files import Table
 from . import factories, grids, layout, plans, selection
+from .inheritance import Earlier
 from .job import Job
 
 Values = dict[str, Any]  # By the keys of a study.
@@ -46,13 +47,21 @@ class _Environments(NamedTuple):
         return not any(map(selection.is_environment, self.terms))
 
 
-def expand(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Expanded:
+def expand(
+    path: str | os.PathLike[str],
+    overrides: Mapping[str, Any],
+    overwrite: bool = False,
+    saving: bool = True,
+) -> Expanded:
     """`overrides` are keywords of `sweep.run`. They beat a study's tables, and those its top."""
     study = study_files.read(path)
     flags = {"set" if name == "hyperparameters" else name: x for name, x in overrides.items()}
     top = study.top
     for key in {"save_path", "mnist_dir"} & top.values.keys():
         top.values[key] = _path_from(top, top.values[key])
+    place = flags.get("save_path") or top.values.get("save_path") or Path("runs", top.file.stem)
+    root = Path(place).expanduser()
+    earlier = Earlier(root if saving else None, overwrite)
     with _importing_from(top.file.parent):
         agents = _agents(study, flags.get("agent"))
         _check_hyperparameters(top, agents, flags)
@@ -73,21 +82,22 @@ def expand(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Expand
                 own = agent.table.values, group.table.values
                 values = _layered(_for_agent(above, agent), *own, _for_agent(over, agent))
                 with _located(agent.table):
-                    plan += _jobs(agent, tasks, values)
+                    plan += _jobs(agent, tasks, values, earlier)
                 grid |= values.get("grid", {})
                 if len(plan) > grids.MAX_RUNS:
                     raise ValueError(f"{top.file} is past the limit of {grids.MAX_RUNS:,} runs.")
     _check_distinct(plan, top)
-    root = flags.get("save_path") or top.values.get("save_path") or Path("runs", top.file.stem)
-    return Expanded(layout.place_by_label(plan, Path(root).expanduser()), [*grid], [*env_grid])
+    return Expanded(layout.place_by_label(plan, root), [*grid], [*env_grid])
 
 
-def _jobs(agent: _Agent, tasks: list[Task], values: Values) -> list[Job]:
+def _jobs(agent: _Agent, tasks: list[Task], values: Values, earlier: Earlier) -> list[Job]:
     how = Perturbation.of(values.get("perturb"))
     jobs = plans.on_tasks(
         [dataclasses.replace(task, perturbation=how) for task in tasks],
         [agent.factory],
         hyperparameters=values.get("set"),
+        earlier=earlier,
+        own_pixels="mnist_pixels" in values,
         **{key: x for key, x in values.items() if key not in _NOT_OF_JOBS},
     )
     return [dataclasses.replace(job, position=agent.position) for job in jobs]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from bsuite_zoo import environments
 from bsuite_zoo.agents import actor_critic, find, random
+from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.environments.catalogue import experiments
 from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import compiled, experiment
@@ -98,15 +99,15 @@ def test_training_on_meets_new_episodes():
     assert parts == [whole[:5], whole[5:]]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["dqn", "boot_dqn", "actor_critic"])
-def test_agents_run_with_64_bit_jax(name):
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.wide] * (x != "dqn")) for x in AGENTS]
+)
+def test_agents_run_with_64_bit_jax(name, tiny):
     with jax.enable_x64():
-        for bsuite_id in ("catch_noise/0", "cartpole/0"):
-            agent = find(name).default_agent(*specs_of(bsuite_id))
-            experiment.run(agent, environments.load(bsuite_id), 15)
-            assert compiled.run(agent, bsuite_id, 2).episode.tolist() == [1, 2]
-            assert np.isfinite(agent.losses["loss"])
+        agent = find(name).default_agent(*specs_of("catch_noise/0"), **tiny(name))
+        experiment.run(agent, environments.load("catch_noise/0"), 15)
+        assert compiled.run(agent, "catch_noise/0", 2).episode.tolist() == [1, 2]
+        assert np.isfinite([*agent.losses.values()]).all()
 
 
 def test_an_agent_that_does_not_fit_is_refused():

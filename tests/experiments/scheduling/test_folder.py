@@ -44,7 +44,7 @@ def contents(path):
         ({"seed": 3}, "seed is 0 there and 3 here"),
         ({"backend": "dm_env"}, "backend is compiled there and dm_env here"),
         ({"hyperparameters": {"epsilon": 0.1}}, "epsilon is 0.05 there and 0.1 here"),
-        ({"mnist_pixels": "unsigned"}, "mnist_pixels is int8 there and unsigned here"),
+        ({"mnist_pixels": "int8"}, "mnist_pixels is unsigned there and int8 here"),
     ],
 )
 @pytest.mark.parametrize("bsuite_id", ["mnist/0", "mnist/1"])
@@ -126,7 +126,7 @@ def test_a_failure_without_episodes_keeps_the_log_and_adds_no_run(tmp_path):
         ("json", lambda text: text[:-9], "json is damaged"),
         ("json", lambda text: "[]", "json is damaged"),
         ("json", lambda text: text.replace("seed", "x"), "lacks seed"),
-        ("json", lambda text: json.dumps(json.loads(text) | {"version": 3}), "Upgrade"),
+        ("json", lambda text: json.dumps(json.loads(text) | {"version": 99}), "Upgrade"),
         ("csv", lambda text: text[:-9], "csv is damaged"),
         ("csv", lambda text: "", "csv is damaged"),
     ],
