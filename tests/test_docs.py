@@ -15,7 +15,7 @@ from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.cli import _assignments, _compare, _evaluate, _report, _run, _score, _tune, _watch
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def read(page):
@@ -109,7 +109,7 @@ def stated_defaults(name):
     """A page may give only what differs from the agent that it says it has the defaults of."""
     page = read(f"docs/agents/{name}.md").partition("## Results")[0]
     inherited = re.search(r"other defaults are those of \[.*?\]\((\w+)\.md", page)
-    rows = re.findall(r"^\| `(\w+)` \| ([\w.,-]+) \|", page, re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| ([\w.,{}-]+) \|", page, re.MULTILINE)
     own = {key: _assignments._literal(text) for key, text in rows}
     return (stated_defaults(inherited[1]) if inherited else {}) | own
 
