@@ -1,15 +1,14 @@
-"""Summaries across tasks, with stratified bootstrap intervals.
+"""Summaries across tasks, with intervals over seeds.
 
 Agarwal et al., "Deep Reinforcement Learning at the Edge of the Statistical Precipice", 2021. A task
 is one of bsuite's experiments, or an environment that `normalise` gives a range. Each function
 takes what `logs.load` takes or gives.
 """
 
-import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,7 @@ __all__ = ["by_agent", "improvement", "profiles"]
 
 # For some environments, the final returns that count as the scores 0 and 1.
 Ranges = Mapping[str, tuple[float, float]] | None
-_Tasks = Sequence[np.ndarray]  # For each task, the scores [..., seed].
+_Estimate = tuple[Any, Any, Any]  # A value, and the ends of its interval.
 
 _RANGE = Kind(
     "two finite numbers, the lower one first",
@@ -31,12 +30,20 @@ _RANGE = Kind(
 )
 
 
+class _Sample(NamedTuple):
+    """One agent's results, as `intervals.reach_of_score` takes them."""
+
+    scores: np.ndarray  # [task, seed]
+    runs: Any = 1
+    independent: bool = True
+
+
 def by_agent(folders: logs._Source, *, normalise: Ranges = None) -> pd.DataFrame:
     """Returns a row for each agent's interquartile mean, and one for its optimality gap."""
     loaded, rows = logs.load(folders), []
     for agent, own in _scores(loaded, normalise).groupby("agent", sort=False):
         for name, statistic in (("iqm", _interquartile_mean), ("optimality_gap", _optimality_gap)):
-            value, low, high = intervals.stratified_bootstrap(statistic, _by_task(own))
+            value, low, high = statistic(_sample(loaded, own))
             row = {"agent": agent, "aggregate": name, "value": value, "low": low, "high": high}
             rows.append(row | _coverage(own))
     return loaded._marked(pd.DataFrame(rows))
@@ -51,12 +58,12 @@ def improvement(folders: logs._Source, *, normalise: Ranges = None) -> pd.DataFr
     agents = dict(list(_scores(loaded, normalise).groupby("agent", sort=False)))
     for a, b in itertools.combinations(agents, 2):
         if (a in loaded._privileged) == (b in loaded._privileged):
-            both = [*_by_task(agents[a]), *_by_task(agents[b])]
-            chance, low, high = intervals.stratified_bootstrap(_probability_of_improvement, both)
+            ours, theirs = (_sample(loaded, agents[agent]) for agent in (a, b))
+            chance, low, high = _probability_of_improvement(ours, theirs)
             row = {"agent": a, "baseline": b, "probability": chance, "low": low, "high": high}
             rows.append(row | _coverage(pd.concat([agents[a], agents[b]])))
     columns = ["agent", "baseline", "probability", "low", "high", "tasks", "seeds", "finished"]
-    return pd.DataFrame(rows, columns=columns)
+    return loaded._marked(pd.DataFrame(rows, columns=columns))
 
 
 def profiles(folders: logs._Source, *, normalise: Ranges = None) -> pd.DataFrame:
@@ -64,47 +71,62 @@ def profiles(folders: logs._Source, *, normalise: Ranges = None) -> pd.DataFrame
     loaded, frames = logs.load(folders), []
     table = _scores(loaded, normalise)
     thresholds = np.linspace(min(table.score.min(), 0), max(table.score.max(), 1), 101).round(12)
-    statistic = functools.partial(_fraction_above, thresholds)
     for agent, own in table.groupby("agent", sort=False):
-        fraction, low, high = intervals.stratified_bootstrap(statistic, _by_task(own))
+        fraction, low, high = _fraction_above(thresholds, _sample(loaded, own))
         curve = {"threshold": thresholds, "fraction": fraction, "low": low, "high": high}
         frames.append(pd.DataFrame({"agent": agent, **curve, **_coverage(own)}))
     return loaded._marked(pd.concat(frames, ignore_index=True))
 
 
-def _interquartile_mean(tasks: _Tasks) -> np.ndarray:
-    """The mean of all runs but the lowest and the highest quarter, each rounded down.
+def _interquartile_mean(sample: _Sample) -> _Estimate:
+    """The mean of all scores but the lowest and the highest quarter, each rounded down.
 
-    A task with fewer seeds than another weighs as much, so its runs weigh more.
+    A task with fewer seeds than another weighs as much, so its scores weigh more.
     """
-    runs, sizes = np.concatenate(tasks, axis=-1), np.array([task.shape[-1] for task in tasks])
-    order, cut = np.argsort(runs, axis=-1), sizes.sum() // 4 / sizes.sum()
-    weights = np.repeat(1 / sizes / len(tasks), sizes)[order]
-    kept = np.diff(np.clip(weights.cumsum(axis=-1), cut, 1 - cut), prepend=cut, axis=-1)
-    return np.average(np.take_along_axis(runs, order, axis=-1), weights=kept, axis=-1)
+    present = ~np.isnan(sample.scores)
+    values, sizes = sample.scores[present], present.sum(axis=1)
+    order = np.argsort(values)
+    values, ranks = values[order], np.repeat(1 / sizes / len(sizes), sizes)[order].cumsum()
+    mean, exact = (
+        np.average(values, weights=np.diff(np.clip(ranks, cut, 1 - cut), prepend=cut))
+        for cut in (len(values) // 4 / len(values), 0.25)
+    )
+    # A score weighs at most twice what it does in the mean, and an outlier only as a quartile.
+    lower, upper = values[ranks.searchsorted([0.25, 0.75])]
+    tamed = np.clip(sample.scores, min(lower, 0), max(upper, 1))
+    reach = 2 * intervals.reach_of_score(tamed, sample.runs, independent=sample.independent)
+    return mean, *intervals.around(mean, reach + abs(mean - exact), values)
 
 
-def _optimality_gap(tasks: _Tasks) -> np.ndarray:
-    return np.mean([np.maximum(1 - task, 0).mean(axis=-1) for task in tasks], axis=0)
+def _optimality_gap(sample: _Sample) -> _Estimate:
+    return _mean(sample._replace(scores=np.maximum(1 - sample.scores, 0)))
 
 
-def _probability_of_improvement(both: _Tasks) -> np.ndarray:
-    """Takes one agent's tasks, followed by the other's."""
-    half, chances = len(both) // 2, []
-    for ours, theirs in zip(both[:half], both[half:], strict=True):
-        signs = np.sign(ours[..., :, None] - theirs[..., None, :])
-        chances.append((1 + signs.mean(axis=(-2, -1))) / 2)
-    return np.mean(chances, axis=0)
+def _probability_of_improvement(ours: _Sample, theirs: _Sample) -> _Estimate:
+    """Each agent adds the error of its seeds' shares of wins (DeLong et al., 1988)."""
+    leads = ours.scores[..., :, None] - theirs.scores[..., None, :]
+    wins = np.ma.masked_invalid(1 + np.sign(leads)) / 2
+    shares = [wins.mean(axis=axis).filled(np.nan) for axis in (-1, -2)]
+    reaches = [
+        intervals.reach_of_score(own, independent=sample.independent)
+        for own, sample in zip(shares, (ours, theirs), strict=True)
+    ]
+    chance = np.nanmean(shares[0], axis=-1).mean(axis=-1)
+    return chance, *intervals.around(chance, np.hypot(*reaches))
 
 
-def _fraction_above(thresholds: np.ndarray, tasks: _Tasks) -> np.ndarray:
-    """Returns [threshold, ...]."""
-    return np.mean([np.less.outer(thresholds, task).mean(axis=-1) for task in tasks], axis=0)
+def _fraction_above(thresholds: np.ndarray, sample: _Sample) -> _Estimate:
+    above = np.heaviside(-np.subtract.outer(thresholds, sample.scores), 0)
+    return _mean(sample._replace(scores=above, runs=1))  # A seed's runs pass or fail together.
+
+
+def _mean(sample: _Sample) -> _Estimate:
+    return intervals.of_score(sample.scores, sample.runs, independent=sample.independent)
 
 
 def _all_scores(loaded: logs.Logs, normalise: Ranges) -> pd.DataFrame:
     """Returns a row for each agent, task and seed."""
-    columns, parts = ["agent", "task", "score", "finished"], []
+    columns, parts = ["agent", "task", "seed", "score", "ids_found", "finished"], []
     if (on_bsuite := loaded._only(extra=False))._runs:
         parts.append(scores.by_seed(on_bsuite).rename(columns={"experiment": "task"}))
     parts += [_normalised(loaded, name, ends) for name, ends in (normalise or {}).items()]
@@ -146,11 +168,14 @@ def _normalised(loaded: logs.Logs, environment: str, ends: tuple[float, float]) 
     runs = returns.by_run(loaded)
     runs = runs[runs.environment == environment]
     score = (runs.final_return - low) / (high - low)
-    return runs.assign(task=environment, score=score, finished=runs.status == "finished")
+    return runs.assign(
+        task=environment, score=score, ids_found=1, finished=runs.status == "finished"
+    )
 
 
-def _by_task(table: pd.DataFrame) -> _Tasks:
-    return [seeds.to_numpy(float) for _, seeds in table.dropna().groupby("task").score]
+def _sample(loaded: logs.Logs, own: pd.DataFrame) -> _Sample:
+    table, runs = scores._by_task(own)
+    return _Sample(table.to_numpy(), runs, loaded._independent(own.agent.iloc[0]))
 
 
 def _coverage(table: pd.DataFrame) -> dict[str, Any]:

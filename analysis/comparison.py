@@ -14,11 +14,12 @@ from . import logs
 from .models import final_returns, hierarchy, nuts, pairing, ranking
 from .reading.logged_run import Run
 from .scoring.suite import EXPERIMENTS, TAGS
-from .text import conclusions
+from .text import conclusions, coverages, wording
 
 __all__ = ["Comparison", "compare"]
 
 _MAX_AGENTS = 64
+_FEW_RUNS = 4  # From so many, an interval is twice as wide as the model has it.
 _CHANGE = ("agent", "hyperparameter", "value", "baseline_value")
 _MEASURES = ("tag", "effect", "low", "high", "p_better", "ids", "r_hat", "ess")
 
@@ -35,6 +36,7 @@ class Comparison:
     warnings: list[str]
     returns: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame)
     ranking: pd.DataFrame = dataclasses.field(default_factory=lambda: _ranking([]))
+    _logs: logs.Logs = dataclasses.field(default_factory=lambda: logs.Logs((), ()))
 
     @property
     def sentences(self) -> list[str]:
@@ -79,18 +81,20 @@ def compare(
         result = Comparison(effects, pd.DataFrame(columns=[*_CHANGE, *_MEASURES]), prob, 0, [], [])
         notes += [f"On bsuite's ids: {error}"] * bool(loaded._runs)
     if not returns.empty:
-        notes.insert(0, conclusions.on_intervals_of_returns(prob))
-    if perturbed := [f"{agent} ({change})" for agent, change in loaded._perturbed.items()]:
-        notes.append(
-            f"These saw perturbed observations, so no score is official: {', '.join(perturbed)}."
-        )
+        shares = [run.final_share for run in others._others if run.status != "short"]
+        notes[:0] = wording.on_returns(shares), conclusions.on_intervals_of_returns(prob)
+    compared = [x for table in (result.effects, returns) for x in (*table.agent, *table.baseline)]
+    if marked := [title for x in dict.fromkeys(compared) if (title := loaded._title(x)) != x]:
+        notes += [f"Marked: {'; '.join(marked)}.", *coverages.on_marks(loaded, compared)]
     ranks = final_returns.rank(
         others._others, returns, pairing.settings_by_agent(others), prob, seed
     )
     return dataclasses.replace(
         result,
-        returns=returns,
-        ranking=_ranking([*result.ranking.to_dict("records"), *ranks]),
+        effects=loaded._marked(result.effects),
+        returns=loaded._marked(returns),
+        ranking=loaded._marked(_ranking([*result.ranking.to_dict("records"), *ranks])),
+        _logs=loaded,
         _notes=list(dict.fromkeys(result._notes + notes)),
     )
 
@@ -144,6 +148,7 @@ def _on_ids(loaded: logs.Logs, prob: float, sampler: nuts.Sampler) -> Comparison
     doubts = nuts.judge(effects, leads.divergences)
     overall, grids = effects[effects.tag == "overall"], pairing.settings_by_agent(loaded)
     ranks = _ranking(ranking.rank(ranking.BSUITE, overall, leads.overall, grids, prob))
+    ranks[["low", "high"]] = ranks[["low", "high"]].clip(-1, 1)
     return Comparison(
         effects, hyperparameters, prob, leads.divergences, notes, doubts, ranking=ranks
     )
@@ -157,6 +162,7 @@ class _Leads:
         self._ids = {
             agent: {run.bsuite_id for run in runs if run.agent == agent} for agent in agents
         }
+        self._runs = collections.Counter((run.agent, run.experiment.name) for run in runs)
         results, self._experiments = pairing.tabulate(runs, agents)
         self._lead, self.divergences = hierarchy.fit(results, sampler)
 
@@ -169,13 +175,26 @@ class _Leads:
                 leads[name].append(lead)
         for tag in ("overall", *TAGS):
             if names := [name for name in leads if tag in ("overall", *EXPERIMENTS[name].tags)]:
-                row = nuts.summarise(np.mean([np.mean(leads[n], 0) for n in names], 0), prob)
+                draws = np.mean([np.mean(leads[n], 0) for n in names], 0)
+                row = nuts.summarise(self._widened(draws, pairs, names), prob)
                 row |= {"effect": row["mean"], "p_better": row["p_positive"]}
+                row |= {key: min(max(row[key], -1.0), 1.0) for key in ("effect", "low", "high")}
                 count = sum(len(ids.intersection(EXPERIMENTS[name].ids)) for name in names)
                 yield {"tag": tag, "ids": count, **row}
 
     def overall(self, a: str, b: str) -> np.ndarray:
-        return np.mean(list(self._by_experiment(a, b).values()), axis=0).ravel()
+        leads = self._by_experiment(a, b)
+        return self._widened(np.mean([*leads.values()], axis=0), [(a, b)], [*leads]).ravel()
+
+    def _widened(
+        self, draws: np.ndarray, pairs: list[tuple[str, str]], experiments: list[str]
+    ) -> np.ndarray:
+        """A few runs cannot show that scores are skewed, and the model takes them not to be."""
+        runs = min(
+            sum(self._runs[agent, name] for agent in side for name in experiments)
+            for side in map(set, zip(*pairs, strict=True))
+        )
+        return draws.mean() + (1 + _FEW_RUNS / runs) * (draws - draws.mean())
 
     def _by_experiment(self, a: str, b: str) -> dict[str, np.ndarray]:
         """Returns draws [chains, draws] of a's lead in each experiment where they share an id."""

@@ -1,59 +1,99 @@
-"""The 95% intervals of tables and plots."""
+"""The 95% intervals of tables and plots: Student's, widened because seeds are not Normal.
+
+benchmarks/calibration.py counts how often they hold the truth. NaN stands for no interval.
+"""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-_RESAMPLES = 5000
 
+def of_mean(values: np.ndarray, runs: int = 1) -> tuple[float, float, float]:
+    """Returns the mean of those values that are not NaN, and its interval.
 
-def of_mean(values: np.ndarray) -> tuple[float, float, float]:
-    """Returns the mean of those that are not NaN, and Student's 95% interval, which needs two."""
+    They need have no range. Each is the mean of so many `runs`.
+    """
     values = values[~np.isnan(values)]
-    count = len(values)
-    mean, reach = values.mean() if count else math.nan, math.nan
-    if count > 1:
-        from scipy import special  # Slow to import, and most sweeps have one seed.
-
-        reach = special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / math.sqrt(count)
+    mean = values.mean() if len(values) else math.nan
+    reach = error_of_mean(spread(values), len(values), runs) * _students(len(values) - 1)
     return mean, mean - reach, mean + reach
 
 
-def stratified_bootstrap(
-    statistic: Callable[[Sequence[np.ndarray]], np.ndarray], strata: Sequence[np.ndarray]
+def spread(values: np.ndarray) -> float:
+    """Returns the standard deviation. Values that all agree say nothing of it, and give NaN."""
+    agree = np.allclose(values, values[:1], rtol=1e-12, atol=0)
+    return math.nan if agree else float(values.std(ddof=1))
+
+
+def error_of_mean(deviation: float, count: int, runs: int = 1) -> float:
+    """Returns the standard error, widened: few skewed values show less spread than there is.
+
+    The factor is about the least that holds the truth 93% of the time, for a log-normal and, with
+    under five values, for the runs of the reference results.
+    """
+    if count < 2:
+        return math.nan
+    return max(1 + 2.5 / (count * runs) ** 0.5, 10 / (count * runs)) * deviation / count**0.5
+
+
+def of_score(
+    scores: np.ndarray, runs: Any = 1, weights: Any = None, independent: bool = True
 ) -> tuple[Any, Any, Any]:
-    """Returns the statistic and its 95% interval, resampling within each stratum.
+    """Returns a weighted mean of tasks' mean scores, and its interval. See `reach_of_score`."""
+    mean = np.average(np.nanmean(scores, axis=-1), weights=weights, axis=-1)
+    return mean, *around(mean, reach_of_score(scores, runs, weights, independent), scores)
 
-    `statistic` reduces the last axis of the strata, which are [..., n]. The interval needs two
-    values in each. The same strata always give the same interval.
+
+def reach_of_score(
+    scores: np.ndarray, runs: Any = 1, weights: Any = None, independent: bool = True
+) -> np.ndarray:
+    """Returns half the width of the interval for a weighted mean over tasks.
+
+    `scores` are [..., task, seed], with NaN for a missing seed, and each is made of `runs` [task]
+    runs. Every task needs two seeds. Unless the tasks are known to be `independent`, a seed may be
+    lucky on all of them.
+
+    To Student's reach it adds how far an outcome that no run has shown could move the mean.
     """
-    estimate = statistic(strata)
-    if min(map(len, strata)) < 2:
-        return estimate, estimate * math.nan, estimate * math.nan
-    from scipy import stats
+    seeds = (~np.isnan(scores)).sum(axis=-1)
+    if seeds.min() < 2:
+        return np.full(scores.shape[:-2], math.nan)
+    weights = np.ones(scores.shape[-2]) if weights is None else weights
+    weights = weights / weights.sum()
+    errors = np.nan_to_num(scores - np.nanmean(scores, axis=-1, keepdims=True))
+    errors *= (weights / np.sqrt(seeds * (seeds - 1)))[..., None]
+    reach = _welchs((errors**2).sum(axis=-1), seeds - 1)
+    if not independent and scores.shape[-2] > 1:
+        together = (errors.sum(axis=-2, keepdims=True) ** 2).sum(axis=-1)
+        reach = np.hypot(reach, _welchs(together, seeds.min() - 1))
+    # Normalised returns may lie beyond 0 and 1.
+    width = np.nanmax(scores, (-2, -1), initial=1) - np.nanmin(scores, (-2, -1), initial=0)
+    return np.hypot(reach, width * _unseen_share((runs * seeds / weights).min(axis=-1)))
 
-    result = stats.bootstrap(
-        strata,
-        lambda *resampled, axis: statistic(resampled),
-        n_resamples=_RESAMPLES,
-        batch=500,
-        confidence_level=_expanded_level([len(stratum) for stratum in strata]),
-        method="percentile",
-        random_state=np.random.default_rng(0),  # SciPy 1.14 has no `rng`.
-    )
-    return estimate, result.confidence_interval.low, result.confidence_interval.high
+
+def around(value: Any, reach: Any, scores: Any = 0) -> tuple[Any, Any]:
+    """Returns the interval, cut at 0 and at 1 unless one of the `scores` lies beyond."""
+    least = 0 if np.nanmin(scores) >= 0 else -math.inf
+    most = 1 if np.nanmax(scores) <= 1 else math.inf
+    return np.maximum(value - reach, least), np.minimum(value + reach, most)
 
 
-def _expanded_level(sizes: Sequence[int]) -> float:
-    """Returns the share of the resampled values that a 95% interval must hold.
+def _unseen_share(runs: Any) -> Any:
+    """Returns how common an outcome can be, and yet be in none of so many runs: about 3 / runs."""
+    return 1 - 0.05 ** (1 / runs)
 
-    Resampling n values shrinks their variance by (n - 1) / n, and takes it for known. Hesterberg's
-    expanded percentile interval makes up for both, as Student's does for a mean.
-    """
-    from scipy import special
 
-    shrinkage = sum((n - 1) / n**2 for n in sizes) / sum(1 / n for n in sizes)
-    reach = special.stdtrit(sum(sizes) - len(sizes), 0.975) / math.sqrt(shrinkage)
-    return float(2 * special.ndtr(reach) - 1)
+def _welchs(variances: np.ndarray, freedom: Any) -> np.ndarray:
+    """Returns the reach for a sum of independent errors, with Satterthwaite's freedom."""
+    variances = variances + 1e-30  # Seeds may agree on every task.
+    total = variances.sum(axis=-1)
+    return np.sqrt(total) * _students(total**2 / (variances**2 / freedom).sum(axis=-1))
+
+
+def _students(freedom: Any) -> Any:
+    if np.all(freedom <= 0):
+        return math.nan
+    from scipy import special  # Slow to import, and most sweeps have one seed.
+
+    return special.stdtrit(freedom, 0.975)

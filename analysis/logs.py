@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from ..environments import catalogue
-from ..formats import paths, records
+from ..formats import paths, records, revisions
 from ..formats.diagnostic_files import DIAGNOSTICS, EVALUATIONS, Table
 from ..formats.versions import DamagedError
 from .reading import discovery, logged_run
@@ -112,24 +112,54 @@ class Logs:
             agent: discovery.printable(paths.of_perturbation(x)) for agent, x in changes.items()
         }
 
+    def _independent(self, agent: str) -> bool:
+        """Says whether its runs are known to share no luck. Ours draw from their seed and id."""
+        return all(run.record for run in self._all if run.agent == agent)
+
+    @functools.cached_property
+    def _pixels(self) -> dict[str, str]:
+        """How each agent that ran MNIST read it."""
+        modes = collections.defaultdict(set)
+        for run in self._all:
+            if mode := _pixels(run):
+                modes[run.agent].add(mode)
+        return {agent: discovery.printable(" and ".join(sorted(x))) for agent, x in modes.items()}
+
+    @functools.cached_property
+    def _superseded(self) -> dict[str, list[str]]:
+        """The agents with runs of a superseded revision, and the faults that those had."""
+        faults: dict[str, dict[str, None]] = {}
+        for run in self._all:
+            if found := run.record and revisions.superseded(run.record):
+                faults.setdefault(run.agent, {}).update(dict.fromkeys(found))
+        return {agent: list(found) for agent, found in faults.items()}
+
     def _marked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Adds the columns that keep a result from passing for an ordinary one."""
-        perturbations = [self._perturbed.get(agent, "none") for agent in frame.agent]
-        return frame.assign(
-            privileged=frame.agent.isin(self._privileged), perturbation=perturbations
-        )
+        texts = {"perturbation": self._perturbed, "mnist_pixels": self._pixels}
+        columns: dict[str, Any] = {}
+        for key, prefix in {"agent": "", "baseline": "baseline_"}.items():
+            if key in frame:
+                columns[f"{prefix}privileged"] = frame[key].isin(self._privileged)
+                for name, text in texts.items():
+                    columns[prefix + name] = [text.get(agent, "none") for agent in frame[key]]
+                columns[f"{prefix}superseded"] = frame[key].isin(self._superseded)
+        return frame.assign(**columns)
 
     def _only(self, *, extra: bool) -> "Logs":
         """Returns the runs of the extra experiments, or those of bsuite's."""
         return Logs([run for run in self._runs if run.experiment.extra == extra], self.warnings)
 
-    def _title(self, agent: str) -> str:
+    def _title(self, agent: str, partial: bool = False) -> str:
         """Returns the agent's name as tables and legends show it."""
         marks = ["privileged"] * (agent in self._privileged)
         if change := self._perturbed.get(agent):
             marks.append(
                 "perturbed" if change.replace(",", "-") in agent else f"perturbed: {change}"
             )
+        if "int8" in (pixels := self._pixels.get(agent, "")):
+            marks.append(f"{pixels} pixels")
+        marks += ["superseded"] * (agent in self._superseded) + ["partial"] * bool(partial)
         return f"{agent} ({', '.join(marks)})" if marks else agent
 
     def _settings(self, agent: str) -> dict[str, Any]:
@@ -262,6 +292,13 @@ def _settings(record: records.Record) -> dict[str, Any]:
     return {"agent": record["agent"], **code, **changes, **record["hyperparameters"]}
 
 
+def _pixels(run: _AnyRun) -> str | None:
+    """A log without a record is bsuite's own, and bsuite reads MNIST as int8."""
+    if mnist := run.record.get("mnist"):
+        return str(mnist["pixels"])
+    return "int8" if isinstance(run, Run) and run.bsuite_id.startswith("mnist") else None
+
+
 def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
     """Names what the records show to be unlike, and that scores would hide."""
     pixels = collections.defaultdict(set)
@@ -269,16 +306,15 @@ def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
     seeds, codes = collections.defaultdict(set), collections.defaultdict(set)
     unrecorded = collections.defaultdict(list)
     for run in runs:
+        if mode := _pixels(run):
+            pixels[mode].add(run.agent)
         if not run.record:
             unrecorded[run.path.parent].append(run.path.name)
         if run.record:
             seeds[run.path.parent].add(run.record["seed"])
             codes[run.bsuite_id].add(str(run.record.get("environment_code")))
-            settings[run.agent].setdefault(
-                json.dumps(_settings(run.record), sort_keys=True), run.path
-            )
-            if run.record["mnist"]:
-                pixels[str(run.record["mnist"]["pixels"])].add(run.agent)
+            made = _settings(run.record), revisions.superseded(run.record)
+            settings[run.agent].setdefault(json.dumps(made, sort_keys=True), run.path)
     if len(pixels) > 1:
         modes = "; ".join(f"{mode}: {', '.join(sorted(pixels[mode]))}" for mode in sorted(pixels))
         yield f"The MNIST pixel modes differ ({modes}), so the mnist scores are not comparable."

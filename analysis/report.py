@@ -83,6 +83,7 @@ def _write(
         rankings=of_comparison.of_rankings(compared) if compared else [],
         **_tables(loaded),
         environments=_environments(loaded),
+        marks=coverages.on_marks(loaded, loaded._agents),
         perturbed=loaded._perturbed.keys() & loaded._agents,
         settings={
             agent: _recorded(loaded, agent) for agent in dict.fromkeys(r.agent for r in loaded._all)
@@ -110,7 +111,7 @@ def _tables(loaded: logs.Logs) -> dict[str, Any]:
     for name in ("by_extra", "by_experiment", "by_tag") if loaded._runs else ():
         tables[name] = of_scores.that_ran(getattr(scores, name)(loaded))
     tables["failures"] = coverages.failures_elsewhere(loaded)
-    return tables | {"returns": returns.by_environment(loaded) if loaded._others else None}
+    return tables | {"returns": of_scores.of_returns(loaded) if loaded._others else None}
 
 
 def _across_tasks(loaded: logs.Logs, normalise: aggregates.Ranges) -> list[Table]:

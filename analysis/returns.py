@@ -22,6 +22,7 @@ def by_run(folders: logs._Source) -> pd.DataFrame:
     rows = [
         {"agent": agent, "environment": name, "seed": run.seed}
         | {"mean_return": run.mean_return, "final_return": run.final_return}
+        | {"final_share": run.final_share}
         | {"steps": int(run.log["steps"][-1]), "episodes": int(run.log["episode"][-1])}
         | {"status": run.status, "path": str(run.path), "error": run.record.get("error")}
         for (name, agent), runs in _cells(loaded).items()
@@ -55,14 +56,14 @@ def curves(folders: logs._Source) -> pd.DataFrame:
 
     A curve ends with its shortest run.
     """
-    rows = []
-    for (name, agent), runs in _cells(logs.load(folders)).items():
+    loaded, rows = logs.load(folders), []
+    for (name, agent), runs in _cells(loaded).items():
         edges = np.linspace(0, min(run.log["steps"][-1] for run in runs), _BINS + 1)
         for steps, values in zip(edges[1:], _mean_returns(runs, edges).T, strict=True):
             mean, low, high = intervals.of_mean(values)
             where = {"agent": agent, "environment": name, "steps": steps}
             rows.append(where | {"mean_return": mean, "low": low, "high": high, "seeds": len(runs)})
-    return pd.DataFrame(rows)
+    return loaded._marked(pd.DataFrame(rows))
 
 
 def _mean_returns(runs: Sequence[OtherRun], edges: np.ndarray) -> np.ndarray:

@@ -67,7 +67,8 @@ def _by_experiment(loaded: logs.Logs, extra: bool) -> pd.DataFrame:
         experiment = EVERY[name]
         values = np.array([_score(experiment, runs) for runs in groups])
         coverage = _coverage(experiment, [run for runs in groups for run in runs], len(groups))
-        rows.append({"agent": agent, "experiment": name, **_over_seeds(values), **coverage})
+        estimate = _over_seeds(values[None], min(filter(None, map(len, groups)), default=0))
+        rows.append({"agent": agent, "experiment": name, **estimate, **coverage})
     return _frame(rows, loaded)
 
 
@@ -75,14 +76,14 @@ def by_tag(folders: logs._Source) -> pd.DataFrame:
     """Returns a row for each agent and each of the seven tags, `task_mean` and `category_mean`."""
     rows, loaded = [], logs.load(folders)
     for agent, frame in by_seed(loaded).groupby("agent", sort=False):
-        table = frame.pivot(index="seed", columns="experiment", values="score")
-        means, per_seed = _summaries(table.mean().to_frame().T).iloc[0], _summaries(table)
+        table, runs = _by_task(frame.rename(columns={"experiment": "task"}))
+        # What each experiment adds to each tag and mean.
+        weights = _summaries(pd.DataFrame(np.eye(len(table)), columns=table.index))
         for tag, names in _MEMBERS.items():
-            scored = table[names].dropna(axis=1, how="all")
-            row = _over_seeds(per_seed[tag].to_numpy()) | {"score": means[tag]}
-            if scored.isna().any(axis=None):  # The seeds' means are of different experiments.
-                row |= {"low": math.nan, "high": math.nan}
-            row |= {"experiments_found": scored.shape[1], "experiments_expected": len(names)}
+            inside = table.index.isin(names)
+            own = table.to_numpy()[inside], runs[inside], weights[tag].to_numpy()[inside]
+            row = _over_seeds(*own, loaded._independent(agent))
+            row |= {"experiments_found": int(inside.sum()), "experiments_expected": len(names)}
             finished = bool(frame[frame.experiment.isin(names)].finished.all())
             rows.append({"agent": agent, "tag": tag, **row, "finished": finished})
     return _frame(rows, loaded)
@@ -106,8 +107,15 @@ _MEMBERS |= {"task_mean": list(EXPERIMENTS), "category_mean": list(EXPERIMENTS)}
 
 def _summaries(table: pd.DataFrame) -> pd.DataFrame:
     """Maps a column for each experiment to one for each tag and mean. Gaps are passed over."""
-    tags = pd.DataFrame({tag: table[_MEMBERS[tag]].mean(axis=1) for tag in TAGS})
+    tags = pd.DataFrame({tag: table.filter(_MEMBERS[tag]).mean(axis=1) for tag in TAGS})
     return tags.assign(task_mean=table.mean(axis=1), category_mean=tags.mean(axis=1))
+
+
+def _by_task(frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """Returns one agent's scores [task, seed], and the fewest runs behind a score of each task."""
+    scored = frame.dropna(subset="score")
+    table = scored.pivot(index="task", columns="seed", values="score").astype(float)
+    return table, scored.groupby("task").ids_found.min()[table.index].to_numpy(int)
 
 
 def _frame(rows: list[dict[str, Any]], loaded: logs.Logs) -> pd.DataFrame:
@@ -150,7 +158,11 @@ def _coverage(experiment: Experiment, runs: Sequence[Run], seeds: int) -> dict[s
     }
 
 
-def _over_seeds(scores: np.ndarray) -> dict[str, Any]:
-    mean, *bounds = intervals.of_mean(scores)
-    low, high = np.clip(bounds, 0, 1)
-    return {"score": mean, "low": low, "high": high, "seeds": int((~np.isnan(scores)).sum())}
+def _over_seeds(
+    scores: np.ndarray, runs: Any, weights: Any = None, independent: bool = True
+) -> dict[str, Any]:
+    """Takes what `intervals.of_score` does."""
+    mean = low = high = math.nan
+    if seeds := int((~np.isnan(scores)).any(axis=0).sum()):
+        mean, low, high = intervals.of_score(scores, runs, weights, independent)
+    return {"score": mean, "low": low, "high": high, "seeds": seeds}

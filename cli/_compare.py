@@ -46,7 +46,7 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         result = comparison.compare(loaded, **sampling(values))
     if values.format == "csv":
         both = pd.concat([result.effects, result.hyperparameters])
-        both = both[["agent", "baseline", *result.hyperparameters.columns[1:]]]
+        both = both[[*dict.fromkeys(["agent", "baseline", *result.hyperparameters, *both])]]
         if not result.returns.empty:
             both = result.returns if both.empty else pd.concat([both, result.returns])
         _tables.print_csv(both)
@@ -69,7 +69,7 @@ def _show(result: "Comparison") -> None:
         _tables.print_results(table)
         print()
     for a, b, effects in conclusions.contrasts(result):
-        print(f"A = {a}, B = {b}")
+        print(f"A = {result._logs._title(a)}, B = {result._logs._title(b)}")
         rows = [
             [r.tag, wording.effect(r), wording.chance(r.p_better)] for r in effects.itertuples()
         ]

@@ -68,5 +68,6 @@ def main(values: flags.FlagValues, *folders: str) -> None:
     )
     _tables.print_wrapped(
         f"Each run played {values.num_episodes:,} new episodes. Brackets give a 95% interval "
-        "for the mean over seeds or, with one seed, over its episodes."
+        "for the mean over seeds or, with one seed, over its episodes. It needs returns that "
+        "differ."
     )

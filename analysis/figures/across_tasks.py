@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from .. import aggregates as summaries
 from .. import logs
+from ..text import wording
 from . import theme
 from .canvas import Canvas, Where
 
@@ -24,7 +25,7 @@ def aggregates(
     canvas = Canvas(ax, (8, 1.1 + 0.28 * len(agents)), count=2, columns=2)
     for axes, (name, title) in zip(canvas.panels, _TITLES.items(), strict=True):
         rows = table[table["aggregate"] == name]
-        labels = [loaded._title(agent) for agent in agents] if axes is canvas.axes else []
+        labels = [*_titles(loaded, rows).values()] if axes is canvas.axes else []
         _intervals(axes, rows.value, rows, [styles[agent] for agent in agents], labels)
         axes.set_title(title, size=10)
         axes.set_xlabel("score")
@@ -39,10 +40,8 @@ def improvement(
     if (table := summaries.improvement(loaded, normalise=normalise)).empty:
         raise ValueError("No two of these agents can be set against each other.")
     canvas, styles = Canvas(ax, (6.5, 1 + 0.4 * len(table))), theme.of_logs(loaded)
-    labels = [
-        f"{theme.shorten(a, 30)}\nover {theme.shorten(b, 24)}"
-        for a, b in zip(table.agent, table.baseline, strict=True)
-    ]
+    titles = _titles(loaded, summaries.by_agent(loaded, normalise=normalise))
+    labels = [f"{titles[x.agent]}\nover {titles[x.baseline]}" for x in table.itertuples()]
     _intervals(canvas.axes, table.probability, table, [styles[a] for a in table.agent], labels)
     canvas.axes.axvline(0.5, color=theme.GREY, linewidth=1)
     canvas.axes.set(xlim=(-0.02, 1.02), xlabel="probability of improvement")
@@ -60,7 +59,7 @@ def profiles(
         style = styles[str(agent)]
         canvas.axes.plot(rows.threshold, rows.fraction, **style, markevery=10)
         theme.band(canvas.axes, rows.threshold, rows.low, rows.high, style)
-        theme.name(canvas.axes, loaded._title(str(agent)), **style)
+        theme.name(canvas.axes, loaded._title(str(agent), not rows.finished.all()), **style)
     canvas.axes.set(xlabel="score", ylabel="fraction of runs above it", ylim=(-0.02, 1.02))
     theme.tidy(canvas.axes)
     return canvas.finish(_note("Bands", table))
@@ -73,14 +72,19 @@ def _intervals(
     styles: Sequence[theme.Style],
     labels: Sequence[str],
 ) -> None:
-    for y, (value, low, high) in enumerate(zip(values, ends.low, ends.high, strict=True)):
-        axes.hlines(y, low, high, color=styles[y]["color"], linewidth=2)
-        axes.plot(value, y, **styles[y])
-    axes.set_yticks(range(len(labels)), map(theme.shorten, labels))
+    for y, (value, row) in enumerate(zip(values, ends.itertuples(), strict=True)):
+        axes.hlines(y, row.low, row.high, color=styles[y]["color"], linewidth=2)
+        axes.plot(value, y, **styles[y], markerfacecolor=None if row.finished else "white")
+    axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(values) - 0.5, -0.5)
     theme.literal(axes.get_yticklabels())
     theme.tidy(axes, grid="x")
 
 
+def _titles(loaded: logs.Logs, table: pd.DataFrame) -> dict[str, str]:
+    return {x.agent: theme.title(loaded, x.agent, not x.finished, 48) for x in table.itertuples()}
+
+
 def _note(marks: str, table: pd.DataFrame) -> str:
-    return f"{marks}: 95% stratified bootstrap intervals" if table.low.notna().any() else ""
+    scope = f"Across {wording.counted(table.tasks.max(), 'task')}"
+    return scope + f". {marks}: 95% intervals over seeds" * bool(table.low.notna().any())

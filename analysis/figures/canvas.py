@@ -26,7 +26,6 @@ class Canvas:
         columns: int = 1,
         polar: bool = False,
     ) -> None:
-        theme.embed_fonts()
         self.is_ours, self.panels = ax is None, _given(ax, count)
         self.figure: Figure = theme.new(*size) if ax is None else self.panels[0].figure.figure
         shape = -(-count // columns), columns

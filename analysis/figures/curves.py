@@ -15,6 +15,15 @@ from .canvas import Where
 
 # A part of bsuite's logging schedule, which thins out as a run goes on.
 _MARKS = np.outer(10.0 ** np.arange(1, 10), [1, 1.4, 2, 3, 4, 5, 7]).ravel().round()
+# What an episode can add to the quantity that is scored, by the start of the experiment's name.
+_RANGES = {
+    ("bandit", "deep_sea", "memory"): (0, 1),
+    ("catch", "mnist", "umbrella"): (0, 2),
+    ("cartpole_swingup",): (-100.1, 1001),
+    ("cartpole",): (0, 1001),
+    ("mountain_car",): (-1000, 0),
+    ("discounting_chain",): (1, 1.1),
+}
 _X = choice("episode", "steps")
 
 
@@ -23,28 +32,32 @@ def learning_curve(
 ) -> Figure:
     """Draws what an experiment scores, per episode. It takes "catch", or one id as "catch/0".
 
-    The curve is a mean, and its band a 95% interval for it: over seeds or, with one, over ids.
-    It fades where some of its runs have ended. `x` is "episode" or "steps".
+    The curve is a mean, and its band a 95% interval for it: over seeds or, with fewer than
+    three, over ids. It fades where some of its runs have ended. `x` is "episode" or "steps".
     """
     x = _X.check("x", x)
     canvas, spec, agents = experiments.start(folders, experiment, ax, ids_too=True)
     axes, units = canvas.axes, set()
+    limits = next((x for names, x in _RANGES.items() if spec.name.startswith(names)), (0, np.inf))
     for style, runs in agents:
         rates = _rates(runs, x)
         whole, seeds = rates.notna().all(axis=1), [run.seed for run in runs]
-        samples = rates.T.groupby(seeds).mean().T if len(set(seeds)) > 1 else rates
-        mean, low, high = np.array([*map(intervals.of_mean, samples.to_numpy())]).T
+        unit = "seeds" if len(set(seeds)) > 2 else "ids"
+        samples = rates.T.groupby(seeds if unit == "seeds" else [run.bsuite_id for run in runs])
+        each = int(samples.size().min()) if unit == "seeds" else 1
+        mean, *ends = np.array([intervals.of_mean(y, each) for y in samples.mean().T.to_numpy()]).T
+        low, high = np.clip(ends, *limits)
         faint: theme.Style = style | {"marker": "", "alpha": 0.35}
         axes.plot(rates.index, mean, **faint)
         axes.plot(rates.index[whole], mean[whole], **style, markevery=slice(-1, None, -4))
-        if runs[1:]:
+        if not np.isnan(low[whole]).all():
             theme.band(axes, rates.index[whole], low[whole], high[whole], style)
-            units.add("seeds" if len(set(seeds)) > 1 else "ids")
+            units.add(unit)
     theme.logarithmic(axes, "x")
     if x == "steps":
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     axes.set(xlabel=x, ylabel=f"{spec.rule.quantity} per episode")
-    over = "seeds (with one seed, over ids)" if len(units) > 1 else "".join(units)
+    over = "seeds (with fewer than three, over ids)" if len(units) > 1 else "".join(units)
     return canvas.finish(over and f"Bands: 95% intervals for the mean over {over}")
 
 

@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from .. import logs
+from .. import logs, returns
 from ..reading import discovery
-from . import theme
+from ..scoring.suite import EVERY
+from . import experiments, theme
 from .canvas import Canvas, Where
 
 _KEYS = ("agent", "seed", "bsuite_id", "experiment", "steps", "episode")
@@ -34,7 +35,7 @@ def diagnostics(folders: logs._Source, experiment: str, *, ax: Where = None) -> 
     if canvas.is_ours:
         canvas.figure.suptitle(f"{experiment}: diagnostics", size=11)
     styles = {a: s for a, s in theme.of(loaded._agents).items() if (frame.agent == a).any()}
-    medians = {a: frame[frame.agent == a].groupby("episode").median(True) for a in styles}
+    medians = {a: _medians(frame[frame.agent == a]) for a in styles}
     for place, (name, lines) in enumerate(names.items(), start=1):
         axes = canvas.panels[place - 1]
         stem = name.removesuffix("_mean")
@@ -55,9 +56,31 @@ def diagnostics(folders: logs._Source, experiment: str, *, ax: Where = None) -> 
         axes.set_xlabel("episode" if place > len(names) - columns else "", size=9)
         theme.literal([axes.set_title(theme.shorten(stem.replace("_", " "), 30), size=9.5)])
     for agent, style in styles.items():
-        theme.name(canvas.axes, loaded._title(agent), **style)
+        theme.name(canvas.axes, _title(loaded, agent, experiment), **style)
     banded = any(panel.collections for panel in canvas.panels)
-    return canvas.finish("Bands: from the least to the greatest in a batch" * banded)
+    return canvas.finish(
+        "Medians over runs" + ". Bands: from the least to the greatest in a batch" * banded
+    )
+
+
+def _title(loaded: logs.Logs, agent: str, experiment: str) -> str:
+    if spec := EVERY.get(experiment):
+        return experiments.title(loaded, agent, spec, spec.ids)
+    rows = returns.by_environment(loaded)
+    own = (rows.agent == agent) & (rows.environment.str.partition("(")[0] == experiment)
+    return loaded._title(agent, partial=not rows.finished[own].all())
+
+
+def _medians(frame: pd.DataFrame) -> pd.DataFrame:
+    """Returns [episode, diagnostic]. Runs may have rows at different episodes, so each is
+    interpolated to those of the others, from its first row to its last."""
+    episodes = np.unique(frame.episode)
+    runs = [
+        rows.set_index("episode").select_dtypes("number").reindex(episodes)
+        for _, rows in frame.groupby(["seed", "bsuite_id"])
+    ]
+    aligned = [run.interpolate("index", limit_area="inside") for run in runs]
+    return pd.concat(aligned).groupby(level=0).median()
 
 
 def _panels(frame: pd.DataFrame) -> dict[str, list[str]]:

@@ -105,6 +105,13 @@ def _episodes_to_solve(
     axes.set(xlim=(5, 52), ylim=(lowest / 1.5, spec.budget * 1.5), ylabel="episodes to solve")
 
 
+def title(loaded: logs.Logs, agent: str, spec: Experiment, ids: Sequence[str]) -> str:
+    """Calls the agent partial unless each of its seeds has finished these ids."""
+    runs = [run for run in loaded._only(extra=spec.extra)._runs if run.agent == agent]
+    whole = sum(run.bsuite_id in ids and not (run.short or run.failed) for run in runs)
+    return loaded._title(agent, partial=whole < len({run.seed for run in runs}) * len(ids))
+
+
 def start(
     folders: logs._Source, name: str, ax: Where, ids_too: bool = False
 ) -> tuple[Canvas, Experiment, _Agents]:
@@ -120,11 +127,8 @@ def start(
     canvas, agents = Canvas(ax, (5.2, 3.3)), []
     canvas.axes.set_title(name, size=11)
     theme.tidy(canvas.axes)
-    alike = loaded._only(extra=spec.extra)._runs
     for agent, style in theme.of_logs(loaded).items():
         if own := [run for run in runs if run.agent == agent]:
-            expected = len({run.seed for run in alike if run.agent == agent}) * len(ids_wanted)
-            whole = sum(not (run.short or run.failed) for run in own) == expected
-            theme.name(canvas.axes, loaded._title(agent) + " (partial)" * (not whole), **style)
+            theme.name(canvas.axes, title(loaded, agent, spec, ids_wanted), **style)
             agents.append((style, own))
     return canvas, spec, agents

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from .. import logs, scores
 from ..scoring.suite import TAGS
 from ..tabular.of_scores import that_ran
-from ..text import conclusions
+from ..text import conclusions, coverages
 from . import theme
 from .canvas import Canvas, Where
 
@@ -24,7 +24,8 @@ def radar(folders: logs._Source, *, published: bool = False, ax: Where = None) -
     """Draws each agent's seven tags. `published` adds a second radar, of the published scores."""
     loaded = logs.load(folders)
     tags = scores.by_tag(loaded)
-    tags["agent"] = tags.agent.map(loaded._title)
+    unfinished = set(tags.agent[~tags.finished])
+    tags["agent"] = [loaded._title(agent, agent in unfinished) for agent in tags.agent]
     table = tags.pivot(index="agent", columns="tag", values="score").loc[tags.agent.unique()]
     partial = tags[~tags.finished].groupby("agent").tag.agg(set).to_dict()
     radars = [("These logs", table, partial)]
@@ -64,10 +65,7 @@ def _radar(
         axes.plot(angles[hollow], values[hollow], **dots, **outside)
         if len(table) <= 3 and not np.isnan(values).any():
             axes.fill(angles, values, color=style["color"], alpha=0.1)
-        if any(hollow):
-            theme.name(axes, f"{agent} (partial)", **style, markerfacecolor="white")
-        else:
-            theme.name(axes, agent, **style)
+        theme.name(axes, agent, **style, markerfacecolor="white" if any(hollow) else None)
     axes.set_xticks(angles[:-1], [tag.replace("_", "\n") for tag in TAGS])
     for label, angle in zip(axes.get_xticklabels(), angles[:-1], strict=True):
         label.set_horizontalalignment(
@@ -128,7 +126,8 @@ def forest(comparison: "Comparison", *, ax: Where = None) -> Figure:
     tags = [tag for tag in ("overall", *TAGS) if (comparison.effects.tag == tag).any()]
     size = 2.2 + 3.1 * max(columns, 1.5), 0.4 + (0.9 + 0.225 * len(tags)) * rows
     canvas = Canvas(ax, size, len(contrasts), columns)
-    for place, (a, b, effects) in enumerate(contrasts):
+    partial = {x.agent for x in coverages.describe(comparison._logs) if not x.full}
+    for place, (*pair, effects) in enumerate(contrasts):
         if (axes := canvas.panels[place]) is not canvas.axes and canvas.is_ours:
             axes.sharex(canvas.axes)
         axes.axvline(0, color=theme.GREY, linewidth=1)
@@ -138,8 +137,8 @@ def forest(comparison: "Comparison", *, ax: Where = None) -> Figure:
             face = colour if row.low > 0 or row.high < 0 else "white"
             axes.plot([row.low, row.high], [y, y], color=colour, linewidth=1.8)
             axes.plot(row.effect, y, "D" if overall else "o", color=colour, mfc=face, markersize=5)
-        title = f"{theme.shorten(a, 38)}\nminus {theme.shorten(b, 32)}"
-        theme.literal([axes.set_title(title, size=9.5)])
+        a, b = (theme.title(comparison._logs, x, x in partial, width=36) for x in pair)
+        theme.literal([axes.set_title(f"{a}\nminus {b}", size=9.5)])
         axes.set_yticks(range(len(tags)), tags)
         axes.set_ylim(len(tags) - 0.5, -0.5)
         axes.tick_params(labelleft=place % columns == 0)

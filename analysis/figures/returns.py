@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from ...checks.names import explain_unknown
 from .. import logs
-from ..returns import curves
+from ..returns import by_environment, curves
 from . import theme
 from .canvas import Canvas, Where
 
@@ -20,12 +20,15 @@ def returns(folders: logs._Source, environment: str | None = None, *, ax: Where 
     if (name := environment or names[0]) not in names:
         raise ValueError(explain_unknown("environment", name, names))
     canvas, styles = Canvas(ax, (5.2, 3.3)), theme.of_logs(loaded)
-    axes = canvas.axes
+    axes, finished = (
+        canvas.axes,
+        by_environment(loaded).set_index(["environment", "agent"]).finished,
+    )
     for agent, rows in table[table.environment == name].groupby("agent", sort=False):
         style = styles[str(agent)]
         axes.plot(rows.steps, rows.mean_return, **style, markevery=slice(-1, None, -8))
         theme.band(axes, rows.steps, rows.low, rows.high, style)
-        theme.name(axes, loaded._title(str(agent)), **style)
+        theme.name(axes, loaded._title(str(agent), not finished[name, agent]), **style)
     banded = table[table.environment == name].low.notna().any()
     axes.set(xlabel="steps", ylabel="return", xlim=(0, None))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import textwrap
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib import figure, text, ticker
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.lines import Line2D
 
 from ..logs import Logs
@@ -26,13 +28,14 @@ Style = dict[str, Any]  # Keywords for `plot`.
 class Figure(figure.Figure):
     """Unknown to pyplot, so it needs no screen and no closing, yet a notebook shows it."""
 
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """Embeds TrueType fonts, as journals refuse Type 3. `PdfPages` embeds its own, later."""
+        fonts: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
+        with mpl.rc_context({} if isinstance(fname, PdfPages) else fonts):
+            super().savefig(fname, **options)
+
     def _repr_png_(self) -> bytes:
         return drawn(self, format="png")
-
-
-def embed_fonts() -> None:
-    """Journals refuse matplotlib's Type 3 fonts, and it can change them only for all figures."""
-    mpl.rcParams.update({"pdf.fonttype": 42, "ps.fonttype": 42})
 
 
 def for_print(made: figure.Figure) -> dict[str, bytes]:
@@ -50,7 +53,6 @@ def drawn(made: figure.Figure, **options: Any) -> bytes:
 
 
 def new(width: float, height: float) -> Figure:
-    embed_fonts()
     return Figure(figsize=(width, height), layout="constrained")
 
 
@@ -110,7 +112,9 @@ def legend_within(axes: Axes, note: str = "") -> None:
 
 def _named(axes: Axes) -> tuple[list[Line2D], list[str]]:
     lines = [line for line in axes.get_lines() if line.get_gid() == "named"]
-    return lines, [shorten(str(line.get_label())) for line in lines]
+    # The marks after a name are never cut.
+    labels = [re.split(r"(?= \([^()]*\)$)", str(line.get_label())) for line in lines]
+    return lines, [shorten(name) + "".join(marks) for name, *marks in labels]
 
 
 def _add_legend(
@@ -124,6 +128,12 @@ def _add_legend(
 def name(axes: Axes, label: str, **style: Any) -> None:
     """Adds an entry for `legend`."""
     axes.plot([], [], label=label, gid="named", **style)
+
+
+def title(loaded: Logs, agent: str, partial: bool, width: int) -> str:
+    """Returns the agent's title in lines of this width. Only its name is shortened."""
+    marks = loaded._title(agent, partial).removeprefix(agent)
+    return textwrap.fill(shorten(agent, width) + marks, width)
 
 
 def shorten(label: str, length: int = 60) -> str:

@@ -1,7 +1,7 @@
 """Compares agents by their final returns on one environment.
 
-An agent's seeds are Normal, with a mean and a deviation of its own and Jeffreys's prior on both.
-The posterior of the mean is then a Student's t (Behrens and Fisher), so no sampler is needed.
+An agent's mean is Student's t about that of its seeds, with the error of `intervals`. The interval
+of a difference is then Behrens and Fisher's, so no sampler is needed.
 """
 
 import collections
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import intervals
 from ..reading.logged_run import OtherRun
 from . import ranking
 
@@ -24,9 +25,12 @@ _COLUMNS = ["agent", "baseline", "environment", "effect", "low", "high", "p_bett
 def compare(runs: Sequence[OtherRun], prob: float, seed: int) -> tuple[pd.DataFrame, list[str]]:
     """Returns a row for each pair of agents on each environment, and sentences on what is not."""
     rows, notes = [], []
-    if unfinished := sum(run.status != "finished" for run in runs):
-        notes.append(f"Runs without a final return, as they failed or are short: {unfinished:,}.")
-    for name, by_agent in _finished(runs).items():
+    statuses = collections.Counter(run.status for run in runs)
+    if short := statuses["short"]:
+        notes.append(f"Runs without a final return, as they are short: {short:,}.")
+    if failed := statuses["failed"]:
+        notes.append(f"Final returns taken where a run failed: {failed:,}.")
+    for name, by_agent in _ended(runs).items():
         unlike = []
         finals = {agent: _finals(group) for agent, group in by_agent.items()}
         for (a, ours), (b, theirs) in itertools.combinations(by_agent.items(), 2):
@@ -37,11 +41,6 @@ def compare(runs: Sequence[OtherRun], prob: float, seed: int) -> tuple[pd.DataFr
                 rows.append({"agent": a, "baseline": b, "environment": name, **lead})
         if unlike:
             notes.append(f"Not compared on {name}, as their budgets differ: {'; '.join(unlike)}.")
-        if constant := [agent for agent, x in finals.items() if len(x) > 1 and np.ptp(x) == 0]:
-            notes.append(
-                f"On {name}, these have the same final return with every seed, so the intervals "
-                f"allow for no seed that would differ: {', '.join(constant)}."
-            )
     return pd.DataFrame(rows, columns=_COLUMNS), notes
 
 
@@ -53,16 +52,16 @@ def rank(
     seed: int,
 ) -> Iterator[dict[str, Any]]:
     """Yields the ranking on each environment. `pairs` is what `compare` returned."""
-    for name, by_agent in _finished(runs).items():
+    for name, by_agent in _ended(runs).items():
         lead = _joint_leads({agent: _finals(group) for agent, group in by_agent.items()}, seed)
         yield from ranking.rank(name, pairs[pairs.environment == name], lead, grids, prob)
 
 
-def _finished(runs: Sequence[OtherRun]) -> dict[str, dict[str, list[OtherRun]]]:
-    """Returns the finished runs by environment and agent."""
+def _ended(runs: Sequence[OtherRun]) -> dict[str, dict[str, list[OtherRun]]]:
+    """Returns them by environment and agent. Without its failed runs, an agent is flattered."""
     groups: dict[str, dict[str, list[OtherRun]]] = collections.defaultdict(dict)
     for run in runs:
-        if run.status == "finished":
+        if run.status != "short":
             groups[run.bsuite_id].setdefault(run.agent, []).append(run)
     return groups
 
@@ -71,29 +70,41 @@ def _finals(runs: Sequence[OtherRun]) -> np.ndarray:
     return np.array([run.final_return for run in runs])
 
 
-def _lead(ours: np.ndarray, theirs: np.ndarray, prob: float, seed: int) -> dict[str, Any]:
-    """With one seed, nothing says how much an agent varies. There is then no interval."""
-    row = {"effect": ours.mean() - theirs.mean(), "seeds": min(len(ours), len(theirs))}
-    if row["seeds"] < 2:
-        return row | dict.fromkeys(("low", "high", "p_better"), np.nan)
-    errors = sum(_errors(x, _DRAWS, (seed, place)) for place, x in enumerate((ours, theirs)))
-    reach, draws = np.quantile(np.abs(errors), prob), row["effect"] + errors
-    p_better = np.mean(draws > 0) + np.mean(draws == 0) / 2
-    return row | {"low": row["effect"] - reach, "high": row["effect"] + reach, "p_better": p_better}
+def _lead(
+    ours: np.ndarray, theirs: np.ndarray, prob: float, seed: int, draws: int = _DRAWS
+) -> dict[str, Any]:
+    effect, errors = ours.mean() - theirs.mean(), _errors(ours, theirs, draws, seed, (0, 1))
+    reach = np.quantile(np.abs(errors), prob)
+    p_better = np.nan if np.isnan(reach) else np.mean(effect + errors > 0)
+    row = {"effect": effect, "low": effect - reach, "high": effect + reach, "p_better": p_better}
+    return row | {"seeds": min(len(ours), len(theirs))}
 
 
 def _joint_leads(finals: Mapping[str, np.ndarray], seed: int) -> ranking.Lead:
-    means = {
-        agent: x.mean() + _errors(x, _DRAWS_TO_RANK, (seed, place))
-        for place, (agent, x) in enumerate(finals.items())
-        if len(x) > 1
-    }
-    return lambda a, b: means[a] - means[b]
+    def lead(a: str, b: str) -> np.ndarray:
+        places = [*finals].index(a), [*finals].index(b)
+        errors = _errors(finals[a], finals[b], _DRAWS_TO_RANK, seed, places)
+        return finals[a].mean() - finals[b].mean() + errors
+
+    return lead
 
 
-def _errors(finals: np.ndarray, draws: int, seed: tuple[int, int]) -> np.ndarray:
-    """Returns draws of an agent's true mean less the mean of its seeds."""
-    return finals.std(ddof=1) / np.sqrt(len(finals)) * _students_t(len(finals) - 1, draws, seed)
+def _errors(
+    ours: np.ndarray, theirs: np.ndarray, draws: int, seed: int, places: tuple[int, int]
+) -> np.ndarray:
+    """Returns draws of the true lead less that of the seeds, or NaN if nothing says how they vary.
+
+    An agent whose seeds all agree, as at the best return, is taken to vary as the other does.
+    """
+    if min(len(ours), len(theirs)) < 2:
+        return np.array([np.nan])
+    spreads = np.array([intervals.spread(ours), intervals.spread(theirs)])
+    spreads = np.where(np.isnan(spreads), spreads[::-1], spreads)
+    first, second = (
+        intervals.error_of_mean(spread, len(x)) * _students_t(len(x) - 1, draws, (seed, place))
+        for x, spread, place in zip((ours, theirs), spreads, places, strict=True)
+    )
+    return first - second
 
 
 @functools.lru_cache(maxsize=8)  # All pairs of a grid need the same draws.

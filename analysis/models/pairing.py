@@ -34,8 +34,8 @@ def paired(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     by_id = collections.defaultdict(list)
     left_out: collections.Counter[str] = collections.Counter()
     for run in runs:
-        if math.isnan(run.score):
-            left_out["failed" if run.failed else "too short for a score"] += 1
+        if math.isnan(run.score) and not run.failed:
+            left_out["too short for a score"] += 1
         else:
             by_id[run.bsuite_id].append(run)
     kept: list[Run] = []
@@ -68,7 +68,8 @@ def tabulate(runs: Sequence[Run], agents: Sequence[str]) -> tuple[Results, list[
     seeds = {agent: places(r.seed for r in runs if r.agent == agent) for agent in agents}
     scores = np.full((len(agents), max(map(len, seeds.values())), len(ids)), np.nan)
     for run in runs:
-        scores[agents.index(run.agent), seeds[run.agent][run.seed], ids[run.bsuite_id]] = run.score
+        place = agents.index(run.agent), seeds[run.agent][run.seed], ids[run.bsuite_id]
+        scores[place] = np.nan_to_num(run.score)  # It failed before it had a score.
     experiment = np.array([names[bsuite_id.partition("/")[0]] for bsuite_id in ids])
     solved_or_not = np.array([EXPERIMENTS[name].rule.solved_or_not for name in names])
     return Results(scores, experiment, solved_or_not), list(names)
@@ -81,9 +82,10 @@ def grid(loaded: Logs) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]
         agent: {key: _text(value) for key, value in values.items()}
         for agent, values in settings.items()
     }
+    marks = {x: ("int8" in loaded._pixels.get(x, ""), loaded._superseded.get(x)) for x in texts}
     changes = collections.defaultdict(list)
     for a, b in itertools.permutations(texts, 2):
-        if texts[a].keys() == texts[b].keys():
+        if texts[a].keys() == texts[b].keys() and marks[a] == marks[b]:
             differing = [key for key in texts[a] if texts[a][key] != texts[b][key]]
             if len(differing) == 1 and (key := differing[0]) not in ("agent", "code digest"):
                 changes[texts[a]["agent"], key, texts[a][key], texts[b][key]].append((a, b))

@@ -54,7 +54,11 @@ class Run:
     def planned(self) -> int:
         """The length that the run was given. Unlike `short`, it does not depend on success."""
         log, settings, budget = self.played
-        if self.record.get("stopped_early") not in (None, records.BY_CALLBACK):
+        cut_short = self.failed or self.record.get("stopped_early") not in (
+            None,
+            records.BY_CALLBACK,
+        )
+        if cut_short and self.record["num_episodes"]:
             return min(self.record["num_episodes"], budget)
         if not (self.record or self.short) and len(log["episode"]) > 1:
             earlier = {name: column[:-1] for name, column in log.items()}
@@ -117,12 +121,19 @@ class OtherRun:
 
     @property
     def final_return(self) -> float:
-        """The mean since the last row that lies in the first nine tenths of the run."""
+        return log_rows.mean_return(self._before_final, self._row(-1))
+
+    @property
+    def final_share(self) -> float:
+        """The share of the run that the final return is over."""
+        return 1 - self._before_final[self.budget.unit] / self.log[self.budget.unit][-1]
+
+    @property
+    def _before_final(self) -> log_rows.Row:
+        """The last row that lies in the first nine tenths of the run."""
         spent = self.log[self.budget.unit]
         early = int(spent.searchsorted(0.9 * spent[-1], side="right"))
-        return log_rows.mean_return(
-            self._row(early - 1) if early else log_rows.START, self._row(-1)
-        )
+        return self._row(early - 1) if early else log_rows.START
 
     def _row(self, place: int) -> log_rows.Row:
         return {name: column[place] for name, column in self.log.items()}

@@ -16,7 +16,7 @@ def agents() -> list[str]:
 
 
 def files(location: str) -> dict[Path, bytes]:
-    """Returns the logs and records of ref:AGENT or ref:AGENT:unsigned, under made-up paths.
+    """Returns the logs and records of ref:AGENT or ref:AGENT:int8, under made-up paths.
 
     If there are several seeds, each has a folder.
     """
@@ -24,12 +24,12 @@ def files(location: str) -> dict[Path, bytes]:
     if agent not in agents() or mode not in ("", *MODES):
         raise ValueError(
             f"There are no reference results {location!r}. Choose from "
-            f"{', '.join(PREFIX + name for name in agents())}, with or without :unsigned after it."
+            f"{', '.join(PREFIX + name for name in agents())}, with or without :int8 after it."
         )
     (_, stored), chosen = read(agent), {}
     for name, content in stored.items():
         folder, _, file = name.partition("/")
-        if folder == ((mode or MODES[0]) if "mnist" in file else MODES[0]):
+        if folder == ((mode or "unsigned") if "mnist" in file else MODES[0]):
             chosen[Path(location, file)] = content
     return chosen
 

@@ -79,10 +79,12 @@ class WithFinalAccuracy(Linear):
     """Gives half of the score for the accuracy over the last tenth of the episodes."""
 
     def score(self, runs: Sequence[Played]) -> float:
-        regrets: list[float] = []
+        regrets = []
         for log, _, budget in runs:
-            rates = np.diff(log[self.column], prepend=0) / np.diff(log["episode"], prepend=0)
-            regrets.extend(rates[log["episode"] > 0.9 * budget])
+            # bsuite averages rows, which is right only while all logs have them evenly spaced.
+            if (late := log["episode"] > 0.9 * budget).any():
+                regret, episodes = (np.diff(log[x], prepend=0) for x in (self.column, "episode"))
+                regrets.append(regret[late].sum() / episodes[late].sum())
         accuracy = 1 - float(np.mean(regrets)) / 2 if regrets else math.nan  # A mistake costs 2.
         return (super().score(runs) + accuracy) / 2
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ...formats import records
 from ...formats.log_rows import Budget
+from .. import logs
 from ..logs import Logs
 from ..reading.logged_run import OtherRun, Run
 
@@ -40,7 +41,7 @@ def _ran_alike(loaded: Logs, agents: Collection[str], tasks: Collection[str]) ->
         if run.agent in agents and task in tasks:
             if run.status == "failed":
                 return False
-            seen = run.record.get("perturbation"), (run.record.get("mnist") or {}).get("pixels")
+            seen = run.record.get("perturbation"), logs._pixels(run)
             work[task, run.agent, run.seed].add((run.bsuite_id, _length(run), str(seen)))
     found = {task for task, _, _ in work}
     everywhere = len({(task, agent) for task, agent, _ in work}) == len(found) * len(agents)

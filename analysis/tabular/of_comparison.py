@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ..models import ranking
-from ..text import conclusions, wording
+from ..text import conclusions, coverages, wording
 from .table import Cell, Row, Table
 
 if TYPE_CHECKING:
@@ -26,26 +26,31 @@ def of_rankings(result: "Comparison") -> list[Table]:
         if len(others) < 2:
             continue
         clear = not any(row.tied for row in others)
-        rows: list[Row] = [[best.agent, Cell("best", bold=clear), Cell("")]]
+        rows: list[Row] = [[result._logs._title(best.agent), Cell("best", bold=clear), Cell("")]]
         for row in others:
             lead = Cell.of(wording.amount(row.effect, row.low, row.high, sign="+"))
-            rows.append([row.agent, lead, Cell("cannot be told from it" if row.tied else "behind")])
+            verdict = "cannot be told from it" if row.tied else "behind"
+            verdict = "no interval" if math.isnan(row.low) else verdict
+            rows.append([result._logs._title(row.agent), lead, Cell(verdict)])
         by = "score per run" if environment == ranking.BSUITE else f"final return on {environment}"
         header = ["", f"less the best [{100 * result.prob:g}% interval]", ""]
-        note = f"The intervals allow for a pick among {len(ranks)}."
+        notes = [f"The intervals allow for a pick among {len(ranks)}."]
+        notes += coverages.on_marks(result._logs, [*ranks.agent])
         on_bold = "The best is in bold only if all others are clearly behind."
-        found.append(Table(f"The settings of {agent}, by {by}", header, [rows], [note], on_bold))
+        found.append(Table(f"The settings of {agent}, by {by}", header, [rows], notes, on_bold))
     return found
 
 
 def of_effects(result: "Comparison") -> list[Table]:
     """Returns a table for each pair of agents that is worth showing."""
+    title = result._logs._title
     return [
         Table(
-            f"Difference in score per run between A = {a} and B = {b}",
+            f"Difference in score per run between A = {title(a)} and B = {title(b)}",
             ["", *_columns(result)],
             [[[row.tag, *_cells(wording.effect(row), row)] for row in effects.itertuples()]],
-            on_bold=_ON_BOLD,
+            coverages.on_marks(result._logs, [a, b]),
+            _ON_BOLD,
         )
         for a, b, effects in conclusions.contrasts(result)
     ]
@@ -59,10 +64,12 @@ def _of_returns(result: "Comparison") -> list[Table]:
         rows: list[Row] = []
         for row in pairs.itertuples():
             lead = wording.amount(row.effect, row.low, row.high, sign="+")
-            rows.append(["" if rows else str(name), row.agent, row.baseline, *_cells(lead, row)])
+            titles = map(result._logs._title, (row.agent, row.baseline))
+            rows.append(["" if rows else str(name), *titles, *_cells(lead, row)])
         groups.append(rows)
     header = ["", "A", "B", *_columns(result)]
-    return [Table("Difference in final return", header, groups, on_bold=_ON_BOLD)]
+    notes = coverages.on_marks(result._logs, [*result.returns.agent, *result.returns.baseline])
+    return [Table("Difference in final return", header, groups, notes, _ON_BOLD)]
 
 
 def _columns(result: "Comparison") -> list[str]:

@@ -8,14 +8,11 @@ from ...checks.kinds import choice
 from .. import aggregates, returns, scores
 from ..aggregates import Ranges
 from ..logs import Logs
-from ..text import wording
+from ..text import coverages, wording
 from . import leads
 from .table import Cell, Row, Table
 
 LEVELS = ("experiment", "tag", "aggregate", "improvement", "extra", "environment")
-
-# With less, the bootstrap's intervals are too narrow to rest bold on. See benchmarks/bootstrap.py.
-_ENOUGH_SEEDS, _ENOUGH_SCORES = 3, 20
 
 
 def tables(loaded: Logs, by: str | None = None, normalise: Ranges = None) -> list[Table]:
@@ -98,10 +95,11 @@ def of_returns(loaded: Logs) -> Table:
             rows.append([*labels, *sizes, *both])
         groups.append(rows)
     notes = {
-        wording.RETURNS: True,
+        wording.on_returns(run.final_share for run in loaded._others): True,
         wording.UNFINISHED: not frame.finished.all(),
-        wording.PRIVILEGED: frame.privileged.any(),
+        **_on_agents(loaded, [*frame.agent]),
         wording.INTERVALS: frame.final_low.notna().any(),
+        wording.NONE_OF_RETURNS: (frame.final_low.isna() & (frame.seeds > 1)).any(),
     }
     header = ["", "agent", "seeds", "steps", "mean return", "final return"]
     on_bold = _on_bold(frame.assign(low=frame.final_low))
@@ -112,10 +110,9 @@ def of_aggregates(loaded: Logs, normalise: Ranges) -> Table:
     frame = aggregates.by_agent(loaded, normalise=normalise)
     tasks, left_out = aggregates._tasks(aggregates._all_scores(loaded, normalise))
     iqm, gap = (frame[frame["aggregate"] == name] for name in ("iqm", "optimality_gap"))
-    enough = _enough(frame).all()
     columns = []
     for results, upright in ((iqm, iqm), (gap, gap.assign(low=-gap.high, high=-gap.low))):
-        best = leads.leader(loaded, upright, tasks) if enough else None
+        best = leads.leader(loaded, upright, tasks)
         columns.append(
             [
                 Cell.of(wording.share(row.value, row), row.agent == best)
@@ -123,13 +120,13 @@ def of_aggregates(loaded: Logs, normalise: Ranges) -> Table:
             ]
         )
     notes = {wording.AGGREGATES: True, **_on_tasks(left_out, normalise)}
-    notes |= _on_bootstrap(frame) | _on_agents(loaded, [*iqm.agent])
+    notes |= _on_intervals(frame) | _on_agents(loaded, [*iqm.agent])
     return Table(
         f"Scores across {_tasks_and_seeds(frame)}",
         ["", "IQM", "optimality gap"],
         [list(zip(map(loaded._title, iqm.agent), *columns, strict=True))],
         _that_apply(notes),
-        _on_bold(frame) if enough else "",
+        _on_bold(frame),
     )
 
 
@@ -137,7 +134,7 @@ def of_improvement(loaded: Logs, normalise: Ranges) -> Table:
     frame = aggregates.improvement(loaded, normalise=normalise)
     _, left_out = aggregates._tasks(aggregates._all_scores(loaded, normalise))
     notes = {wording.IMPROVEMENT: True, **_on_tasks(left_out, normalise)}
-    notes |= _on_bootstrap(frame) | _on_agents(loaded, [*frame.agent, *frame.baseline])
+    notes |= _on_intervals(frame) | _on_agents(loaded, [*frame.agent, *frame.baseline])
     rows: list[Row] = [
         [
             *map(loaded._title, (row.agent, row.baseline)),
@@ -154,23 +151,15 @@ def of_improvement(loaded: Logs, normalise: Ranges) -> Table:
 
 
 def _on_agents(loaded: Logs, agents: Collection[str]) -> dict[str, bool]:
-    return {
-        wording.PRIVILEGED: any(agent in loaded._privileged for agent in agents),
-        wording.PERTURBED: any(agent in loaded._perturbed for agent in agents),
-    }
+    return dict.fromkeys(coverages.on_marks(loaded, agents), True)
 
 
-def _on_bootstrap(frame: pd.DataFrame) -> dict[str, bool]:
+def _on_intervals(frame: pd.DataFrame) -> dict[str, bool]:
     return {
         wording.PARTIAL: not frame.finished.all(),
-        wording.BOOTSTRAP: frame.low.notna().any(),
-        wording.FEW_SCORES: (frame.low.notna() & ~_enough(frame)).any(),
-        wording.NO_BOOTSTRAP: frame.low.isna().any(),
+        wording.ACROSS_TASKS: frame.low.notna().any(),
+        wording.NONE_ACROSS_TASKS: frame.low.isna().any(),
     }
-
-
-def _enough(frame: pd.DataFrame) -> pd.Series:
-    return (frame.seeds >= _ENOUGH_SEEDS) & (frame.seeds * frame.tasks >= _ENOUGH_SCORES)
 
 
 def _on_tasks(left_out: Sequence[str], normalise: Ranges) -> dict[str, bool]:

@@ -74,8 +74,8 @@ def on_returns(result: Findings) -> Iterator[str]:
         )
         if math.isnan(row.low):
             yield (
-                f"On {row.environment}, {a} minus {b} is {lead} in final return. One seed cannot "
-                "tell that from luck: run more with --seeds."
+                f"On {row.environment}, {a} minus {b} is {lead} in final return, which may be "
+                f"luck. {wording.NONE_OF_RETURNS}"
             )
             continue
         claim = f"{a} and {b} show no clear difference in final return"
@@ -93,9 +93,9 @@ def shown_returns(result: Findings) -> pd.DataFrame:
 
 
 def on_intervals_of_returns(prob: float) -> str:
+    size = f"{100 * prob:g}%"
     return (
-        "A final return is the mean over the last tenth of a run. Its "
-        f"{100 * prob:g}% intervals cover the variation between seeds, and each stands alone."
+        f"The returns' {size} intervals cover the variation between seeds, and each stands alone."
     )
 
 
@@ -146,16 +146,18 @@ def _shown(pairs: pd.DataFrame, ranks: pd.DataFrame, environment: str) -> pd.Dat
 
 def _best(subject: str, ranks: pd.DataFrame) -> str:
     best, others = ranks.agent.iloc[0], ranks.iloc[1:]
+    unknown, others = list(others.agent[others.low.isna()]), others[others.low.notna()]
     tied, behind = list(others.agent[others.tied]), list(others.agent[~others.tied])
-    claim = f"{subject} is that of {best}."
-    if not tied:
-        return f"{claim} {'All others are' if behind[1:] else f'{behind[0]} is'} clearly behind."
-    caveat = f"Allowing for a pick among {len(ranks)}, " * (len(ranks) > 2)
-    claim += f" {caveat}{_listed(tied)} cannot be told from it."
+    parts = [f"{subject} is that of {best}."]
+    if tied:
+        caveat = f"Allowing for a pick among {len(ranks)}, " * (len(ranks) > 2)
+        parts.append(f"{caveat}{_listed(tied)} cannot be told from it.")
+    if unknown:
+        parts.append(f"Its lead over {_listed(unknown)} has no interval.")
     if behind:
-        rest = f"The other {len(behind)} are" if behind[1:] else f"{behind[0]} is"
-        claim += f" {rest} clearly behind."
-    return claim
+        rest = f"The other {len(behind)} are" if tied or unknown else "All others are"
+        parts.append(f"{rest if behind[1:] else f'{behind[0]} is'} clearly behind.")
+    return " ".join(parts)
 
 
 def _verdict(a: str, b: str, rows: pd.DataFrame) -> str:

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...formats import records
@@ -49,6 +49,18 @@ def failures_elsewhere(loaded: Logs) -> list[str]:
         for run in runs
         if run.status == "failed"
     ]
+
+
+def on_marks(loaded: Logs, agents: Collection[str]) -> list[str]:
+    """Explains the marks in these agents' titles."""
+    notes = {
+        wording.PRIVILEGED: any(agent in loaded._privileged for agent in agents),
+        wording.PERTURBED: any(agent in loaded._perturbed for agent in agents),
+        wording.INT8: any("int8" in loaded._pixels.get(agent, "") for agent in agents),
+    }
+    faults = dict.fromkeys(x for agent in agents for x in loaded._superseded.get(agent, ()))
+    notes[" ".join([wording.SUPERSEDED, *faults])] = bool(faults)
+    return [note for note, applies in notes.items() if applies]
 
 
 def completed(run: Run) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bsuite_zoo.analysis import aggregates, intervals
+from bsuite_zoo.analysis import aggregates
 from bsuite_zoo.cli.main import main
 
 UNIT = {"gym:A-v0": (0, 10), "gym:B-v0": (0, 10)}
@@ -49,26 +49,17 @@ def test_values_worked_out_by_hand(study):
 def test_they_agree_with_scipy(seed):
     rng = np.random.default_rng(seed)
     ours, theirs = rng.integers(0, 6, (2, *rng.integers(1, 8, 2))) / 4
-    assert aggregates._interquartile_mean(ours) == pytest.approx(stats.trim_mean(ours, 0.25, None))
+    samples = aggregates._Sample(ours), aggregates._Sample(theirs)
+    iqm, *_ = aggregates._interquartile_mean(samples[0])
+    assert iqm == pytest.approx(stats.trim_mean(ours, 0.25, None))
     wins = stats.mannwhitneyu(ours, theirs, axis=1, method="asymptotic").statistic
-    chance = aggregates._probability_of_improvement([*ours, *theirs])
+    chance, *_ = aggregates._probability_of_improvement(*samples)
     assert chance == pytest.approx(wins.mean() / ours.shape[1] ** 2)
 
 
 def test_a_task_with_fewer_seeds_weighs_as_much():
-    tasks = [np.array([0.2, 0.2]), np.full(6, 0.8)]
-    assert aggregates._interquartile_mean(tasks) == pytest.approx(0.5)
-
-
-def test_the_bootstrap_stays_within_tasks_and_gives_students_interval_for_a_mean():
-    def mean(tasks):
-        return np.concatenate(tasks, axis=-1).mean(axis=-1)
-
-    assert intervals.stratified_bootstrap(mean, [np.zeros(3), np.ones(3)]) == (0.5, 0.5, 0.5)
-    values = stats.norm.ppf(np.linspace(0.04, 0.96, 12))
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert intervals.stratified_bootstrap(mean, [values])[1:] == pytest.approx(expected, rel=0.06)
-    assert np.isnan(intervals.stratified_bootstrap(mean, [values, values[:1]])[1:]).all()
+    tasks = np.array([[0.2, 0.2] + [np.nan] * 4, [0.8] * 6])
+    assert aggregates._interquartile_mean(aggregates._Sample(tasks))[0] == pytest.approx(0.5)
 
 
 def test_bsuites_experiments_are_tasks_and_one_that_an_agent_lacks_is_left_out(tmp_path, write):

@@ -1,10 +1,7 @@
 import itertools
-import runpy
-from pathlib import Path
 
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 from numpyro import handlers
 from scipy import stats
@@ -120,12 +117,3 @@ def test_what_cannot_be_compared_is_refused(tmp_path, write):
 @pytest.mark.parametrize("pair", list(itertools.combinations(shipped.agents(), 2)), ids="-".join)
 def test_no_two_references_trouble_the_sampler(pair):
     assert comparison.compare([f"ref:{agent}" for agent in pair]).warnings == []
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", ["different", "same"])
-def test_intervals_hold_known_effects_at_their_rate(case):
-    study = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "calibration.py"))
-    rows = pd.concat(study["one_round"](world, *study["CASES"][case]) for world in range(60))
-    assert rows.query("tag == 'overall'").covered.sum() >= stats.binom.ppf(0.01, 60, 0.95)
-    assert 0.92 <= rows.covered.mean() < (0.99 if case == "different" else 1)

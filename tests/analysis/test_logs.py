@@ -99,7 +99,7 @@ def test_a_record_reveals_a_log_that_lost_whole_rows(tmp_path, write):
 
 def test_a_record_from_a_later_release_is_refused(tmp_path, write):
     with pytest.raises(ValueError, match="Upgrade"):
-        logs.load(write(tmp_path, ONE, record={"version": 3}))
+        logs.load(write(tmp_path, ONE, record={"version": 99}))
 
 
 def test_unlike_records_get_a_warning(tmp_path, write):

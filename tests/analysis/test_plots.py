@@ -9,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from bsuite_zoo.analysis import comparison, logs, plots
+from bsuite_zoo.analysis.figures import diagnostics
 
 DIAGNOSED = next((Path(__file__).parents[1] / "fixtures").rglob("diagnostics/catch-*.csv"))
 
@@ -28,23 +29,24 @@ def band(figure, place=0):
 
 def test_every_agent_gets_students_band_over_seeds(tmp_path):
     for agent in range(6):
-        for seed, totals in enumerate([(0, 20), (20, 20), (20, 40)]):
+        for seed, totals in enumerate([(18, 20), (20, 20), (20, 22)]):
             write_regrets(tmp_path / f"agent{agent}" / f"seed_{seed}", totals)
-    reach = 4.3027 * 0.5 / 3**0.5  # The seeds' means are 0.5, 1 and 1.5.
+    # The seeds' means are 0.95, 1 and 1.05, of six runs in all.
+    reach = 4.3027 * 0.05 / 3**0.5 * (1 + 2.5 / 6**0.5)
     *ends, note = band(plots.learning_curve(tmp_path, "catch"), place=5)
     assert ends == pytest.approx([1 - reach, 1 + reach], abs=1e-4)
     assert note == "Bands: 95% intervals for the mean over seeds"
 
     figure = plots.learning_curve(tmp_path, "catch/1", x="steps")
     (curve, *_) = (line for line in figure.axes[0].lines if len(line.get_xdata()))
-    np.testing.assert_allclose(curve.get_xydata(), [[100, 4 / 3], [140, 4 / 3], [200, 4 / 3]])
+    np.testing.assert_allclose(curve.get_xydata(), [[x, 62 / 60] for x in (100, 140, 200)])
     assert (figure.axes[0].get_title(), figure.axes[0].get_xlabel()) == ("catch/1", "steps")
 
 
 def test_with_one_seed_the_band_is_over_ids_and_says_so(tmp_path):
     write_regrets(tmp_path / "a", (10, 30))
     *ends, note = band(plots.learning_curve(tmp_path, "catch"))
-    assert ends == pytest.approx([1 - 12.706 / 2, 1 + 12.706 / 2], abs=1e-3)
+    assert ends == [0, 2]  # No episode of catch has less regret, or more.
     assert note.endswith("over ids")
     assert not plots.learning_curve(tmp_path, "catch/0").axes[0].collections
 
@@ -71,16 +73,30 @@ def arguments(tmp_path_factory, write):
 
 
 @pytest.mark.parametrize("name", plots.__all__)
-def test_each_plot_goes_into_the_given_axes_and_saves_without_type_3_fonts(name, arguments):
+def test_each_plot_goes_into_the_given_axes_and_changes_no_setting(name, arguments):
     with mpl.rc_context({"pdf.fonttype": 3}):
-        figure = Figure(figsize=(9, 5))
+        before, figure = mpl.rcParams.copy(), Figure(figsize=(9, 5))
         other, ours = figure.subplots(1, 2)
         assert getattr(plots, name)(*arguments[name], ax=ours) is figure
-        figure.savefig(pdf := io.BytesIO(), format="pdf")
-    assert b"/FontFile2" in pdf.getvalue()
-    assert b"/Type3" not in pdf.getvalue()
+        figure.draw_without_rendering()
+        assert mpl.rcParams.copy() == before
     assert (other.has_data(), figure.legends, [*figure.get_size_inches()]) == (False, [], [9, 5])
     assert all(axes.has_data() and axes.get_position().x0 > 0.5 for axes in figure.axes[1:])
+
+
+def test_a_figure_of_our_own_saves_without_type_3_fonts(arguments):
+    with mpl.rc_context({"pdf.fonttype": 3}):
+        plots.profiles(*arguments["profiles"]).savefig(pdf := io.BytesIO(), format="pdf")
+        assert mpl.rcParams["pdf.fonttype"] == 3
+    assert b"/FontFile2" in pdf.getvalue()
+    assert b"/Type3" not in pdf.getvalue()
+
+
+def test_diagnostics_that_are_spaced_differently_are_lined_up_first():
+    dense = pd.DataFrame({"seed": 0, "episode": [10, 20, 30], "loss": [1.0, 2.0, 3.0]})
+    sparse = pd.DataFrame({"seed": 1, "episode": [10, 30], "loss": [11.0, 13.0]})
+    medians = diagnostics._medians(pd.concat([dense, sparse]).assign(bsuite_id="catch/0"))
+    assert medians.loss.to_dict() == {10: 6, 20: 7, 30: 8}
 
 
 def test_several_panels_take_as_many_axes(arguments):

@@ -1,3 +1,4 @@
+import json
 import runpy
 from pathlib import Path
 
@@ -16,7 +17,7 @@ every_agent = pytest.mark.parametrize("agent", shipped.agents())
 
 
 @every_agent
-def test_a_file_holds_what_it_says_and_todays_defaults(agent):
+def test_a_file_holds_what_it_says_and_settings_that_its_agent_takes(agent):
     loaded, about = logs.load(f"ref:{agent}"), shipped.read(agent)[0]
     seeds = about.get("seeds", 1)
     assert loaded.warnings == []
@@ -28,7 +29,8 @@ def test_a_file_holds_what_it_says_and_todays_defaults(agent):
     assert names == {name for name in about["runs"] if name.startswith("int8")}
     recorded = loaded._settings(f"ref:{agent}")
     algorithm = find(recorded.pop("agent")).Algorithm(2)
-    assert algorithm.configure(**recorded).hyperparameters() == algorithm.hyperparameters()
+    taken = algorithm.configure(**recorded).hyperparameters()
+    assert json.loads(json.dumps(taken)).items() >= recorded.items()
 
 
 @pytest.mark.parametrize(("name", "seeds"), [("ref:dqn", 1), ("ref:generalist_v2", 2)])
@@ -45,10 +47,11 @@ def test_scores_as_the_unpacked_folder_does(name, seeds, tmp_path):
 
 def test_the_pixel_mode_changes_only_mnist_and_mixing_modes_gets_a_warning():
     with pytest.warns(UserWarning, match="pixel modes differ"):
-        table = scores.by_experiment(["a=ref:dqn", "b=ref:dqn:unsigned"])
+        table = scores.by_experiment(["a=ref:dqn:int8", "b=ref:dqn"])
     table = table.pivot(index="experiment", columns="agent", values="score")
     assert list(table.index[table.a != table.b]) == ["mnist", "mnist_noise", "mnist_scale"]
     assert table.b.notna().all()
+    assert table.loc["mnist"].round(2).tolist() == [0.21, 0.84]
 
 
 def test_a_folder_of_that_name_wins_and_an_unknown_name_is_explained(write, tmp_path, monkeypatch):
@@ -102,7 +105,11 @@ def test_extending_a_file_keeps_its_runs_and_prefers_the_folders(tmp_path, in_pr
 def test_a_few_ids_still_agree(agent, tmp_path):
     """Another processor may round differently, and then a run differs as another seed would."""
     ids = ["bandit/0", "bandit/1"] + ["catch/0"] * (agent != "boot_dqn")
-    sweep.run(ids, agent, save_path=tmp_path, progress=False)
+    loaded = logs.load(f"ref:{agent}")
+    if loaded._superseded:
+        pytest.skip("Its reference results are of an earlier revision.")
+    recorded = loaded._runs[0].record["hyperparameters"]
+    sweep.run(ids, agent, hyperparameters=recorded, save_path=tmp_path, progress=False)
     new, old = (
         scores.by_run(place).query("seed == 0").set_index("bsuite_id").score[ids]
         for place in (tmp_path, f"ref:{agent}")

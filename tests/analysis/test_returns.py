@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 from bsuite_zoo.analysis import comparison, plots, report, returns, scores
-from bsuite_zoo.analysis.models import final_returns
 from bsuite_zoo.cli.main import main
 
 NAME = "maze.py(goal=<b>$x$)"
@@ -39,13 +38,14 @@ def study(tmp_path):
     return tmp_path
 
 
-def test_mean_and_final_returns_have_students_intervals(study):
+def test_mean_and_final_returns_have_students_intervals_widened(study):
     a, b = returns.by_environment(study).itertuples()
     assert (a.environment, a.seeds, a.finished) == (NAME, 3, True)
     assert (a.mean_return, a.final_return, b.mean_return) == pytest.approx((2.2, 13, 1.1))
     assert (a.final_low, a.final_high) == pytest.approx(
-        stats.t.interval(0.95, 2, 13, (13 / 3) ** 0.5)
+        stats.t.interval(0.95, 2, 13, 10 / 3 * (13 / 3) ** 0.5)
     )
+    assert np.isnan([b.final_low, b.final_high]).all()  # Its seeds agree.
     curve = returns.curves(study).query("agent == 'a'")
     assert curve.steps.tolist() == list(range(25, 1001, 25))
     assert curve.mean_return.tolist() == pytest.approx([1] * 36 + [13] * 4)
@@ -54,20 +54,32 @@ def test_mean_and_final_returns_have_students_intervals(study):
         scores.by_experiment(study)
 
 
-def test_against_a_constant_agent_the_posterior_is_students_t(study):
-    result = comparison.compare(study, prob=0.9)
+def test_an_agent_whose_seeds_agree_is_taken_to_vary_as_the_other(tmp_path):
+    for agent, finals in {"a": [500, 500], "b": [100, 102]}.items():
+        for seed, final in enumerate(finals):
+            write(tmp_path, agent, seed, final)
+    result = comparison.compare(tmp_path, prob=0.9)
     (row,) = result.returns.itertuples()
-    posterior = stats.t(2, 11, (13 / 3) ** 0.5)
-    assert (row.low, row.high) == pytest.approx(posterior.interval(0.9), abs=0.1)
+    # With two seeds, each mean is a Cauchy with five times the standard error of 1. Scales add up.
+    posterior = stats.cauchy(399, 5 + 5)
+    assert (row.low, row.high) == pytest.approx(posterior.interval(0.9), abs=1.5)
     assert row.p_better == pytest.approx(posterior.sf(0), abs=0.002)
-    assert "a has a higher final return than b: +11.0 [" in result.sentences[0]
+    assert "a has a higher final return than b: +399 [" in result.sentences[0]
 
 
-def test_between_equal_agents_few_intervals_exclude_0():
-    generator = np.random.default_rng(0)
-    pairs = [(generator.normal(size=4), 3 * generator.normal(size=6)) for _ in range(60)]
-    leads = [final_returns._lead(*pair, prob=0.8, seed=0) for pair in pairs]
-    assert 0.03 < np.mean([lead["low"] > 0 or lead["high"] < 0 for lead in leads]) < 0.3
+def test_a_failed_run_counts_against_its_agent(study):
+    write(study, "a", 3, 99, episodes=50, status="failed")
+    result = comparison.compare(study)
+    assert result.returns.effect.tolist() == [(10 + 12 + 17 + 1) / 4 - 2]
+    assert "Final returns taken where a run failed: 1." in result.sentences
+
+
+def test_the_caption_says_what_the_final_return_is_over(tmp_path, capsys):
+    rows = "steps,episode,total_return\n4000,4000,0\n5000,5000,500\n"
+    (tmp_path / "gym_-_A-v0.csv").write_text(rows)
+    main(["score", str(tmp_path), "--format=markdown"])
+    assert "the final return over its last 20%" in capsys.readouterr().out
+    assert returns.by_run(tmp_path).final_return.tolist() == [0.5]
 
 
 def test_what_is_short_unlike_or_single_is_said_to_be(study, capsys):
@@ -75,8 +87,8 @@ def test_what_is_short_unlike_or_single_is_said_to_be(study, capsys):
     write(study, "c", 0, 5)
     write(study, "d", 0, 5, num_steps=999)
     text = repr(comparison.compare(study))
-    assert "a minus c is +8.00 in final return. One seed cannot tell" in text
-    assert "failed or are short: 1" in text
+    assert "a minus c is +8.00 in final return, which may be luck" in text
+    assert "as they are short: 1" in text
     assert "budgets differ: a and d" in text
     main(["score", str(study)])
     assert "* marks returns from short" in capsys.readouterr().out
@@ -95,8 +107,8 @@ def test_the_plot_and_the_page_show_them_and_keep_names_as_text(study, tmp_path_
     assert (axes.get_xlabel(), axes.get_title(), len(axes.collections)) == ("steps", NAME, 2)
     out = tmp_path_factory.mktemp("report")
     page = report.write(study, out / "page.html", figures=out).read_text()
-    assert "13.0 [4.0, 22.0]" in page
-    assert "higher final return" in page
+    assert "13.0 [-16.9, 42.9]" in page
+    assert "no clear difference in final return" in page
     assert "<b>$x$" not in page
     assert "23 experiments" not in page
     assert (out / "maze_returns.pdf").exists()

@@ -93,6 +93,11 @@ def test_seeds_are_scored_apart_and_get_students_interval(tmp_path):
         by_hand(tmp_path / f"seed_{seed}", "catch/0", episode=[10_000], total_regret=[regret])
     assert score_of(tmp_path, "deep_sea").score == pytest.approx(1 / 3)  # Pooled, it would be 1.
     catch, reach = score_of(tmp_path, "catch"), 4.302653 * 0.1 / 3**0.5
+    assert [catch.low, catch.score, catch.high] == pytest.approx([0, 0.6, 1])  # From three runs.
+    for seed, place in np.ndindex(3, 20):
+        log = {"episode": [10_000], "total_regret": [16_000 * (0.5 - seed / 10)]}
+        by_hand(tmp_path / f"seed_{seed}", f"catch/{place}", **log)
+    catch, reach = score_of(tmp_path, "catch"), np.hypot(reach, 1 - 0.05 ** (1 / 60))
     assert [catch.low, catch.score, catch.high] == pytest.approx([0.6 - reach, 0.6, 0.6 + reach])
     basic = scores.by_tag(tmp_path).set_index("tag").loc["basic"]
     assert (basic.low, basic.seeds, basic.experiments_found) == (pytest.approx(catch.low), 3, 1)
