@@ -35,10 +35,13 @@ def _for_observations(space: Any, key: Any, stacks: Mapping[tuple[int, ...], int
     is_mask = isinstance(space, spaces.MultiDiscrete) and masks.names_a_mask(key)
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)) and not is_mask:
         return _one_hot(space.n if isinstance(space, spaces.Discrete) else space.nvec, space.start)
-    if not isinstance(space, (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete)):
-        return _nested(space, functools.partial(_for_observations, stacks=stacks), "observations")
+    if isinstance(space, (spaces.Box, spaces.MultiBinary, spaces.MultiDiscrete)):
+        return _array(space, stacks.get(space.shape, 0))
+    return _nested(space, functools.partial(_for_observations, stacks=stacks), "observations")
 
-    axes = stacks.get(space.shape, 0)
+
+def _array(space: Any, axes: int) -> Converter:
+    """That many leading `axes` stack frames."""
     dtype = np.dtype(float) if space.dtype == np.longdouble else space.dtype
 
     def convert(x: Any) -> np.ndarray:
@@ -47,7 +50,7 @@ def _for_observations(space: Any, key: Any, stacks: Mapping[tuple[int, ...], int
 
     shape = convert(np.empty(space.shape, bool)).shape if axes else space.shape
     spec = specs.Array(shape, dtype)
-    is_whole = isinstance(space, spaces.Box) and dtype.kind in "iu" and math.prod(shape)
+    is_whole = hasattr(space, "high") and dtype.kind in "iu" and math.prod(shape)
     if is_whole and space.is_bounded():  # Images are scaled by their bounds.
         spec = specs.BoundedArray(shape, dtype, convert(space.low), convert(space.high))
     return Converter(spec, convert, axes > 0)

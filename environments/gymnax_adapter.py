@@ -210,7 +210,7 @@ def _with_spaces(function: Callable[[Any, Any], Any], observation: Observation, 
         for entry in path:
             parts = getattr(own, "spaces", ())
             parts = parts if isinstance(parts, Mapping) else dict(enumerate(parts))
-            name = jax.tree_util.keystr([entry], simple=True)
+            name = jax.tree_util.keystr((entry,), simple=True)
             own = next((part for key, part in parts.items() if str(key) == name), None)
         return function(array, own)
 

@@ -14,7 +14,7 @@ from bsuite_zoo.agents import random
 from bsuite_zoo.analysis import returns
 from bsuite_zoo.environments import limits
 from bsuite_zoo.experiments import compiled, episodes, experiment, sweep, trained
-from bsuite_zoo.experiments.scheduling import plans
+from bsuite_zoo.experiments.scheduling import legs, plans
 from bsuite_zoo.experiments.scheduling.run import Run
 
 ENDLESS = -1
@@ -143,6 +143,23 @@ def test_a_sweep_does_not_call_a_run_finished_that_met_the_limit(backend, tmp_pa
     assert done.status.tolist() == ["done", "failed"]
     assert "--max_episode_steps" in done.error[1]
     assert [json.loads(x.read_text())["status"] for x in tmp_path.glob("*.json")] == ["finished"]
+
+
+@pytest.mark.usefixtures("patience_of_300")
+def test_a_batch_meets_the_limit_as_one_run_does_though_its_legs_end_within_the_episode():
+    def last_reports(**budget):
+        jobs = list(plans.expand(Long, "random", env_set={"length": ENDLESS}, seeds=2, **budget))
+        reports = legs.advance(jobs, [None, None], seconds=0)
+        while reports[0].status == "running":
+            reports = legs.advance(jobs, [report.checkpoint for report in reports], seconds=0)
+        return reports
+
+    for report in last_reports(num_steps=200):
+        assert [(x["steps"], x["episode_return"]) for x in report.rows] == [(500, 500)]
+        assert (report.status, report.notes["unfinished_episode"]) == ("finished", True)
+    for report in last_reports(num_episodes=1):
+        assert (report.status, report.rows) == ("failed", [])
+        assert "--max_episode_steps" in report.error
 
 
 def test_a_very_long_episode_is_summed_rightly_across_checkpoints():

@@ -222,8 +222,9 @@ def test_a_perturbed_score_is_never_shown_as_official(capsys):
     for text in capsys.readouterr().out, Path("report.html").read_text():
         assert "plain (perturbed: noise=0.5,rotate)" in text.replace("<wbr>", "")
         assert "NOT official" in text
+    another = ["run", "--agent=random", "--bsuite_id=bandit/1", "--save_path=plain"]
     with pytest.raises(SystemExit, match="perturbation is"):
-        main(["run", "--agent=random", "--bsuite_id=bandit/1", "--save_path=plain"])
+        main([*another, "--perturb=none"])
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,11 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import stats
 from tensorboardX.proto import event_pb2
 
 from bsuite_zoo import agents, environments
 from bsuite_zoo.agents.runtime.registry import AGENTS
-from bsuite_zoo.analysis import logs, returns
+from bsuite_zoo.analysis import intervals, logs, returns
 from bsuite_zoo.experiments import compiled, episodes, experiment, sweep, trained
 from bsuite_zoo.experiments.scheduling.run import Run
 
@@ -117,14 +116,15 @@ def test_someone_elses_agent_is_not_overwritten(run):
         run("out", overwrite=True)
 
 
-def test_evaluate_gives_students_intervals_on_new_episodes(run):
+def test_evaluate_gives_intervals_over_seeds_or_over_new_episodes(run):
     run("out", seeds=3, record_episodes=1)
     each, (both,) = trained.evaluate("out", 12, by="run"), trained.evaluate("out", 12).itertuples()
-    interval = stats.t.interval(0.95, 2, each.mean_return.mean(), each.mean_return.sem())
-    assert (both.low, both.high, both.seeds) == pytest.approx((*interval, 3))
-    wins = round(6 * (1 + each.mean_return[0]))
-    error = stats.sem([1] * wins + [-1] * (12 - wins))
-    assert each.high[0] - each.mean_return[0] == pytest.approx(stats.t.ppf(0.975, 11) * error)
+    over_seeds = intervals.of_mean(each.mean_return.to_numpy())
+    assert (both.mean_return, both.low, both.high, both.seeds) == pytest.approx((*over_seeds, 3))
+    mixed = next(row for row in each.itertuples() if abs(row.mean_return) < 1)
+    wins = round(6 * (1 + mixed.mean_return))
+    over_episodes = intervals.of_mean(np.array([1.0] * wins + [-1.0] * (12 - wins)))
+    assert (mixed.mean_return, mixed.low, mixed.high) == pytest.approx(over_episodes)
     assert not trained.evaluate("out", 12, by="run", seed=1).equals(each)
     other = trained.evaluate("out", 12, env="catch_scale/19", perturb="noise=0.1").iloc[0]
     assert (other.trained_on, other.environment, other.perturbation) == (
