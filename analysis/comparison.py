@@ -19,7 +19,6 @@ from .text import conclusions, coverages, wording
 __all__ = ["Comparison", "compare"]
 
 _MAX_AGENTS = 64
-_FEW_RUNS = 4  # From so many, an interval is twice as wide as the model has it.
 _CHANGE = ("agent", "hyperparameter", "value", "baseline_value")
 _MEASURES = ("tag", "effect", "low", "high", "p_better", "ids", "r_hat", "ess")
 
@@ -189,12 +188,16 @@ class _Leads:
     def _widened(
         self, draws: np.ndarray, pairs: list[tuple[str, str]], experiments: list[str]
     ) -> np.ndarray:
-        """A few runs cannot show that scores are skewed, and the model takes them not to be."""
+        """Stretches them until a 95% interval reaches further by the weight of one run.
+
+        A few runs can hide that scores are skewed, or that some runs learn nothing.
+        """
         runs = min(
             sum(self._runs[agent, name] for agent in side for name in experiments)
             for side in map(set, zip(*pairs, strict=True))
         )
-        return draws.mean() + (1 + _FEW_RUNS / runs) * (draws - draws.mean())
+        reach = max(1.96 * draws.std(), 1e-12)  # A chain may be stuck.
+        return draws.mean() + (1 + 1 / runs / reach) * (draws - draws.mean())
 
     def _by_experiment(self, a: str, b: str) -> dict[str, np.ndarray]:
         """Returns draws [chains, draws] of a's lead in each experiment where they share an id."""

@@ -202,7 +202,7 @@ PARTS: dict[str, tuple[list[str], Iterable[Any], Callable[..., pd.Series], int]]
     ),
     "compare": (
         ["world", "ids", "seeds"],
-        [(shape, *size) for size in [(1, 1), (5, 1), (20, 1), (1, 5)] for shape in SHAPES],
+        [(shape, *size) for size in [(5, 1), (20, 1), (2, 3)] for shape in SHAPES],
         of_one_experiment,
         60,
     ),

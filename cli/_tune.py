@@ -39,9 +39,9 @@ def main(values: flags.FlagValues) -> None:
     from ..formats import files
 
     processes.configure_jax()
-    if ":" in values.agent:
+    if ":" in values.agent or not values["agent"].present:  # A stored tuning may name a module.
         sys.path.insert(0, os.getcwd())
-    given: dict[str, Any] = values.flag_values_dict()
+    given = {name: values[name].value for name in (*_AS_FOR_RUN, *_OWN) if values[name].present}
     with _errors.refusing(ValueError, OSError, MemoryError, ImportError):
         from ..experiments import tune
 
@@ -50,7 +50,7 @@ def main(values: flags.FlagValues) -> None:
             search=_assignments.search(values.search),
             hyperparameters=_assignments.settings(values.set),
             env_set=_assignments.settings(values.env_set, flag="--env_set"),
-            **{name: given[name] for name in (*_AS_FOR_RUN, *_OWN)},
+            **given,
         )
         for suffix, content in theme.for_print(plots.tuning(result)).items():
             files.write(result.folder / f"tuning.{suffix}", content)

@@ -16,7 +16,7 @@ from ...formats.tuning_files import FAILED, FINISHED, PRUNED, Trial
 from ..scheduling import selection
 from ..scheduling.factories import Agent
 
-_DEFAULTS = [("backend", "auto"), ("mnist_pixels", "int8")]
+_DEFAULTS = [("backend", "auto"), ("mnist_pixels", "unsigned")]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +45,7 @@ class Tuning:
             f"  the winner    {_estimate(held_out['best'])}",
             f"  the defaults  {_estimate(held_out['defaults'])}",
             f"  the gain      {_estimate(held_out['gain'], sign='+')}",
-            _verdict(held_out["gain"]),
+            _verdict(held_out),
         ]
         return "\n".join(lines + ["To run the winner:", f"  {self.command}"] * bool(self.command))
 
@@ -63,14 +63,21 @@ def assignments(settings: Mapping[str, Any]) -> str:
 
 
 def _estimate(of: Mapping[str, Any], sign: str = "") -> str:
-    failed = sum(map(math.isnan, of["values"]))
-    without = f", without {wording.counted(failed, 'seed')} that failed" * bool(failed)
-    return wording.amount(of["mean"], of["low"], of["high"], sign) + without
+    known = not math.isnan(of["mean"])
+    text = wording.amount(of["mean"], of["low"], of["high"], sign) if known else "unknown"
+    if failed := of.get("failed"):
+        text += f", as {wording.counted(failed, 'seed')} failed{' and scored 0' * known}"
+    return text
 
 
-def _verdict(gain: Mapping[str, Any]) -> str:
-    if any(map(math.isnan, gain["values"])):
-        return "Some of these runs failed, so the figures are too kind."
+def _verdict(held_out: Mapping[str, Any]) -> str:
+    gain = held_out["gain"]
+    if failed := held_out["best"]["failed"]:
+        return f"The winner is unreliable: it failed on {failed} of {len(gain['values'])} seeds."
+    if math.isnan(gain["mean"]):
+        return "The winner finished on every seed, and the defaults did not."
+    if math.isnan(gain["low"]):
+        return f"The gain may be luck. {wording.NONE_OF_RETURNS}"
     if gain["low"] > 0 or gain["high"] < 0:
         return (
             f"The winner is clearly {'better' if gain['low'] > 0 else 'worse'} than the defaults."

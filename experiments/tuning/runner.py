@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ...formats.log_rows import Budget
 from ..scheduling import execution, layout, plans
 from ..scheduling.factories import Factory
 from ..scheduling.folder import Folder
+from ..scheduling.inheritance import Earlier, Lineage
 from ..scheduling.job import Job
 
 Plans = Mapping[Path, Sequence[Job]]  # The jobs of each setting, by its folder.
@@ -33,22 +34,33 @@ class Problem(NamedTuple):
     fixed: Mapping[str, Any]
     options: Mapping[str, Any]  # Keywords of `plans.on_tasks`.
 
-    def jobs(self, settings: Mapping[str, Any], seeds: range, folder: Path) -> list[Job]:
-        """Raises a ValueError if the hyperparameters do not fit each other."""
+    def jobs(
+        self, settings: Mapping[str, Any], seeds: range, folder: Path, like: Sequence[Path]
+    ) -> list[Job]:
+        """Raises a ValueError if the hyperparameters do not fit each other.
+
+        What is not given is as in the folder's runs, or else in the first of `like` that has any.
+        """
+        lineage = self.earlier([folder, *like])
         # A sweep builds and sizes one agent for each label. Rates change no size, so they are
         # kept out of the grid, which makes the label.
         rates = {name: x for name, x in settings.items() if isinstance(x, float)}
         grid = {name: [x] for name, x in settings.items() if name not in rates}
         jobs = plans.on_tasks(
-            self.tasks,
+            lineage.tasks(self.tasks, own_pixels=True),
             [self.agent],
-            hyperparameters={**self.fixed, **rates},
+            hyperparameters={**lineage.hyperparameters(settings), **self.fixed, **rates},
             grid=grid,
             seed=seeds.start,
             seeds=len(seeds),
             **self.options,
         )
         return [layout.with_folder(job, folder / f"seed_{job.task.seed}") for job in jobs]
+
+    def earlier(self, folders: Iterable[Path]) -> Lineage:
+        """Returns the runs in the first of these folders that has any."""
+        found = (Earlier(x).of(self.agent, None, self.tasks, ()) for x in folders)
+        return next((x for x in found if x.folders), Lineage(self.agent, []))
 
 
 def shortened(job: Job, share: float) -> Job:

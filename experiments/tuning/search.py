@@ -17,6 +17,20 @@ from .space import Space
 TRIALS, HELD_OUT = "trials", "held_out"  # Folders.
 
 
+def stored_keywords(root: Path) -> dict[str, Any]:
+    """Returns the keywords of `tune.run` that a tuning under way in this folder was given."""
+    if not ((root / tuning_files.NAME).exists() and _is_under_way(root)):
+        return {}
+    question, _ = tuning_files.read(root / tuning_files.NAME)
+    seeds = question.get("seeds") or [0]
+    found = {"seed": seeds[0], "seeds": len(seeds), "prune": question.get("stages") != [1]}
+    return question | found | {"hyperparameters": question.get("set", {})}
+
+
+def _is_under_way(root: Path) -> bool:
+    return any(root.glob(f"{TRIALS}/**/*.csv"))
+
+
 class Search:
     """`stages` are the shares of each run's length after which a trial is judged. The last is 1."""
 
@@ -46,7 +60,7 @@ class Search:
         question, trials = tuning_files.read(self._path)
         found = records.differences(question, self._question)
         # A tuning that never got under way, as with a fault in the agent, has nothing to lose.
-        if overwrite or (found and not any(self._root.glob(f"{TRIALS}/**/*.csv"))):
+        if overwrite or (found and not _is_under_way(self._root)):
             self._store()
         elif found:
             raise FileExistsError(
@@ -82,6 +96,9 @@ class Search:
                     settings[name] = choice
         return settings
 
+    def folder(self, trial: Trial) -> Path:
+        return self._root / TRIALS / f"trial_{trial.number}"
+
     def _running(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.status == RUNNING]
 
@@ -96,7 +113,7 @@ class Search:
         stage, planned = len(current[0].values), {}
         for trial in current:
             try:
-                planned[self._folder(trial)] = self._jobs(trial, self._stages[stage])
+                planned[self.folder(trial)] = self._jobs(trial, self._stages[stage])
             except ValueError as error:
                 trial.status, trial.error = FAILED, str(error)
         current = [trial for trial in current if trial.status == RUNNING]
@@ -116,14 +133,12 @@ class Search:
                 trial.status = PRUNED
         self._store()
         for trial in (trial for trial in current if trial.status != RUNNING):
-            runner.discard_state(planned[self._folder(trial)])
+            runner.discard_state(planned[self.folder(trial)])
 
     def _jobs(self, trial: Trial, share: float) -> list[Job]:
-        jobs = self._problem.jobs(self.settings(trial), self._seeds, self._folder(trial))
+        like = [*map(self.folder, self.trials)]
+        jobs = self._problem.jobs(self.settings(trial), self._seeds, self.folder(trial), like)
         return [runner.shortened(job, share) for job in jobs]
-
-    def _folder(self, trial: Trial) -> Path:
-        return self._root / TRIALS / f"trial_{trial.number}"
 
     def _store(self) -> None:
         tuning_files.write(self._path, self._question, self.trials)

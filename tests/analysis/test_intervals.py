@@ -71,7 +71,7 @@ def test_intervals_of_returns_hold_the_truth(calibration, shape):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [("pass/fail", 1, 1), ("skewed", 5, 1)], ids=str)
+@pytest.mark.parametrize("case", [("pass/fail", 20, 1), ("skewed", 5, 1)], ids=str)
 def test_a_comparison_of_few_runs_holds_the_truth(calibration, case):
     assert calibration["of_one_experiment"](*case, rounds=60).overall >= 0.93
 

@@ -4,7 +4,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from bsuite_zoo.analysis import objective, scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep, tune
 from bsuite_zoo.experiments.scheduling import factories
-from bsuite_zoo.experiments.tuning import space, strategy
+from bsuite_zoo.experiments.tuning import findings, runner, space, strategy
 from bsuite_zoo.formats.tuning_files import Trial
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "tuning_v1"
@@ -117,7 +119,7 @@ def test_the_winner_is_tested_on_new_seeds_and_its_command_repeats_that(tmp_path
     assert held_out["seeds"] == ours.seed.tolist() == [1, 2, 3]
     assert held_out["best"]["mean"] == pytest.approx(ours.score.mean())
     gain = stats.ttest_rel(ours.score, theirs.score).confidence_interval()
-    assert (held_out["gain"]["low"], held_out["gain"]["high"]) == pytest.approx(gain)
+    assert -1 <= held_out["gain"]["low"] < gain.low < gain.high < held_out["gain"]["high"] <= 1
     assert b"/FontFile2" in (root / "tuning.pdf").read_bytes()
 
     main(shlex.split(found["command"])[1:])
@@ -170,6 +172,32 @@ def test_a_stored_tuning_goes_on_and_refuses_another_question(tmp_path):
     (root / "tuning.json").unlink()
     with pytest.raises(FileExistsError, match="belongs to no tuning here"):
         tune.run("bandit/0", overwrite=True, **how)
+
+
+def test_a_tuning_of_release_0_4_goes_on_with_the_defaults_that_it_began_with(tmp_path, capsys):
+    with tarfile.open(FIXTURE.with_name("tuning_boot_dqn_v1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    flags = ["--bsuite_id=bandit/0", "--search=epsilon=0:1", "--trials=3", "--held_out=3"]
+    main(["tune", *flags, "--workers=1", f"--save_path={tmp_path}"])
+    records = [json.loads(x.read_text()) for x in tmp_path.glob("*/*/seed_*/bsuite_id*.json")]
+    assert len(records) >= 3 + 2 * 3
+    assert {
+        (x["agent"], x["hyperparameters"]["mask_prob"], x["hyperparameters"]["prior_scale"])
+        for x in records
+    } == {("boot_dqn", 0.5, 3)}
+    assert "--set mask_prob=0.5" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("is_id", [True, False])
+def test_a_new_seed_that_fails_counts_against_the_winner(is_id):
+    best = runner.Outcome({1: 0.9, 2: math.nan, 3: 0.9}, 0, "On bandit/0: NaN")
+    defaults = runner.Outcome({1: 0.7, 2: 0.7, 3: 0.7}, 0, None)
+    tasks = [types.SimpleNamespace(bsuite_id="bandit/0", is_id=is_id)]
+    with pytest.warns(UserWarning, match="A new seed failed with the winner"):
+        found = tune._compared(best, defaults, tasks)
+    expected = (0.6, -0.1) if is_id else (math.nan, math.nan)
+    assert (found["best"]["mean"], found["gain"]["mean"]) == pytest.approx(expected, nan_ok=True)
+    assert findings._verdict(found) == "The winner is unreliable: it failed on 1 of 3 seeds."
 
 
 def test_if_no_trial_can_run_the_cause_is_named(tmp_path):
