@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -88,7 +89,7 @@ def test_from_the_command_line_to_a_table_a_page_and_a_gif(capsys):
     record = json.loads(
         Path(folder, "random/seed_1/env_-_my_env-columns=3-rows=5.json").read_text()
     )
-    assert (record["backend"], record["num_steps"], record["version"]) == ("compiled", 200, 2)
+    assert (record["backend"], record["num_steps"], record["version"]) == ("compiled", 200, 3)
     capsys.readouterr()
     main(["score", folder, "--format=json"])
     table = pd.DataFrame(json.loads(capsys.readouterr().out)["by_environment"])
@@ -103,7 +104,7 @@ def test_from_the_command_line_to_a_table_a_page_and_a_gif(capsys):
             "--bsuite_id=my_env.py(columns=3,rows=5)",
         ]
     )
-    assert "1.00 [1.00, 1.00]" in capsys.readouterr().out
+    assert re.search(r"shooting .* 2 +1\.00 *\n", capsys.readouterr().out)
     main(["watch", f"{folder}/random", "--bsuite_id=my_env.py(columns=3,rows=4)", "--out=x.gif"])
     assert "x.gif: 3 steps" in capsys.readouterr().out
     main(["report", folder])
