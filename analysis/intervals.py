@@ -66,7 +66,7 @@ def reach_of_score(
     reach = _welchs((errors**2).sum(axis=-1), seeds - 1)
     if not independent and scores.shape[-2] > 1:
         together = (errors.sum(axis=-2, keepdims=True) ** 2).sum(axis=-1)
-        reach = np.hypot(reach, _welchs(together, seeds.min() - 1))
+        reach = reach + _welchs(together, seeds.min() - 1)
     # Normalised returns may lie beyond 0 and 1.
     width = np.nanmax(scores, (-2, -1), initial=1) - np.nanmin(scores, (-2, -1), initial=0)
     return np.hypot(reach, width * _unseen_share((runs * seeds / weights).min(axis=-1)))

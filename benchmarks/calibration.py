@@ -98,18 +98,17 @@ def of_scores(shape: str, tasks: int, ids: int, seeds: int, rounds: int) -> pd.S
 
 
 def of_returns(shape: str, seeds: int, rounds: int) -> pd.Series:
-    """The mean is that of a table, a point of a curve or `evaluate`. The gain is `tune`'s."""
+    """The mean is that of a table, a curve or `evaluate`. `tune`'s gain is a difference."""
     rng, rows = np.random.default_rng(seeds), []
     for a, b in world(shape, rng, 2 * rounds, 1).reshape(rounds, 2, POPULATION):
         ours, theirs = (rng.choice(x, seeds) for x in (a, b))
         # A learning curve of 20 ids has its band over seeds from three on, and else over ids.
         runs = rng.choice(a, (seeds, 20))
         band = intervals.of_mean(runs.mean(1), 20) if seeds > 2 else intervals.of_mean(runs.mean(0))
-        lead = final_returns._lead(ours, theirs, 0.95, 0, draws=4000)
+        lead = final_returns.difference(ours, theirs, 0.95, 0, draws=4000)
         rows.append(
             {
                 "mean": holds(*intervals.of_mean(ours)[1:], a.mean()),
-                "tune's gain": holds(*intervals.of_mean(ours - theirs)[1:], a.mean() - b.mean()),
                 "band": holds(*band[1:], a.mean()),
                 "difference": holds(lead["low"], lead["high"], a.mean() - b.mean()),
             }

@@ -160,6 +160,7 @@ def tables() -> dict[str, str]:
     def beside_published(table: pd.DataFrame) -> str:
         for agent in table.columns.intersection(published.columns):
             table[agent] = (table[agent] + " (" + published[agent] + ")").str.strip()
+        table = table.rename(columns={a: f"{a} (superseded)" for a in unsigned._superseded})
         return markdown(table.assign(dreamer_v3="(" + published.dreamer_v3 + ")"))
 
     facts = {}
@@ -172,9 +173,9 @@ def tables() -> dict[str, str]:
         machines = "; ".join(main.hardware.dropna().unique())
         facts[agent] = [f"{len(main)} of {IDS * SEEDS.get(agent, 1)}", minutes, machines]
     return {
-        "shipped": beside_published(cells(signed, slice(None))),
-        "unsigned": beside_published(
-            cells(unsigned, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])
+        "shipped": beside_published(cells(unsigned, slice(None))),
+        "int8": beside_published(
+            cells(signed, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])
         ),
         "runs": markdown(pd.DataFrame(facts, ["runs", "CPU minutes", "machine"]).T),
     }

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis import intervals
+from ..analysis.models import final_returns
 from ..checks.kinds import COUNT, FLAG, SEED, WHOLE, Kind
 from ..environments import mnist_data
 from ..environments.tasks import Task
@@ -196,34 +197,35 @@ def _winner(trials: list[Trial]) -> Trial:
 def _compared(
     best: runner.Outcome, defaults: runner.Outcome, tasks: Sequence[Task]
 ) -> dict[str, Any]:
-    """A seed gives both the same environment, so the gain is taken seed by seed.
-
-    A seed that failed scores 0. Returns have no such floor, so their mean is then unknown.
-    """
-    found = {}
-    ids = collections.Counter(task.bsuite_id.partition("/")[0] for task in tasks)
-    # No run weighs more in a score than one of so many.
-    runs = len(ids) * min(ids.values()) if tasks[0].is_id else 0
-    for name, called, outcome in ("best", "winner", best), ("defaults", "defaults", defaults):
+    """A seed that failed scores 0. Returns have no such floor, so their mean is then unknown."""
+    for name, outcome in {"winner": best, "defaults": defaults}.items():
         if outcome.error:
-            warnings.warn(f"A new seed failed with the {called}. {outcome.error}", stacklevel=3)
-        values = np.array([*outcome.values.values()])
-        found[name] = _estimate(np.nan_to_num(values) if runs else values, runs, least=0)
-        found[name]["failed"] = int(np.isnan(values).sum())
-    gains = np.subtract(found["best"]["values"], found["defaults"]["values"])
-    return found | {"gain": _estimate(gains, runs, least=-1)}
+            warnings.warn(f"A new seed failed with the {name}. {outcome.error}", stacklevel=3)
+    both = np.array([[*outcome.values.values()] for outcome in (best, defaults)])
+    ours, theirs = np.nan_to_num(both) if tasks[0].is_id else both
+    values = {"best": ours, "defaults": theirs, "gain": ours - theirs}
+    ends = _ends_of_scores(values, tasks) if tasks[0].is_id else _ends_of_returns(ours, theirs)
+    found: dict[str, dict[str, Any]] = {}
+    for (name, x), pair in zip(values.items(), ends, strict=True):
+        low, high = (math.nan, math.nan) if np.isnan(x).any() else map(float, pair)
+        found[name] = {"mean": float(x.mean()), "low": low, "high": high, "values": x.tolist()}
+    found["best"]["failed"], found["defaults"]["failed"] = np.isnan(both).sum(axis=1).tolist()
+    return found
 
 
-def _estimate(values: np.ndarray, runs: int, least: float) -> dict[str, Any]:
-    """Takes scores from `least` to 1, each of so many `runs`, or returns if that is 0."""
-    found = np.full(3, math.nan)
-    if runs:
-        reach = intervals.reach_of_score(values[None], runs)
-        found = np.clip(values.mean() + reach * np.array([0, -1, 1]), least, 1)
-    elif not np.isnan(values).any():
-        found = np.array(intervals.of_mean(values))
-    mean, low, high = found.tolist()
-    return {"mean": mean, "low": low, "high": high, "values": values.tolist()}
+def _ends_of_scores(values: Mapping[str, np.ndarray], tasks: Sequence[Task]) -> Iterator[Any]:
+    """A seed gives both the same environment, so the gain is taken seed by seed."""
+    ids = collections.Counter(task.bsuite_id.partition("/")[0] for task in tasks)
+    runs = len(ids) * min(ids.values())  # No run weighs more in a score than one of so many.
+    for x, least in zip(values.values(), (0, 0, -1), strict=True):
+        reach = intervals.reach_of_score(x[None], runs)
+        yield np.clip([x.mean() - reach, x.mean() + reach], least, 1)
+
+
+def _ends_of_returns(ours: np.ndarray, theirs: np.ndarray) -> Iterator[Any]:
+    yield from (intervals.of_mean(x)[1:] for x in (ours, theirs))
+    gain = final_returns.difference(ours, theirs, prob=0.95, seed=0)
+    yield gain["low"], gain["high"]
 
 
 def _frame(tuner: Search) -> pd.DataFrame:

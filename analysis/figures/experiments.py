@@ -42,7 +42,10 @@ def scaling(folders: logs._Source, experiment: str, *, ax: Where = None) -> Figu
     elif label == "id":
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         axes.set_xlim(-0.5, settings[-1] + 0.5)
-    return canvas.finish()
+    if isinstance(spec.rule, rules.BeatsDithering):
+        return canvas.finish("Each point is one run")
+    several = any(len({run.seed for run in runs}) > 1 for _, runs in agents)
+    return canvas.finish("Means over seeds" * several)
 
 
 def _setting(spec: Experiment, bsuite_id: str) -> float:

@@ -37,7 +37,7 @@ def compare(runs: Sequence[OtherRun], prob: float, seed: int) -> tuple[pd.DataFr
             if len({run.budget for run in (*ours, *theirs)}) > 1:
                 unlike.append(f"{a} and {b}")
             else:
-                lead = _lead(finals[a], finals[b], prob, seed)
+                lead = difference(finals[a], finals[b], prob, seed)
                 rows.append({"agent": a, "baseline": b, "environment": name, **lead})
         if unlike:
             notes.append(f"Not compared on {name}, as their budgets differ: {'; '.join(unlike)}.")
@@ -70,9 +70,10 @@ def _finals(runs: Sequence[OtherRun]) -> np.ndarray:
     return np.array([run.final_return for run in runs])
 
 
-def _lead(
+def difference(
     ours: np.ndarray, theirs: np.ndarray, prob: float, seed: int, draws: int = _DRAWS
 ) -> dict[str, Any]:
+    """Takes two agents' final returns by seed."""
     effect, errors = ours.mean() - theirs.mean(), _errors(ours, theirs, draws, seed, (0, 1))
     reach = np.quantile(np.abs(errors), prob)
     p_better = np.nan if np.isnan(reach) else np.mean(effect + errors > 0)

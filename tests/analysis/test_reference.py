@@ -72,14 +72,12 @@ def test_the_manuals_tables_are_those_of_the_files():
 
 @pytest.mark.wide
 @every_agent
-@pytest.mark.parametrize("mode", reference_results.MODES)
-def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent, mode):
+def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent):
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     section = page.partition("## Where we fall short")[2].partition("\n## ")[0]
     rows = [line.split("|")[1:3] for line in section.splitlines() if line.startswith("| ")]
-    names = (f"`{agent}`", "Any") if mode == "int8" else (f"`{agent}`",)  # "Any" is of the pixels.
-    explained = " ".join(experiments for who, experiments in rows if who.strip() in names)
-    ours = scores.by_experiment(f"ref:{agent}:{mode}").query("finished").set_index("experiment")
+    explained = " ".join(experiments for who, experiments in rows if who.strip() == f"`{agent}`")
+    ours = scores.by_experiment(f"ref:{agent}").query("finished").set_index("experiment")
     gaps = (scores._published().reindex([agent]).loc[agent] - ours.score).dropna()
     assert [name for name in gaps.index[gaps > 0.10] if f"`{name}`" not in explained] == []
 
