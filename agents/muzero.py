@@ -130,7 +130,7 @@ class Algorithm(alphazero.Algorithm):
         observations, targets, support = batch.observations, batch.targets, self.support.of(params)
 
         def at_each_depth(function: Callable[[Any], Any], inputs: Any) -> Any:
-            outputs = function(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs))
+            outputs = function(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), inputs))
             return jax.tree.map(lambda x: x.reshape(*targets.values.shape, -1), outputs)
 
         first = self.represent(params, jax.tree.map(lambda x: x[:, 0], observations), key)

@@ -90,10 +90,14 @@ def tricks() -> None:
         class Plain(agents.find(name).Algorithm):
             """A class of its own gets a compilation of its own."""
 
+        settings = (
+            {"mask_prob": 0.5} if name == "boot_dqn" else {}
+        )  # So that there are rows to skip.
         for bsuite_id in ("catch/0", "deep_sea/20"):
             with mock.patch.object(module, attribute, plain):
-                baseline = warmed_up(Plain, bsuite_id)
-            compare(f"{trick}, in `{name}`", bsuite_id, warmed_up(name, bsuite_id), baseline)
+                baseline = warmed_up(Plain, bsuite_id, **settings)
+            ours = warmed_up(name, bsuite_id, **settings)
+            compare(f"{trick}, in `{name}`", bsuite_id, ours, baseline)
 
 
 def main() -> None:

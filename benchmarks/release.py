@@ -24,6 +24,7 @@ TARGETS = {
     "boot_dqn": dict(zip([*IDS.split(","), "quick"], (2.5, 2.5, 2.5, 2.5, 3, 2.5), strict=True)),
     "dqn": dict(zip([*IDS.split(","), "quick"], (1.4, 1.4, 1.4, 2, 2, 1.4), strict=True)),
 }
+SETTINGS = {"boot_dqn": {"mask_prob": 0.5}}  # The baseline's default, so that both do like work.
 NO_SLOWER = 0.95  # The target of any other case.
 
 
@@ -36,7 +37,7 @@ def serve(agent: str, bsuite_id: str, warm_up: int) -> None:
         from bsuite_zoo.experiments._plan import expand
         from bsuite_zoo.experiments._run import Run
 
-    (job,) = expand(bsuite_id, agent, num_episodes=10**8)
+    (job,) = expand(bsuite_id, agent, hyperparameters=SETTINGS.get(agent), num_episodes=10**8)
     run = Run(job)
     counts = (int(run.backend.snapshot()["steps"]) for _ in run)
     steps = next(count for count in counts if count > warm_up)
@@ -66,6 +67,7 @@ def time_quick(environment: dict[str, str], agent: str, num_episodes: int) -> fl
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-c", "from bsuite_zoo.cli.main import main; main()", "run"]
         command += [f"--agent={agent}", "--bsuite_id=quick", f"--num_episodes={num_episodes}"]
+        command += [f"--set={name}={x}" for name, x in SETTINGS.get(agent, {}).items()]
         environment = environment | {"XDG_CACHE_HOME": folder, "JAX_COMPILATION_CACHE_DIR": folder}
         started = time.perf_counter()
         subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)

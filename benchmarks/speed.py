@@ -84,7 +84,7 @@ def recurrent_baseline(obs_spec: Any, action_spec: Any) -> Any:
 def ensemble_baseline(obs_spec: Any, action_spec: Any) -> Any:
     def network(observations: jax.Array) -> jax.Array:
         flat, sizes = hk.Flatten()(observations), [50, 50, action_spec.num_values]
-        return hk.nets.MLP(sizes)(flat) + 3 * jax.lax.stop_gradient(hk.nets.MLP(sizes)(flat))
+        return hk.nets.MLP(sizes)(flat) + 5 * jax.lax.stop_gradient(hk.nets.MLP(sizes)(flat))
 
     return their_boot_dqn.BootstrappedDqn(
         obs_spec,
@@ -98,7 +98,7 @@ def ensemble_baseline(obs_spec: Any, action_spec: Any) -> Any:
         sgd_period=1,
         target_update_period=4,
         optimizer=optax.adam(1e-3),
-        mask_prob=0.5,
+        mask_prob=1.0,
         noise_scale=0.0,
     )
 

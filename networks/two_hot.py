@@ -97,7 +97,7 @@ class Support(NamedTuple):
         return 2 * self.squash(jnp.float32(self.limit)) / (self.num_bins - 1)
 
 
-def with_reach(params: hk.Params) -> hk.Params:
+def with_reach(params: Mapping[str, Any]) -> dict[str, Any]:
     """Gives a network's parameters a reach of 0, for `widened` to raise."""
     return {**params, _KEY: {"reach": jnp.float32(0)}}
 

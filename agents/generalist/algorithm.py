@@ -204,7 +204,7 @@ class Algorithm(hp.Configurable):
         self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
         """The squared error in the next unit, which follows the size of the targets."""
-        inputs, actions = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch[:2])
+        inputs, actions = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch[:2])
         q = self.q_values(params, state, inputs, key)
         best = policies.masked(q, inputs.observation).max(axis=1).reshape(batch.action.shape)
         taken = policies.pick(q, actions).reshape(batch.action.shape)
@@ -284,7 +284,7 @@ class Algorithm(hp.Configurable):
         params, training = state.training.params, state.training
         batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
         gradients, _ = jax.grad(self.loss, has_aux=True)(params, training, batch, keys.spare(key))
-        rows = jax.tree.map(lambda x: x[:-1].reshape(-1, *x.shape[2:]), batch)
+        rows = jax.tree.map(lambda x: jax.lax.collapse(x[:-1], 0, 2), batch)
         values = policies.pick(self.q_values(params, training, rows.inputs), rows.action)
         return diagnostics.norms(params, gradients) | diagnostics.spread(
             "value", values, rows.acted

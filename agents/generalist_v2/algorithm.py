@@ -197,7 +197,7 @@ class Algorithm(hp.Configurable):
         self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
         """The squared error in the next unit, which follows the size of the targets."""
-        inputs, actions = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch[:2])
+        inputs, actions = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch[:2])
         q, features = self.q_values_and_features(params, state, inputs, key)
         best, taken = policies.masked(q, inputs.observation).max(axis=1), policies.pick(q, actions)
 
@@ -311,7 +311,7 @@ class Algorithm(hp.Configurable):
         params, training = state.training.params, state.training
         batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
         gradients, _ = jax.grad(self.loss, has_aux=True)(params, training, batch, keys.spare(key))
-        rows = jax.tree.map(lambda x: x[:-1].reshape(-1, *x.shape[2:]), batch)
+        rows = jax.tree.map(lambda x: jax.lax.collapse(x[:-1], 0, 2), batch)
         q, _ = self.q_values_and_features(params, training, rows.inputs)
         values = diagnostics.spread("value", policies.pick(q, rows.action), rows.acted)
         return diagnostics.norms(params, gradients) | values

@@ -174,7 +174,8 @@ class Configurable(base.Algorithm):
     def __init_subclass__(cls) -> None:
         bases = [x for x in reversed(cls.__mro__[1:]) if issubclass(x, Configurable)]
         inherited = {name for ancestor in bases for name in ancestor._declarations}
-        cls._written, fields = declarations.written_in(cls, inherited), {}
+        cls._written = declarations.written_in(cls, inherited)
+        fields: dict[str, Field] = {}
         for ancestor in (*bases, cls):
             for name, x in ancestor._written.items():
                 fields[name] = x if isinstance(x, Field) else fields[name]._replace(default=x)
@@ -246,11 +247,8 @@ class Configurable(base.Algorithm):
 
     def fitted_to(self, obs_spec: base.Spec) -> Self:
         """Returns a copy that knows which observations are pixels, as does any torso of it."""
-        fitted, torso = (
-            self.with_pixel_ranges(pixel_ranges(obs_spec)),
-            self._own_values().get("network"),
-        )
-        if isinstance(torso, Torso):
+        fitted = self.with_pixel_ranges(pixel_ranges(obs_spec))
+        if isinstance(torso := self._own_values().get("network"), Torso):
             return fitted.configure(network=torso.fitted_to(obs_spec))
         return fitted
 

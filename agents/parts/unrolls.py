@@ -60,7 +60,7 @@ def read(
     stored = sequences.read(ring, drawn.slots, depth + n)
     rows = jax.vmap(functools.partial(bootstrap_rows, depth=depth, n=n))(stored)
     take = jax.vmap(jnp.take, (0, 0, None))
-    later = jax.tree.map(lambda x: take(x, rows, 0).reshape(-1, *x.shape[2:]), stored.observations)
+    later = jax.tree.map(lambda x: jax.lax.collapse(take(x, rows, 0), 0, 2), stored.observations)
     actions = policies.random_actions(key, stored.extras.shape[-1], (len(rows), depth))
     make = jax.vmap(functools.partial(targets, n=n, discount=discount))
     observations = jax.tree.map(lambda x: x[:, : depth + 1], stored.observations)
@@ -86,7 +86,7 @@ def targets(
     acted = sequence.mask[: depth + 1]
     terminated = (sequence.mask & (sequence.discounts == 0)).any()
     absorbing = terminated & ~acted
-    observed = (np.arange(depth + 1) <= sequence.length) & ~absorbing
+    observed = (jnp.arange(depth + 1) <= sequence.length) & ~absorbing
     return Targets(
         actions=jnp.where(acted[:-1], sequence.actions[:depth], random_actions),
         rewards=sequence.rewards[:depth],

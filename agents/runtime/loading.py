@@ -33,9 +33,7 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
         algorithm = registry.find(index["agent"]).Algorithm
     kind = algorithm if isinstance(algorithm, type) else type(algorithm)
     declared = kind.declared() if issubclass(kind, Configurable) else ()
-    index["hyperparameters"] = revisions.completed(
-        index["agent"], index["hyperparameters"], declared
-    )
+    index["hyperparameters"] = revisions.completed(None, index["hyperparameters"], declared)
     agent = _build(algorithm, own_code, index, folder)
 
     now = saving.describe(agent.stepper.algorithm)

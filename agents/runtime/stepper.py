@@ -1,7 +1,6 @@
 """Holds an algorithm's state on the device, and steps it from Python."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -156,15 +155,14 @@ class Stepper:
                 f"the agent was built for {self.obs_spec} and {actions}."
             )
 
-    def warn_if_rounded(self, obs_spec: Spec) -> None:
+    def check_not_rounded(self, obs_spec: Spec) -> None:
         both = (
             jax.tree.leaves(x) for x in (self.obs_spec, spaces.widened(self.obs_spec, obs_spec))
         )
         if any(own.dtype != wide.dtype for own, wide in zip(*both, strict=True)):
-            warnings.warn(
-                "The agent was built for whole numbers, so it cuts off the fractions of these "
-                "observations. Build it from this environment's observation_spec.",
-                stacklevel=1,
+            raise ValueError(
+                "The agent was built for whole numbers, so it would cut off the fractions of these "
+                "observations. Build it from this environment's observation_spec."
             )
 
     def check_actions(self, environment: dm_env.Environment) -> None:

@@ -63,7 +63,7 @@ class Compiled:
     def _check_fit(self, twin: Complete) -> None:
         name, obs_spec = self._task.bsuite_id, twin.observation_spec()
         self.stepper.check_fit(obs_spec, twin.action_spec(), name)
-        self.stepper.warn_if_rounded(obs_spec)
+        self.stepper.check_not_rounded(obs_spec)
         self.stepper.check_knows_failures(twin, name)
         self.stepper.check_plan_fits(twin)
         masks.check_can_be_obeyed(obs_spec, self.stepper.algorithm.respects_masks)

@@ -47,7 +47,7 @@ class DmEnv:
             stepper.attach(environment)
         if is_pure(agent):  # Any other may translate its actions.
             agent.stepper.check_actions(environment)
-            agent.stepper.warn_if_rounded(spec_of(environment, "observation_spec"))
+            agent.stepper.check_not_rounded(spec_of(environment, "observation_spec"))
         info = getattr(environment, "bsuite_info", dict)
         counters = stepper.log_columns if stepper else dict
         while not self.budget.is_spent(vars(totals)):

@@ -39,11 +39,11 @@ class Earlier:
     root: Path | None = None
     overwrite: bool = False
 
-    def in_root(self, tasks: Sequence[Task]) -> Record | None:
-        """Returns a run that lies in the root itself, which has room for one agent and seed."""
+    def in_root(self, tasks: Sequence[Task]) -> Record:
+        """Returns a run that lies in the root itself, where one agent and seed go, or else {}."""
         ids = {task.bsuite_id for task in tasks if self.overwrite}
         runs = layout.records_in(self.root) if self.root else ()
-        return next((run for run in runs if run["bsuite_id"] not in ids), None)
+        return next((run for run in runs if run["bsuite_id"] not in ids), {})
 
     def of(
         self, agent: Factory, label: str | None, tasks: Sequence[Task], seeds: Collection[int]

@@ -50,10 +50,11 @@ def expand(
 ) -> list[Job]:
     """Returns the `jobs`, each with its folder, whose runs supply what is not given or is None."""
     tasks, given = _tasks(bsuite_id, more)
-    root, taken = Path(save_path).expanduser() if save_path else None, {}
-    present = Earlier(root, overwrite).in_root(tasks) or {}
-    if agent is None and (agent := present.get("agent", DEFAULT_AGENT)) != DEFAULT_AGENT:
-        taken["agent"] = agent
+    root = Path(save_path).expanduser() if save_path else None
+    taken: dict[str, Any] = {}
+    if agent is None:
+        agent = str(Earlier(root, overwrite).in_root(tasks).get("agent", DEFAULT_AGENT))
+        taken |= {"agent": agent} if agent != DEFAULT_AGENT else {}
     agents = [*map(factories.of, agents_in(agent))]
     given["grid"] = grids.axes(given.get("grid"), given.get("hyperparameters", {}))
     other = None
@@ -64,7 +65,7 @@ def expand(
         root, other = (shared, own) if several else (own, shared)
 
     earlier = Earlier(root, overwrite)
-    if (present := earlier.in_root(tasks) or {}).get("agent") in [x.name for x in agents]:
+    if (present := earlier.in_root(tasks)).get("agent") in [x.name for x in agents]:
         if "seed" not in given and present["seed"]:
             given["seed"] = taken["seed"] = present["seed"]
         if more.get("perturb") is None and (changes := present.get("perturbation")):
@@ -87,9 +88,8 @@ def _tasks(bsuite_id: Any, keywords: Mapping[str, Any]) -> tuple[list[Task], dic
     """Returns them, with those keywords that are given and are for `on_tasks`."""
     given = {name: x for name, x in keywords.items() if x is not None}
     of_tasks = {name: given.pop(name) for name in selection.KEYWORDS if name in given}
-    return selection.tasks(bsuite_id, **of_tasks), given | {
-        "own_pixels": "mnist_pixels" in of_tasks
-    }
+    given["own_pixels"] = "mnist_pixels" in of_tasks
+    return selection.tasks(bsuite_id, **of_tasks), given
 
 
 def on_tasks(

@@ -63,7 +63,12 @@ def trained(name, environment, num_episodes, **settings):
 
 @pytest.mark.wide
 @pytest.mark.parametrize(
-    ("name", "settings"), [("rainbow", {}), ("rainbow", {"distributional": True}), ("muzero", {})]
+    ("name", "settings"),
+    [
+        ("rainbow", {}),
+        ("rainbow", {"distributional": True}),
+        pytest.param("muzero", {}, marks=pytest.mark.slow),
+    ],
 )
 def test_a_sure_0_beats_a_gamble_worth_less(name, settings):
     """Squashed, the gamble's mean of -1.1 would be above 0."""
@@ -71,6 +76,7 @@ def test_a_sure_0_beats_a_gamble_worth_less(name, settings):
     assert not trained(name, gamble, 6000, **settings).evaluate(gamble).any()
 
 
+@pytest.mark.wide
 def test_c51_tells_large_returns_apart():
     levers = Levers(lambda key: jnp.float32([20, 40, 60]))
     agent = trained("dqn", levers, 2000, distributional=True, epsilon=0.5)

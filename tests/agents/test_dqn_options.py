@@ -74,18 +74,28 @@ def test_dueling_adds_the_value_to_centred_advantages():
     assert step["a"].tolist() == [[3, -3], [0, 0]]
 
 
-def test_two_hot_is_the_cross_entropy_to_the_targets_bins():
+@pytest.mark.parametrize(
+    ("squashed_mean", "error", "upper_weight"),
+    [
+        # The best next action is worth 1.5, so the target is 1.25. The online value is -0.75.
+        (False, np.log(2.25) + np.log(1.75), 1.25 / 3),
+        # It is worth half of log 4, which is 1 unsquashed. So is the target.
+        (True, (0.5 + 0.25) * np.log(4), 0.5),
+    ],
+)
+def test_two_hot_is_the_cross_entropy_to_the_targets_bins(squashed_mean, error, upper_weight):
     """The bins are -3, 0 and 3, which squash to multiples of log 4."""
     online = {"q": np.log([[[1, 1, 1], [0.5, 0.25, 0.25]], np.ones((2, 3))])}
-    # The best next action is worth half of log 4, which is 1 unsquashed. So is the target.
     target = {"q": np.log([np.ones((2, 3)), [[1, 1, 1], [0.125, 0.25, 0.625]]])}
     options = {"two_hot": True, "num_bins": 3, "max_value": 3, "value_unit": 1}
+    options["squashed_mean"] = squashed_mean
     loss, errors, step = one_step(
         table("q", 2, 3), online, target, [(S0, 1, 0.5, 1, S1)], **options
     )
     assert loss == pytest.approx(np.log(4))
-    assert errors == pytest.approx([(0.5 + 0.25) * np.log(4)])
-    np.testing.assert_allclose(step["q"][0], [[0, 0, 0], [-0.5, 0.25, 0.25]], atol=1e-6)
+    assert errors == pytest.approx([error])
+    towards = [-0.5, 1 - upper_weight - 0.25, upper_weight - 0.25]
+    np.testing.assert_allclose(step["q"][0], [[0, 0, 0], towards], atol=1e-6)
 
 
 def test_noise_replaces_epsilon_and_is_left_out_of_the_values():

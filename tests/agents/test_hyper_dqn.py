@@ -71,7 +71,7 @@ def test_the_prior_has_one_length_for_observations_of_any_size(size):
     algorithm = hyper_dqn.Algorithm(2, hidden_sizes=16, replay_capacity=200)
     state = algorithm.init(KEY, *SPECS).training
     priors = algorithm.prior(state, jnp.stack([size * S0, 0 * S0]))
-    np.testing.assert_allclose(np.linalg.norm(priors, axis=2), [[1, 1], [0, 0]], rtol=1e-3)
+    np.testing.assert_allclose(np.linalg.norm(priors, axis=2), 1, rtol=1e-3)
 
 
 def test_the_spread_shrinks_with_the_root_of_the_count_and_only_where_there_is_data():

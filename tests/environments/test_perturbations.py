@@ -98,7 +98,7 @@ def test_pixels_keep_their_scale_and_a_torso_sees_them_as_before(tmp_path):
     np.testing.assert_allclose(values, [values[0]] * 4, atol=0.005)
     assert (values[0] != values[1]).all()
     agent = dqn.default_agent(clean.observation_spec(), clean.action_spec(), replay_capacity=100)
-    with pytest.warns(UserWarning, match="cuts off the fractions"):
+    with pytest.raises(ValueError, match="cut off the fractions"):
         experiment.run(agent, noisy, 0)
 
 

@@ -117,7 +117,7 @@ def test_a_named_network_is_a_hyperparameter_and_keeps_boot_dqns_prior():
     settings = boot_dqn.default_agent(
         *CATCH, network="layer_norm_mlp", num_ensemble=2
     ).hyperparameters
-    assert (settings["network"], settings["prior_scale"]) == ("layer_norm_mlp", 3)
+    assert (settings["network"], settings["prior_scale"]) == ("layer_norm_mlp", 5)
     assert "hidden_sizes" not in settings
 
 

@@ -14,6 +14,7 @@ from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import base, dqn, mixture
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.experiments import experiment
+from bsuite_zoo.formats import revisions
 
 # Written by released versions, so never regenerate them. `expected.json` holds what each agent
 # went on to do in `continue_with` after it was saved.
@@ -46,7 +47,9 @@ def test_version_1_loads_and_continues(name):
     expected = json.loads((FIXTURES / "expected.json").read_text())[name]
     result = continue_with(agents.load(FIXTURES / name))
     assert result["actions"] == expected["actions"]
-    assert result["losses"] == pytest.approx(expected["losses"], rel=1e-4)
+    assert result["losses"].keys() == expected["losses"].keys()
+    if revisions.current(name, {}) == 1:  # A later revision plays alike, and learns otherwise.
+        assert result["losses"] == pytest.approx(expected["losses"], rel=1e-4)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -94,7 +97,7 @@ def test_saving_again_replaces_the_save_unless_it_fails(saved, monkeypatch):
         ("*.json", lambda content: content[:-9], "json is damaged"),
         ("*.json", lambda content: b"[]", "not written by bsuite-zoo"),
         ("*.json", lambda content: content.replace(b"needs", b"x"), "lacks needs"),
-        ("*.json", lambda content: content.replace(b'"version": 1', b'"version": 3'), "Upgrade"),
+        ("*.json", lambda content: content.replace(b'"version": 1', b'"version": 9'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_save_is_explained(saved, pattern, change, message):
