@@ -143,6 +143,7 @@ class Algorithm(hp.Configurable):
     def sgd_step(
         self, state: TrainingState, batch: unrolls.Batch, key: jax.Array
     ) -> tuple[TrainingState, Aux]:
+        state = self.reaching(state, batch)
         gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, aux), gradients = gradient(state.params, state, batch, key)
         params, opt_state = optimizers.apply_gradients(
@@ -152,11 +153,14 @@ class Algorithm(hp.Configurable):
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         batch = self.sample(state, key)
-        sizes = jnp.concatenate([batch.targets.values, batch.targets.rewards], axis=1)
-        training = state.training._replace(params=two_hot.widened(state.training.params, sizes))
-        training, aux = self.sgd_step(training, batch, keys.spare(key))
+        training, aux = self.sgd_step(self.reaching(state.training, batch), batch, keys.spare(key))
         buffer = self.priorities.update(state.buffer, batch.slots, aux.get("td_errors"))
         return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
+
+    def reaching(self, state: TrainingState, batch: unrolls.Batch) -> TrainingState:
+        """Widens the bins' reach. Both callers do so, as a subclass may replace either."""
+        sizes = jnp.concatenate([batch.targets.values, batch.targets.rewards], axis=1)
+        return state._replace(params=two_hot.widened(state.params, sizes))
 
     # The parts, as the hyperparameters make them.
 
@@ -178,7 +182,8 @@ class Algorithm(hp.Configurable):
     @property
     def support(self) -> two_hot.Support:
         """The bins. Read and train a network with `support.of(params)`."""
-        return two_hot.Support(self.max_value, self.num_bins, self.value_unit)
+        reach = None if self.squashed_mean else two_hot.LEARNED
+        return two_hot.Support(self.max_value, self.num_bins, self.value_unit, reach)
 
     @property
     def tree_search(self) -> TreeSearch:

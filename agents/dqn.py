@@ -3,7 +3,6 @@
 Mnih et al., "Human-level control through deep reinforcement learning", 2015.
 """
 
-import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -123,6 +122,7 @@ class Algorithm(hp.Configurable):
     def sgd_step(
         self, state: TrainingState, batch: replays.Batch, key: jax.Array
     ) -> tuple[TrainingState, Aux]:
+        state = self.reaching(state, batch)
         gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, aux), gradients = gradient(state.params, state, batch, key)
         params, opt_state = optimizers.apply_gradients(
@@ -135,11 +135,14 @@ class Algorithm(hp.Configurable):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         key, loss_key = self.network.split(key)
         batch = self.replay_buffer.sample(state.buffer, key, self.batch_size, state.training.step)
-        steps, training = batch.steps, state.training
-        params = two_hot.widened(training.params, steps.r_t, self.discount * steps.d_t)
-        training, aux = self.sgd_step(training._replace(params=params), batch, loss_key)
+        training, aux = self.sgd_step(self.reaching(state.training, batch), batch, loss_key)
         buffer = self.replay_buffer.update_priorities(state.buffer, batch, aux.get("td_errors"))
         return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
+
+    def reaching(self, state: TrainingState, batch: replays.Batch) -> TrainingState:
+        """Widens any bins' reach. Both callers do so, as a subclass may replace either."""
+        rewards, discounts = batch.steps.r_t, self.discount * batch.steps.d_t
+        return state._replace(params=two_hot.widened(state.params, rewards, discounts))
 
     def categorical_loss(
         self, params: hk.Params, state: TrainingState, batch: replays.Batch, key: jax.Array
@@ -167,9 +170,9 @@ class Algorithm(hp.Configurable):
         if self.distributional and self.v_max is not None:
             return two_hot.Support(self.v_max, self.num_atoms)
         if self.distributional:
-            return two_hot.Support(self.max_value, self.num_atoms, self.value_unit, math.inf)
+            return two_hot.Support(self.max_value, self.num_atoms, self.value_unit, two_hot.LEARNED)
         if self.two_hot:
-            reach = None if self.squashed_mean else math.inf
+            reach = None if self.squashed_mean else two_hot.LEARNED
             return two_hot.Support(self.max_value, self.num_bins, self.value_unit, reach)
         return None
 

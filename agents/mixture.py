@@ -91,11 +91,13 @@ class Algorithm(hp.Configurable):
     def without_effect(self) -> Iterator[tuple[str, list[str]]]:
         if len(self.algorithms) == 1:
             yield "with one member", ["weights"]
+        for name in sorted(json.loads(self.member_settings).keys() - self.members.split(",")):
+            yield f"on {name}, which is no member", ["member_settings"]
 
     def check_together(self) -> None:
-        count, members = len(self.algorithms), self.members.split(",")
-        if strangers := json.loads(self.member_settings).keys() - members:
-            raise ValueError(f"member_settings names {min(strangers)}, which is not in members.")
+        count = len(self.algorithms)
+        for name in json.loads(self.member_settings):
+            find(name)
         if self.weights != "equal" and len(self.weights) != count:
             raise ValueError(f"{count} members need {count} weights, not {self.weights}.")
         for place, member in enumerate(self.algorithms):

@@ -20,7 +20,7 @@ class Algorithm(dqn.Algorithm):
     n_step = 5
     replay = "prioritised"
     num_bins = 21
-    value_unit = 0.3
+    value_unit = 0.1
     replay_capacity = 100_000
     sgd_period = 4
 

@@ -226,5 +226,6 @@ def _restored(factory: factories.Factory, run: Any) -> AlgorithmAgent:
     index = saved_agents.read_index(folder)
     settings = factory.complete(run.record["hyperparameters"], warn=False)
     agent: Any = factory.build(settings, *loading.specs_of(index), loading.seed_of(index))[0]
+    loading.with_stored_defaults(agent, index, *loading.specs_of(index))
     loading.restore(agent, folder, index)
     return agent

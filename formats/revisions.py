@@ -34,9 +34,12 @@ _IMPLIED: dict[str | None, dict[str, Any]] = {
     **dict.fromkeys(("generalist", "alphazero", "muzero"), _OF_ADAM),
 }
 YOUNGEST = ("squashed_mean", "member_settings")  # Those that a user's subclass may have gained.
+# Those whose defaults have changed, which a user's factory may have left to us.
+_CHANGED = (*YOUNGEST, "mask_prob", "prior_scale", "v_max", "value_unit")
 _OF_MEMBERS: dict[str, dict[str, Any]] = {
     "boot_dqn": {"mask_prob": 0.5, "prior_scale": 3.0},
-    **{name: {"squashed_mean": True} for name in ("rainbow", "alphazero", "muzero")},
+    "rainbow": {"squashed_mean": True, "value_unit": 0.3},
+    **{name: {"squashed_mean": True} for name in ("alphazero", "muzero")},
 }
 
 
@@ -68,6 +71,17 @@ def completed(
         own = {name: _OF_MEMBERS[name] for name in _OF_MEMBERS.keys() & _members(settings)}
         settings.setdefault("member_settings", json.dumps(own, sort_keys=True))
     return settings
+
+
+def changed_defaults(stored: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what an agent that a factory builds now must take from one that it built earlier."""
+    old = completed(None, stored, now)
+    return {k: old[k] for k in _CHANGED if k in old and k in now and old[k] != now[k]}
+
+
+def predates_digest(record: Mapping[str, Any]) -> bool:
+    """Up to 0.4.0 the digest of a class in a script covered our defaults too, so none matches."""
+    return str(record.get("versions", {}).get("bsuite-zoo"))[:4] in ("0.1.", "0.2.", "0.3.", "0.4.")
 
 
 def completed_arrays(arrays: Mapping[str, Any], needed: Collection[str]) -> dict[str, Any]:

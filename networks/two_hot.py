@@ -17,10 +17,11 @@ import jax.numpy as jnp
 import optax
 import rlax
 
-__all__ = ["Support", "widened", "with_reach", "without_reach"]
+__all__ = ["LEARNED", "Support", "widened", "with_reach", "without_reach"]
 
 # A reach is kept among a network's parameters, as its outputs mean nothing without it.
 _KEY = "support"
+LEARNED = object()
 
 
 class Support(NamedTuple):
@@ -32,7 +33,7 @@ class Support(NamedTuple):
     # proportion above it. With None they are even in x.
     unit: Any = None
     # No value is larger. With None the mean is MuZero's: taken on the squashed scale, and mapped
-    # back. That understates rare large gains and losses.
+    # back. That understates rare large gains and losses. `LEARNED` is one that `of` supplies.
     reach: Any = None
 
     def of(self, params: hk.Params) -> Self:
@@ -66,6 +67,11 @@ class Support(NamedTuple):
         """Maps logits [..., num_bins] to probabilities, which are 0 past the bins at the reach."""
         if self.reach is None:
             return jax.nn.softmax(logits)
+        if self.reach is LEARNED:
+            raise ValueError(
+                "These bins need the reach among the network's parameters. Read them with "
+                "support.of(params), and in init pass the parameters through two_hot.with_reach."
+            )
         needed = jnp.abs(self._places()) <= self.squash(self.reach) / self._width() + 1
         return jax.nn.softmax(jnp.where(needed, logits, -jnp.inf))
 

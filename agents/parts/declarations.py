@@ -47,9 +47,9 @@ def written_in(cls: type, inherited: Collection[str]) -> dict[str, Any]:
             written[name] = value
         elif name not in known and not name.startswith("_") and not name.isupper():
             annotation = annotations.get(name)
-            if "ClassVar" in str(annotation) or "Final" in str(annotation):
+            if callable(value) or "ClassVar" in str(annotation) or "Final" in str(annotation):
                 continue
-            if inherited and isinstance(value, numbers.Real | str | tuple):
+            if inherited and isinstance(value, numbers.Real | str | tuple | list | None):
                 _check_is_read(cls, name, inherited, annotated=annotation is not None)
             if annotation is not None:
                 written[name] = _declared_by(annotation, value, f"{cls.__name__}.{name}")
@@ -73,7 +73,8 @@ def _declared_by(annotation: Any, default: Any, name: str) -> Field:
 
 def _check_is_read(cls: type, name: str, inherited: Collection[str], annotated: bool) -> None:
     """An annotation says that the name is meant to be new, unless it is nearly an old one."""
-    functions = (getattr(x, "fget", None) or getattr(x, "func", x) for x in vars(cls).values())
+    members = (x for ancestor in cls.__mro__ for x in vars(ancestor).values())
+    functions = (getattr(x, "fget", None) or getattr(x, "func", x) for x in members)
     codes = (getattr(inspect.unwrap(x), "__code__", None) for x in functions)
     if any(name in _names_in(code) for code in codes if code):
         return

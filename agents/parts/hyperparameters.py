@@ -247,7 +247,8 @@ class Configurable(base.Algorithm):
 
     def fitted_to(self, obs_spec: base.Spec) -> Self:
         """Returns a copy that knows which observations are pixels, as does any torso of it."""
-        fitted = self.with_pixel_ranges(pixel_ranges(obs_spec))
+        fitted = copy.copy(self)  # Any agents that it was given have their own ranges already.
+        vars(fitted)["pixel_ranges"] = pixel_ranges(obs_spec)
         if isinstance(torso := self._own_values().get("network"), Torso):
             return fitted.configure(network=torso.fitted_to(obs_spec))
         return fitted

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..parts.hyperparameters import Configurable
 from . import snapshots
 
 _MAX_DEPTH = 50
@@ -60,7 +61,7 @@ class _Walk:
             case type() if self._is_users(thing.__module__):
                 members = [
                     (name, member)
-                    for name, member in sorted(vars(thing).items())
+                    for name, member in sorted(_body_of(thing).items())
                     if not name.startswith(("__", "_abc_"))
                     or isinstance(member, types.FunctionType)
                 ]
@@ -112,6 +113,12 @@ class _Walk:
             return False
         self.modules.add(module)
         return True
+
+
+def _body_of(cls: type) -> dict[str, Any]:
+    """An algorithm's class also holds inherited defaults, which are no part of its code."""
+    derived = {"_declarations", *cls._declarations} if issubclass(cls, Configurable) else set()
+    return {name: x for name, x in vars(cls).items() if name not in derived}
 
 
 def _names_in(code: types.CodeType) -> list[str]:

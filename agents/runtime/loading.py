@@ -5,12 +5,15 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import jax
 from dm_env import specs
 
 from ...formats import json_specs, records, revisions, saved_agents
+from ..base import Spec
 from ..parts.hyperparameters import Configurable, given
 from . import driver, expanding, named_arrays, registry, saving
 from .agent import AlgorithmAgent, build
+from .stepper import Stepper
 
 
 def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any) -> Any:
@@ -64,13 +67,48 @@ def restore(agent: AlgorithmAgent, folder: Path, index: saved_agents.Index) -> N
         arrays = expanding.expanded(arrays, fresh, possible, index["compact"]["size"])
     arrays |= {name: x for name, x in fresh.items() if saving.is_omitted(name, index)}
     try:
-        named_arrays.into_agent(agent.stepper, arrays)
+        fill(agent, arrays)
     except ValueError as error:
         raise ValueError(
             f"The agent in {folder} was built differently: {error}. Pass the network and optimizer "
             "that it was saved with."
         ) from None
-    agent.algorithm = driver.original(agent.stepper.algorithm)
+
+
+def fill(agent: AlgorithmAgent, arrays: dict[str, Any]) -> None:
+    named_arrays.into_agent(agent.stepper, arrays)
+    agent.algorithm = driver.original(agent.stepper.algorithm)  # Its scale of pixels may be new.
+
+
+def with_stored_defaults(
+    agent: Any, index: saved_agents.Index, obs_spec: Spec, action_spec: Spec
+) -> dict[str, Any]:
+    """Makes an untrained agent from a factory as it was when that built the saved one.
+
+    Returns the hyperparameters that this took. It matters once a default has changed.
+    """
+    taken: dict[str, Any] = {}
+    stored = iter([index["hyperparameters"], *index.get("inner_hyperparameters", ())])
+
+    def is_algorithm(node: Any) -> bool:
+        return isinstance(node, Configurable)
+
+    def as_stored(node: Any) -> Any:
+        if not is_algorithm(node):
+            return node
+        changes = revisions.changed_defaults(next(stored, {}), node.hyperparameters())
+        taken.update(changes)
+        node = jax.tree.map(as_stored, node, is_leaf=lambda x: x is not node and is_algorithm(x))
+        return node.configure(**changes)
+
+    if isinstance(agent, AlgorithmAgent):
+        algorithm = as_stored(agent.algorithm)
+        if taken:
+            agent.algorithm, agent.stepper = (
+                algorithm,
+                Stepper(algorithm, obs_spec, action_spec, agent.stepper.seed),
+            )
+    return taken
 
 
 def specs_of(index: saved_agents.Index) -> tuple[Any, Any]:
@@ -96,9 +134,9 @@ def _build(
         raise ValueError(
             f"{algorithm.__name__} declares no hyperparameters. Pass an instance of it."
         )
-    if index["agent"] is None:  # The zoo's own may have gained some, which default to off.
+    if index["agent"] is None:  # It may have gained some, which keep their defaults.
         in_use = algorithm(action_spec, **own_code).hyperparameters()
-        _check_same(saved, {name: saved.get(name, x) for name, x in in_use.items()}, folder)
+        _check_same(saved, {name: saved[name] for name in in_use if name in saved}, folder)
     return build(algorithm, obs_spec, action_spec, seed, **saved, **own_code)
 
 

@@ -227,9 +227,9 @@ class Folder:
                 f"{self.path} holds {stored['bsuite_id']} with other settings: "
                 f"{'; '.join(found)}. {way_out} another --save_path."
             )
-        if ours.factory.digest and "code" not in stored:
+        if ours.factory.digest and not ours.can_compare_code(stored):
             warnings.warn(
-                f"{self.path} holds runs from before an agent's code was recorded. If "
+                f"{self.path} holds runs from before an agent's code was recorded as it is now. If "
                 f"{stored['agent']} has changed since, pass --overwrite.",
                 stacklevel=1,
             )

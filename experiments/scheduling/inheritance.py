@@ -14,17 +14,21 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ...environments import catalogue, mnist_data
+from ...environments.perturbations import Perturbation
 from ...environments.tasks import Task
-from ...formats import files, label_files, records, revisions
+from ...formats import files, label_files, paths, records, revisions, saved_agents
 from ...formats.records import Record
 from ...formats.versions import DamagedError
 from . import layout
 from .factories import Factory, Settings
 from .job import Job
 
+_SUFFIXES = "|".join([r"\w+=", *Perturbation._fields])  # What a plan adds to an agent's name.
+
 
 class _Folder(NamedTuple):
     name: str  # Its label, such as "dqn-epsilon=0.1", or "" if the runs lie in the root.
+    path: Path
     runs: list[Record]
 
     def axes(self) -> set[str]:
@@ -50,7 +54,7 @@ class Earlier:
     ) -> "Lineage":
         """Returns the runs of one agent. Other labels in a study are other agents."""
         stem = re.escape(label.strip() if label else layout.file_name(agent.title))
-        pattern = rf"{stem}(, \w+=.*)?" if label else rf"({stem}(-.*)?)?"
+        pattern = rf"{stem}(, \w+=.*)?" if label else rf"({stem}(-({_SUFFIXES}).*)?)?"
         ids = {task.bsuite_id for task in tasks if self.overwrite}
         folders = []
         for path, name in self._names.items():
@@ -61,7 +65,7 @@ class Earlier:
                     if run["agent"] == agent.name
                     and not (run["bsuite_id"] in ids and run["seed"] in seeds)
                 ]
-                folders += [_Folder(name, runs)] if runs else []
+                folders += [_Folder(name, path, runs)] if runs else []
         return Lineage(agent, folders)
 
     @functools.cached_property
@@ -82,19 +86,40 @@ class Lineage:
     agent: Factory
     folders: list[_Folder]
 
-    def narrowed(self, given: Settings, axes: Collection[str], perturbation: Settings) -> Self:
+    def narrowed(self, given: Settings, grid: Collection[str], perturbation: Settings) -> Self:
         """Drops what contradicts the command, and prefers the folders of its own grid, if any.
 
         `given` includes one point of that grid.
         """
-        grid = given.keys() & axes
         fitting = [x for x in self.folders if self._allows(x.runs[0], given, grid)]
         own = [
             x
             for x in fitting
-            if x.axes() == grid and x.runs[0].get("perturbation", {}) == perturbation
+            if x.axes() == set(grid) and x.runs[0].get("perturbation", {}) == perturbation
         ]
         return dataclasses.replace(self, folders=own or fitting)
+
+    def at(self, point: Settings, grid: Collection[str], stored: Settings) -> Self:
+        """Returns the runs at one point of the grid, which is completed by what is `stored`."""
+        if not (self.folders and grid):
+            return self
+        agent = self.agent.with_network({**stored, **point}.get("network"))
+        wanted = _as_stored(agent.complete(point, warn=False, stored=stored))
+        own = [
+            folder
+            for folder in self.folders
+            if all(folder.runs[0]["hyperparameters"].get(x) == wanted.get(x) for x in grid)
+        ]
+        return dataclasses.replace(self, folders=own)
+
+    def kept(self, settings: Settings) -> saved_agents.Index | None:
+        """Describes an agent that a factory built, as its records do not say what that was."""
+        for folder in self.folders if not self.agent.algorithm else ():
+            for run in (x for x in folder.runs if x["hyperparameters"] == _as_stored(settings)):
+                log = folder.path / f"{paths.file_stem(run['bsuite_id'])}.csv"
+                with contextlib.suppress(OSError, ValueError):
+                    return saved_agents.read_index(paths.agent_path(log))
+        return None
 
     def hyperparameters(self, given: Collection[str]) -> dict[str, Any]:
         """Returns those that are neither given nor today's defaults."""
@@ -174,6 +199,10 @@ class Lineage:
         for run in self._runs():
             by_id[run["bsuite_id"]].append(run)
         return by_id
+
+
+def of_agent(agent: Factory, settings: Settings) -> tuple[str, ...]:
+    return (f"{agent.title} with {', '.join(in_words(settings))}",) if settings else ()
 
 
 def in_words(settings: Settings) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from ...agents.runtime.sizing import Needs
 from ...environments import catalogue, global_generators
 from ...environments.limits import MAX_EPISODE_STEPS
 from ...environments.tasks import Task
-from ...formats import paths, records, revisions
+from ...formats import files, paths, records, revisions
 from ...formats.log_rows import Budget, Row
-from ...formats.saved_agents import Encoded
+from ...formats.saved_agents import Encoded, Index
 from .factories import Factory, Settings
 
 
@@ -38,6 +39,7 @@ class Job:
     folder: Path | None = None
     position: int | None = None  # Of its agent in a study, whose labels are stored with the runs.
     needs: Needs | None = None  # Of an agent that must be built to be sized.
+    kept: Index | None = None  # Describes an agent that its factory built for an earlier run.
     inherited: tuple[str, ...] = ()  # In words, what earlier runs have set in place of a default.
 
     def __str__(self) -> str:
@@ -84,6 +86,11 @@ class Job:
         earlier = records.budget(stored)
         return earlier.unit == self.budget.unit and earlier.length < self.budget.length
 
+    def can_compare_code(self, stored: records.Record) -> bool:
+        if "code" in stored and self.factory.module is None and revisions.predates_digest(stored):
+            return stored["code"] == self.factory.digest
+        return "code" in stored
+
     def differences(self, stored: records.Record) -> list[str]:
         """Names what keeps a stored run and this job from being parts of one sweep."""
         wanted, keys = self.record(), ["agent", "seed", "perturbation"]
@@ -97,9 +104,13 @@ class Job:
             keys.append("backend")
         found = records.differences(*({k: x[k] for k in keys if k in x} for x in (stored, wanted)))
         if stored["agent"] == wanted["agent"]:
-            if "code" in stored and stored["code"] != wanted.get("code"):
+            if self.can_compare_code(stored) and stored["code"] != wanted.get("code"):
                 found.append(f"the code of {wanted['agent']} has changed since")
             theirs = revisions.completed(stored["agent"], stored["hyperparameters"], self.settings)
+            declared = self.factory.algorithm.declared() if self.factory.algorithm else {}
+            # One that a record lacks could not be set then, so the run had its default.
+            unset = {k: x.default for k, x in declared.items() if k in self.settings}
+            theirs = json.loads(files.to_json(unset)) | theirs
             found += records.differences(theirs, wanted["hyperparameters"])
         edited = stored.get("environment_code", self.task.code) != self.task.code
         if "bsuite_id" in keys and edited and self.extends(stored):

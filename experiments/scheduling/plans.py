@@ -21,7 +21,7 @@ from ...networks import naming
 from . import boards, factories, grids, layout, selection
 from .factories import Agent
 from .grids import MAX_RUNS
-from .inheritance import Earlier, in_words
+from .inheritance import Earlier, in_words, of_agent
 from .job import Job
 
 DEFAULT_AGENT = "dqn"
@@ -141,28 +141,30 @@ def on_tasks(
     given = {"num_episodes": num_episodes, "num_steps": num_steps, **more}
     for agent in agents:
         _check_suits(agent, agents, fixed)
-        settings = [_named(agent, fixed | x) for x in grids.points(_axes_of(agent, agents, axes))]
+        its_axes = _axes_of(agent, agents, axes)
+        settings = [_named(agent, fixed | x) for x in grids.points(its_axes)]
         lineage = earlier.of(agent, label, tasks, all_seeds)
-        lineage = lineage.narrowed(settings[0], axes.keys(), tasks[0].perturbation.changes())
-        stored = lineage.hyperparameters(settings[0].keys())
-        words = [f"{agent.title} with {', '.join(in_words(stored))}"] if stored else []
-        its_backend = lineage.backend(tasks) or backend if backend == "auto" else backend
-        if agent.algorithm and backend == "auto" and its_backend == "dm_env":
-            words.append("backend=dm_env")
-        variants = [
-            _variant(agent, x, stored, axes, its_backend, _of_perturbation(tasks[0]), label)
-            for x in settings
-        ]
-        its_tasks = lineage.tasks(tasks, own_pixels)
-        for variant, run_seed, task in itertools.product(variants, all_seeds, its_tasks):
-            job = Job(
-                dataclasses.replace(task, seed=run_seed),
-                budget=Budget.of(num_episodes, num_steps, task.num_episodes),
-                inherited=(*inherited, *words),
-                **variant._asdict(),
-                **options,
+        lineage = lineage.narrowed(settings[0], its_axes, tasks[0].perturbation.changes())
+        shared, its_tasks = lineage.hyperparameters(settings[0]), lineage.tasks(tasks, own_pixels)
+        its_backend, words = backend, inherited
+        if backend == "auto":
+            its_backend = lineage.backend(tasks) or backend
+            words += ("backend=dm_env",) if agent.algorithm and its_backend == "dm_env" else ()
+        for point in settings:
+            own = lineage.at(point, its_axes, shared)
+            stored = own.hyperparameters(point) if own.folders else shared
+            variant = _variant(
+                agent, point, stored, axes, its_backend, _of_perturbation(tasks[0]), label
             )
-            plan.append(lineage.completed(job, given, own_pixels))
+            taken: dict[str, Any] = {
+                "kept": own.kept(variant.settings),
+                "inherited": (*words, *of_agent(agent, stored)),
+            }
+            for run_seed, task in itertools.product(all_seeds, its_tasks):
+                seeded = dataclasses.replace(task, seed=run_seed)
+                budget = Budget.of(num_episodes, num_steps, task.num_episodes)
+                job = Job(seeded, budget=budget, **variant._asdict(), **options, **taken)
+                plan.append(lineage.completed(job, given, own_pixels))
     return _distinct(plan, len(tasks) * seeds)
 
 

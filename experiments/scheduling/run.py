@@ -13,7 +13,7 @@ import jax
 
 from ...agents import AlgorithmAgent
 from ...agents.parts import spaces
-from ...agents.runtime import named_arrays, saving, xla
+from ...agents.runtime import loading, named_arrays, saving, xla
 from ...agents.runtime.agent import is_pure
 from ...formats import (
     checkpoints,
@@ -45,6 +45,8 @@ def build_agent(job: Job, real: dm_env.Environment | None) -> tuple[Any, str]:
     )
     seen = job.task.outline().compact().observation_spec() if job.compact else obs_spec
     agent, suited = job.factory.build(job.settings, seen, action_spec, job.task.seed_for("agent"))
+    if job.kept:
+        loading.with_stored_defaults(agent, job.kept, seen, action_spec)
     if isinstance(agent, AlgorithmAgent) and isinstance(agent.stepper.obs_spec, OneHot):
         agent.stepper.dense_spec = spaces.for_jax(obs_spec)
     return agent, suited if job.backend == "auto" else job.backend
@@ -171,6 +173,8 @@ class Run:
         if self.latest and rows[-1:] != [self.latest]:
             rows.append(self.latest)
         notes = self.notes | ({"stopped_early": self.stopped_early} if self.stopped_early else {})
+        if ranges := getattr(getattr(self.agent, "algorithm", None), "pixel_ranges", None):
+            notes["pixel_ranges"] = ranges
         if self.backend.stopped_within_episode:
             notes["unfinished_episode"] = True
         if isinstance(self.agent, AlgorithmAgent) and self.agent.stepper.algorithm.needs_simulator:
@@ -225,7 +229,7 @@ class Run:
             self._start_over("is past the first episode to record")
             return
         try:
-            named_arrays.into_agent(self.agent.stepper, agent)
+            loading.fill(self.agent, agent)
             self.backend.restore(environment, rows[-1] if rows else None)
         except (ValueError, KeyError) as error:
             self._start_over(f"is of a run that was built differently ({error})")

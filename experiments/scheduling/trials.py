@@ -10,10 +10,12 @@ from typing import Any
 
 from ...agents import AlgorithmAgent
 from ...agents.parts.hyperparameters import Configurable
+from ...agents.runtime import loading
 from ...agents.runtime.agent import is_pure
 from ...agents.runtime.registry import AGENTS
 from ...agents.runtime.sizing import Needs
 from . import estimates, resources
+from .inheritance import of_agent
 from .job import Job
 from .run import Run
 
@@ -34,7 +36,20 @@ def settle(plan: Sequence[Job]) -> list[Job]:
             _build(job)
         if jobs[0].factory.name not in AGENTS:
             changes[key] = _try_out(jobs)
-    return [dataclasses.replace(job, **changes[job.label, job.backend]) for job in plan]
+    taken = {key: _taken_from_kept(jobs[0]) for key, jobs in alike.items()}
+    return [
+        dataclasses.replace(job, **changes[key], inherited=job.inherited + taken[key])
+        for job in plan
+        for key in [(job.label, job.backend)]
+    ]
+
+
+def _taken_from_kept(job: Job) -> tuple[str, ...]:
+    if not job.kept:
+        return ()
+    agent = _build(dataclasses.replace(job, kept=None, compact=False)).agent
+    taken = loading.with_stored_defaults(agent, job.kept, *job.task.specs())
+    return of_agent(job.factory, taken)
 
 
 def _try_out(jobs: Sequence[Job]) -> dict[str, Any]:

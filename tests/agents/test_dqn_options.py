@@ -18,7 +18,7 @@ from bsuite_zoo import environments
 from bsuite_zoo.agents import dqn, find
 from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.experiments import compiled, experiment
-from bsuite_zoo.networks.two_hot import Support
+from bsuite_zoo.networks.two_hot import Support, widened, with_reach
 from bsuite_zoo.replay.steps import Step
 
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
@@ -30,10 +30,21 @@ def table(name, *shape):
     return lambda x: jnp.tensordot(x, hk.get_parameter(name, (2, *shape), init=jnp.zeros), 1)
 
 
+def test_sgd_step_alone_widens_the_reach_and_parameters_without_one_are_refused():
+    algorithm = find("rainbow").Algorithm(2, hidden_sizes=4, replay_capacity=100)
+    state = algorithm.init(KEY, *SPECS).training
+    batch = Batch(Step(S0[None], jnp.array([0]), jnp.float32([-6]), jnp.zeros(1), S1[None]), 1.0)
+    assert algorithm.support.of(jax.jit(algorithm.sgd_step)(state, batch, KEY)[0].params).reach == 6
+    with pytest.raises(ValueError, match="with_reach"):
+        algorithm.network.apply(algorithm.network.init(KEY, SPECS[0]), S0[None])
+
+
 def one_step(network, online, target, batch, weights=1.0, key=KEY, **options):
     """Returns the loss, the errors, and minus the gradient."""
     algorithm = dqn.Algorithm(2, network=network, optimizer=optax.sgd(1.0), discount=0.5, **options)
     online, target = ({"~": {k: jnp.float32(v) for k, v in p.items()}} for p in (online, target))
+    if algorithm.support and algorithm.support.reach:
+        online, target = (widened(with_reach(p), jnp.float32(1e9)) for p in (online, target))
     state = dqn.TrainingState(online, target, algorithm.optimizer.init(online), jnp.int32(0))
     batch = Step(*map(jnp.array, zip(*batch, strict=True)))
     batch = batch._replace(r_t=jnp.float32(batch.r_t), d_t=jnp.float32(batch.d_t))

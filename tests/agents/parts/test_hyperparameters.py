@@ -97,6 +97,7 @@ def test_a_hyperparameter_may_be_optional(annotation):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
+        ({"hiden_sizes": [8]}, "nearest hyperparameter is 'hidden_sizes'"),
         ({"learning_rat": 0.1}, "nearest hyperparameter is 'learning_rate'"),
         ({"__annotations__": {"epsilom": float}, "epsilom": 0.1}, "is 'epsilon'"),
         ({"__annotations__": {"sizes": list[int]}, "sizes": [1]}, r"annotated list\[int\]"),

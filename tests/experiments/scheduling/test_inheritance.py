@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from bsuite_zoo import agents
-from bsuite_zoo.experiments import study, sweep
-from bsuite_zoo.experiments.scheduling import plans
+from bsuite_zoo.experiments import study, sweep, trained
+from bsuite_zoo.experiments.scheduling import factories, plans
 from bsuite_zoo.experiments.scheduling.folder import Folder
 from bsuite_zoo.experiments.scheduling.job import Report
 from bsuite_zoo.formats import revisions
@@ -104,6 +104,38 @@ def test_each_setting_is_taken_for_old_and_new_ids(options):
     assert not given[1].inherited
 
 
+@pytest.mark.parametrize(("folder", "axis"), [("grid", "two_hot"), ("grid2", "distributional")])
+def test_each_point_of_a_grid_goes_on_as_it_began(folder, axis):
+    unpack("defaults_v2")
+    runs = sweep.run("bandit/0", grid={axis: [False, True]}, save_path=folder, num_episodes=5)
+    assert runs.status.tolist() == ["skipped"] * 2
+
+
+@pytest.mark.wide
+def test_a_factory_takes_the_defaults_of_the_agent_that_it_kept(monkeypatch):
+    unpack("defaults_v2")
+    monkeypatch.syspath_prepend(".")
+    sweep.run("bandit/1", save_path="bd", num_episodes=5)
+    taken = agents.load("bd/agents/bandit-1").hyperparameters
+    assert (taken["mask_prob"], taken["prior_scale"]) == (0.5, 3)
+    assert trained.evaluate("rb", 2).mean_return.tolist() == pytest.approx([0.2])  # As in 0.4.0.
+
+
+def test_a_hyperparameter_that_could_not_be_declared_had_its_default():
+    unpack("defaults_v2")
+    assert sweep.run("bandit/0", save_path="opt", num_episodes=5).status.tolist() == ["skipped"]
+
+
+def test_the_code_of_a_class_does_not_include_the_defaults_that_it_inherits(monkeypatch):
+    def digest(**body):
+        made = type("Made", (agents.find("dqn").Algorithm,), {"__module__": "__main__", **body})
+        return factories.of(made).digest
+
+    before, base = digest(epsilon=0.1), agents.find("dqn").Algorithm
+    monkeypatch.setitem(base._written, "discount", base._written["discount"]._replace(default=0.5))
+    assert before == digest(epsilon=0.1) != digest(epsilon=0.2)
+
+
 def test_a_run_keeps_its_length_unless_its_experiment_is_longer():
     store("bandit/0", num_episodes=5)
     store("bandit/1", num_episodes=20_000)
@@ -144,7 +176,9 @@ def test_with_overwrite_only_the_runs_that_stay_count():
 
 
 def test_in_a_study_an_agent_takes_only_from_its_own_label():
-    top = 'bsuite_id = "bandit/0"\nnum_episodes = 2\n[[agents]]\nagent = "dqn"\nlabel = "A"\n'
+    top = (
+        'bsuite_id = "bandit/0"\nnum_episodes = 2\n[[agents]]\nagent = "dqn"\nlabel = "dqn-fast"\n'
+    )
     Path("s.toml").write_text(top + "set = { discount = 0.5 }")
     study.run("s.toml")
     Path("s.toml").write_text(top + '[[agents]]\nagent = "dqn"')
