@@ -63,7 +63,11 @@ class Fit:
             rest = rows @ draw
             change = special.expit(rest + step * after) - special.expit(rest + step * before)
             changes[place] = change @ counts / counts.sum()
-        return pd.Series(nuts.summarise(changes.reshape(slope.shape), prob), name=column)
+        found = nuts.summarise(changes.reshape(slope.shape), prob)
+        # Near a probability of 0 or 1 the draws pile up, and the HPD interval drops their tail.
+        low, high = np.quantile(changes, [(1 - prob) / 2, (1 + prob) / 2])
+        found |= {"low": min(found["low"], low), "high": max(found["high"], high)}
+        return pd.Series(found, name=column)
 
 
 def linear(

@@ -174,8 +174,8 @@ def of_regression(rows: int, rounds: int) -> pd.Series:
     rng, found, group = np.random.default_rng(rows), [], np.arange(rows) % 2
     for _ in range(rounds):
         chances = rng.beta(0.5, 0.5, 2)
-        linear = regression.linear({"x": group}, group + rng.exponential(size=rows), chains=1)
-        logistic = regression.logistic({"x": group}, rng.random(rows) < chances[group], chains=1)
+        linear = regression.linear({"x": group}, group + rng.exponential(size=rows))
+        logistic = regression.logistic({"x": group}, rng.random(rows) < chances[group])
         found.append(
             {
                 "linear": holds(*linear.effect("x")[["low", "high"]], 1),
@@ -205,8 +205,8 @@ PARTS: dict[str, tuple[list[str], Iterable[Any], Callable[..., pd.Series], int]]
         of_one_experiment,
         60,
     ),
-    "suite": (["luck", "seeds"], [(0, 1), (0.3, 3)], of_suite, 20),
-    "regression": (["rows"], [(10,), (100,)], of_regression, 200),
+    "suite": (["luck", "seeds"], [(0, 1), (0.3, 3)], of_suite, 100),
+    "regression": (["rows"], [(10,), (100,)], of_regression, 400),
 }
 
 

@@ -41,7 +41,8 @@ def main(values: flags.FlagValues) -> None:
     processes.configure_jax()
     if ":" in values.agent or not values["agent"].present:  # A stored tuning may name a module.
         sys.path.insert(0, os.getcwd())
-    given = {name: values[name].value for name in (*_AS_FOR_RUN, *_OWN) if values[name].present}
+    typed = [name for name in (*_AS_FOR_RUN, *_OWN) if values[name].present]
+    given: dict[str, Any] = {name: values[name].value for name in typed}
     with _errors.refusing(ValueError, OSError, MemoryError, ImportError):
         from ..experiments import tune
 

@@ -81,7 +81,7 @@ def run(
     if num_episodes is None and num_steps is None:
         given |= {"num_episodes": None, "num_steps": None}
     taken = _taken(stored, given)
-    how = {"num_episodes": num_episodes, "num_steps": num_steps} | _DEFAULTS
+    how: dict[str, Any] = {"num_episodes": num_episodes, "num_steps": num_steps} | _DEFAULTS
     how |= {name: x for name, x in given.items() if x is not None} | taken
 
     seed, seeds = SEED.check("seed", how["seed"]), COUNT.check("seeds", how["seeds"])
