@@ -91,7 +91,8 @@ def run(
     factory, fixed = factories.of(agent), dict(hyperparameters or {})
     axes = space.of(search, factory, fixed)
     fixed = {k: x for k, x in stored.get("hyperparameters", {}).items() if k not in axes} | fixed
-    of_tasks = {name: how[name] for name in ("perturb", "mnist_pixels")} | {"mnist_dir": mnist_dir}
+    how["mnist_dir"] = mnist_dir
+    of_tasks = {name: how[name] for name in ("perturb", "mnist_dir", "mnist_pixels")}
     of_jobs = {name: how[name] for name in _OF_JOBS}
     tasks = selection.tasks(bsuite_id, env_set, **of_tasks)
     problem, defaults = runner.Problem(tasks, factory, fixed, of_jobs), root / HELD_OUT / "defaults"
