@@ -304,7 +304,7 @@ def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
     pixels = collections.defaultdict(set)
     settings: dict[str, dict[str, Path]] = collections.defaultdict(dict)
     seeds, codes = collections.defaultdict(set), collections.defaultdict(set)
-    unrecorded = collections.defaultdict(list)
+    unrecorded, inputs = collections.defaultdict(list), collections.defaultdict(set)
     for run in runs:
         if mode := _pixels(run):
             pixels[mode].add(run.agent)
@@ -313,6 +313,8 @@ def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
         if run.record:
             seeds[run.path.parent].add(run.record["seed"])
             codes[run.bsuite_id].add(str(run.record.get("environment_code")))
+            seen = [run.record.get(key, []) for key in ("adaptations", "pixel_ranges")]
+            inputs[run.agent, run.bsuite_id].add(str(seen))
             made = _settings(run.record), revisions.superseded(run.record)
             settings[run.agent].setdefault(json.dumps(made, sort_keys=True), run.path)
     if len(pixels) > 1:
@@ -321,6 +323,8 @@ def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
     for name, digests in codes.items():
         if len(digests) > 1:
             yield f"The runs on {name} were made with {len(digests)} versions of its code."
+    for agent, name in (key for key in inputs if len(inputs[key]) > 1):
+        yield f"{agent} mixes runs on {name} that differ in its wrappers or its pixels' scale."
     for folder, found in seeds.items():
         if names := unrecorded.get(folder):
             yield (

@@ -13,13 +13,13 @@ OPERANDS = _tables.OPERANDS
 
 def define_flags(values: flags.FlagValues) -> None:
     ours: dict[str, Any] = {"flag_values": values}
-    define_playing(values, max_episode_steps=None)
+    define_playing(values)
     flags.DEFINE_integer("num_episodes", 30, "For each run.", **ours)
     flags.DEFINE_enum("by", "environment", ["environment", "run"], "What a row is.", **ours)
     _tables.define_format(values)
 
 
-def define_playing(values: flags.FlagValues, max_episode_steps: int | None) -> None:
+def define_playing(values: flags.FlagValues) -> None:
     ours: dict[str, Any] = {"flag_values": values}
     flags.DEFINE_string(
         "bsuite_id", None, "Only the runs of these ids, or of this environment.", **ours
@@ -27,7 +27,7 @@ def define_playing(values: flags.FlagValues, max_episode_steps: int | None) -> N
     _assignments.define_environment(values)
     flags.DEFINE_string("agent", None, "Your agent's file, if it is not in this folder.", **ours)
     flags.DEFINE_integer("seed", 0, "Fixes the episodes.", **ours)
-    flags.DEFINE_integer("max_episode_steps", max_episode_steps, "Cut episodes off here.", **ours)
+    flags.DEFINE_integer("max_episode_steps", None, "Cut episodes off here.", **ours)
     flags.DEFINE_string("mnist_dir", None, "MNIST's folder, as for `run`.", **ours)
 
 

@@ -48,9 +48,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seeds", 1, "How many seeds, counting up from --seed.", **ours)
     flags.DEFINE_integer("num_episodes", None, "By default, the experiment's length.", **ours)
     flags.DEFINE_float("num_steps", None, "A budget in steps, such as 1e6, in its place.", **ours)
-    flags.DEFINE_integer(
-        "max_episode_steps", None, "With --env: cut episodes off here.", **ours
-    )
+    flags.DEFINE_integer("max_episode_steps", None, "With --env: cut episodes off here.", **ours)
     flags.DEFINE_enum(
         "backend",
         "auto",

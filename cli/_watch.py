@@ -8,7 +8,7 @@ OPERANDS = "DIR"
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    _evaluate.define_playing(values, max_episode_steps=None)
+    _evaluate.define_playing(values)
     flags.DEFINE_string("out", "episode.gif", "The picture to write.", flag_values=values)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ def restore(agent: AlgorithmAgent, folder: Path, index: saved_agents.Index) -> N
         ) from None
 
 
-def fill(agent: AlgorithmAgent, arrays: dict[str, Any]) -> None:
+def fill(agent: AlgorithmAgent, arrays: Mapping[str, Any]) -> None:
     named_arrays.into_agent(agent.stepper, arrays)
     agent.algorithm = driver.original(agent.stepper.algorithm)  # Its scale of pixels may be new.
 

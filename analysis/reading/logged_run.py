@@ -109,7 +109,8 @@ class OtherRun:
         """A log without a record is taken to be whole."""
         if not self.record or self.record["status"] == "failed":
             return "failed" if self.record else "finished"
-        return "finished" if self.budget.is_spent(self._row(-1)) else "short"
+        whole = self.budget.is_spent(self._row(-1)) and not self.record.get("unfinished_episode")
+        return "finished" if whole else "short"
 
     @property
     def budget(self) -> Budget:
