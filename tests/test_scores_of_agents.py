@@ -3,7 +3,7 @@
 import pytest
 
 from bsuite_zoo.analysis import scores
-from bsuite_zoo.experiments import sweep
+from bsuite_zoo.experiments import sweep, trained
 
 pytestmark = pytest.mark.slow
 
@@ -32,3 +32,11 @@ def test_score(agent, ids, least, tmp_path):
     (score,) = scores.by_experiment(tmp_path).score.dropna()
     print(f"{agent} on {ids}: {score:.3f}")
     assert score >= least
+
+
+@pytest.mark.parametrize(("name", "least"), [("CartPole-v1", 475), ("Acrobot-v1", -100)])
+def test_ppo_solves_classic_control_on_four_seeds_of_five(name, least, tmp_path):
+    sweep.run(f"gymnax:{name}", "ppo", num_steps=3e5, seeds=5, save_path=tmp_path, progress=False)
+    returns = trained.evaluate(tmp_path, 100, by="run").mean_return
+    print(f"ppo on {name}: {returns.round().tolist()}")
+    assert (returns >= least).sum() >= 4

@@ -73,7 +73,8 @@ def relative_uncertainty(covariance: jax.Array, features: jax.Array) -> jax.Arra
     """
     size = len(covariance)
     ridge = max(_RIDGE / size, _LEAST_RIDGE) * jnp.trace(covariance) + 1e-8
-    whitening = _inverse_of_lower(jnp.linalg.cholesky(covariance + ridge * jnp.eye(size)))
+    identity = jnp.eye(size, dtype=covariance.dtype)
+    whitening = _inverse_of_lower(jnp.linalg.cholesky(covariance + ridge * identity))
     lengths = jnp.linalg.norm(features @ whitening.T, axis=1) + 1e-8
     # Rounding can still spoil the factor if the rows are nearly all alike. Then none is rare.
     return jnp.nan_to_num(lengths / lengths.mean() - 1)

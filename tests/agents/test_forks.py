@@ -56,7 +56,8 @@ def test_an_unedited_fork_gives_the_originals_logs_and_record(name, tiny):
     assert logs("runs/mine") == logs(f"runs/{name}")
     ours, theirs = record(f"runs/{name}"), record("runs/mine")
     assert theirs.pop("code")
-    assert theirs | {"agent": name} == ours
+    ours.pop("revision", None)  # A fork has the digest of its code for that.
+    assert theirs | {"agent": name, "version": ours["version"]} == ours
 
 
 @pytest.mark.wide

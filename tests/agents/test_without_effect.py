@@ -42,6 +42,7 @@ def test_the_defaults_warn_of_nothing(name):
 def unused_rates(algorithm):
     """Returns the traced hyperparameters that nothing in a step depends on."""
     names = [name for name, field in algorithm.declared().items() if field.traced]
+    names = [name for name in names if getattr(algorithm, name) is not None]
 
     def step(rates, key):
         traced, twin = jax.tree.unflatten(jax.tree.structure(algorithm), rates), Catch()

@@ -102,6 +102,13 @@ def test_a_record_from_a_later_release_is_refused(tmp_path, write):
         logs.load(write(tmp_path, ONE, record={"version": 99}))
 
 
+def test_seeds_that_scaled_their_pixels_differently_are_named(tmp_path, write):
+    write(tmp_path / "seed_0", ONE, record={"seed": 0})
+    write(tmp_path / "seed_1", ONE, record={"seed": 1, "pixel_ranges": [255]})
+    with pytest.warns(UserWarning, match="its pixels' scale"):
+        logs.load(tmp_path)
+
+
 def test_unlike_records_get_a_warning(tmp_path, write):
     for pixels in ("int8", "unsigned"):
         write(tmp_path / pixels, ["mnist/0"], record={"mnist": {"pixels": pixels}})

@@ -25,7 +25,8 @@ def test_the_lift_of_a_large_trial():
     assert lift.high - lift.low == pytest.approx(2 * 1.96 * error, rel=0.08)
     assert fit.effect("coin").low < 0 < fit.effect("coin").high
     half = fit.effect("treated", 0.5)
-    assert half.high - half.low == pytest.approx(2 * 0.6745 * error, rel=0.1)
+    # It spans both the central and the densest half, and the draws place the latter only roughly.
+    assert 0.9 < (half.high - half.low) / (2 * 0.6745 * error) < 1.25
     assert fit.summary().loc["intercept", "mean"] == pytest.approx(special.logit(q), abs=0.04)
     assert fit.divergences == 0
 

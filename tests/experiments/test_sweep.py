@@ -130,7 +130,7 @@ def test_overwrite_replaces_the_selected_runs_but_never_mixes_settings():
     run(seed=1)
     before = files("out")
     with pytest.raises(FileExistsError, match="holds catch/2 with other settings: seed is 1"):
-        run("catch/0-1", overwrite=True)
+        run("catch/0-1", seed=0, overwrite=True)
     run(overwrite=True, dry_run=True)
     assert files("out") == before
     run(overwrite=True)
@@ -202,7 +202,8 @@ def test_a_run_that_stopped_early_does_not_pass_for_a_whole_one():
         assert frame.episode.tolist() == [1400, 1200]
         assert (frame.status[1], frame.stopped_early[1]) == (status, "too late")
     with pytest.raises(FileExistsError, match="stop_when_solved is True there and False here"):
-        run(**options)
+        run(stop_when_solved=False, **options)
+    assert run(**options).status.tolist() == ["skipped"] * 2
 
 
 def test_workers_are_as_many_as_fit(monkeypatch):
