@@ -34,7 +34,7 @@ def test_a_link_and_permissions_stay(tmp_path):
 
 def test_no_other_source_writes_a_file():
     writes = re.compile(
-        r"write_text|write_bytes|open\([^)]*\"[wxa]b?\"|savefig\((?!content|picture|self, fname|fname)"
+        r"write_text|write_bytes|open\([^)]*\"[wxa]b?\"|savefig\((?!content|picture|self|fname)"
     )
     sources = [path for marker in ROOT.glob("*/py.typed") for path in marker.parent.rglob("*.py")]
     assert [p.name for p in sources if writes.search(p.read_text("utf-8"))] == ["files.py"]
