@@ -78,5 +78,10 @@ def to_json(content: dict[str, Any]) -> str:
     return json.dumps(content, indent=2, default=repr) + "\n"
 
 
+def as_read_back(content: Any) -> Any:
+    """Returns what its JSON would give, such as lists for tuples."""
+    return json.loads(to_json(content))
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write(path, to_json(content).encode())

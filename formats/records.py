@@ -21,7 +21,7 @@ BY_CALLBACK = (
 def make(content: dict[str, Any]) -> Record:
     """Returns the record as it would be read back, with lists for tuples."""
     header = FORMAT.header_of(max(_SINCE.get(key, 1) for key in content))
-    return json.loads(files.to_json(header | content))
+    return files.as_read_back(header | content)
 
 
 def budget(record: Record) -> Budget:

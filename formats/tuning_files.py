@@ -23,11 +23,6 @@ class Trial:
     error: str | None = None
 
 
-def as_stored(value: Any) -> Any:
-    """Returns it as it would be read back, with lists for tuples."""
-    return json.loads(files.to_json(value))
-
-
 def read(path: Path) -> tuple[dict[str, Any], list[Trial]]:
     """Returns the question, and the trials."""
     try:

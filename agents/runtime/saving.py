@@ -1,6 +1,5 @@
 """Saves an agent's arrays, with a description by which `load` can tell that it is the same."""
 
-import json
 import numbers
 import os
 from pathlib import Path
@@ -61,7 +60,7 @@ def describe(algorithm: Any) -> saved_agents.Index:
         own = [x for one in nested for x in _own_code(one).values() if _is_function(x)] + named
         classes = [type(one) for one in nested if not registry.name_of(type(one))]
         index["code"] = digests.of_objects([*classes, *own]).digest
-    return json.loads(files.to_json(index))
+    return files.as_read_back(index)
 
 
 def _with_members(algorithm: Any) -> list[Any]:

@@ -27,7 +27,7 @@ from ...agents.runtime.agent import build, is_pure
 from ...agents.runtime.snapshots import Snapshot, is_library
 from ...checks.names import explain_unknown
 from ...environments import global_generators
-from ...formats import records
+from ...formats import files, records
 from ...networks import naming
 from . import grids
 
@@ -68,6 +68,12 @@ class Factory:
     @property
     def algorithm(self) -> type[Configurable] | None:
         return self._entry.algorithm
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Those that its algorithm declares, as a record would have them."""
+        declared = self.algorithm.declared() if self.algorithm else {}
+        return files.as_read_back({name: field.default for name, field in declared.items()})
 
     def with_network(self, network: Any) -> "Factory":
         """Takes in the module that "my_module:fn" names, so that it travels and has a digest."""

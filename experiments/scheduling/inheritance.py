@@ -7,9 +7,8 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -103,8 +102,7 @@ class Lineage:
         """Returns the runs at one point of the grid, which is completed by what is `stored`."""
         if not (self.folders and grid):
             return self
-        agent = self.agent.with_network({**stored, **point}.get("network"))
-        wanted = _as_stored(agent.complete(point, warn=False, stored=stored))
+        wanted = self._as_recorded(point, stored)
         own = [
             folder
             for folder in self.folders
@@ -114,8 +112,11 @@ class Lineage:
 
     def kept(self, settings: Settings) -> saved_agents.Index | None:
         """Describes an agent that a factory built, as its records do not say what that was."""
-        for folder in self.folders if not self.agent.algorithm else ():
-            for run in (x for x in folder.runs if x["hyperparameters"] == _as_stored(settings)):
+        if self.agent.algorithm:
+            return None
+        wanted = files.as_read_back(dict(settings))
+        for folder in self.folders:
+            for run in (x for x in folder.runs if x["hyperparameters"] == wanted):
                 log = folder.path / f"{paths.file_stem(run['bsuite_id'])}.csv"
                 with contextlib.suppress(OSError, ValueError):
                     return saved_agents.read_index(paths.agent_path(log))
@@ -130,8 +131,7 @@ class Lineage:
         shared = {name: x[0] for name, x in values.items() if name not in given and _are_alike(x)}
         if not self.agent.algorithm:
             return shared
-        defaults = _as_stored({k: x.default for k, x in self.agent.algorithm.declared().items()})
-        return {name: x for name, x in shared.items() if x != defaults.get(name)}
+        return {name: x for name, x in shared.items() if x != self.agent.defaults.get(name)}
 
     def backend(self, tasks: Sequence[Task]) -> str | None:
         return _shared(run["backend"] for run in self._peers(tasks))
@@ -169,12 +169,15 @@ class Lineage:
     def _allows(self, run: Record, given: Settings, grid: Collection[str]) -> bool:
         stored = self._settings(run)
         try:
-            agent = self.agent.with_network({**stored, **given}.get("network"))
-            wanted = _as_stored(agent.complete(given, warn=False, stored=stored))
+            wanted = self._as_recorded(given, stored)
         except ValueError:  # The command's own faults come up again without these runs.
             return False
         fixed = [name for name in given if name in stored and name not in grid]
         return all(stored[name] == wanted.get(name) for name in fixed)
+
+    def _as_recorded(self, given: Settings, stored: Settings) -> dict[str, Any]:
+        agent = self.agent.with_network({**stored, **given}.get("network"))
+        return files.as_read_back(agent.complete(given, warn=False, stored=stored))
 
     def _settings(self, run: Record) -> dict[str, Any]:
         declared = self.agent.settable(run["hyperparameters"])
@@ -207,10 +210,6 @@ def of_agent(agent: Factory, settings: Settings) -> tuple[str, ...]:
 
 def in_words(settings: Settings) -> tuple[str, ...]:
     return tuple(f"{name}={value}" for name, value in settings.items())
-
-
-def _as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return json.loads(files.to_json(dict(settings)))
 
 
 def _are_alike(values: list[Any]) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from ...agents.runtime.sizing import Needs
 from ...environments import catalogue, global_generators
 from ...environments.limits import MAX_EPISODE_STEPS
 from ...environments.tasks import Task
-from ...formats import files, paths, records, revisions
+from ...formats import paths, records, revisions
 from ...formats.log_rows import Budget, Row
 from ...formats.saved_agents import Encoded, Index
 from .factories import Factory, Settings
@@ -107,11 +106,9 @@ class Job:
             if self.can_compare_code(stored) and stored["code"] != wanted.get("code"):
                 found.append(f"the code of {wanted['agent']} has changed since")
             theirs = revisions.completed(stored["agent"], stored["hyperparameters"], self.settings)
-            declared = self.factory.algorithm.declared() if self.factory.algorithm else {}
             # One that a record lacks could not be set then, so the run had its default.
-            unset = {k: x.default for k, x in declared.items() if k in self.settings}
-            theirs = json.loads(files.to_json(unset)) | theirs
-            found += records.differences(theirs, wanted["hyperparameters"])
+            unset = {k: x for k, x in self.factory.defaults.items() if k in self.settings}
+            found += records.differences(unset | theirs, wanted["hyperparameters"])
         edited = stored.get("environment_code", self.task.code) != self.task.code
         if "bsuite_id" in keys and edited and self.extends(stored):
             found.append("the environment's code has changed since")

@@ -12,11 +12,12 @@ from typing import Any
 import pandas as pd
 
 from ...analysis.text import wording
+from ...environments import mnist_data
 from ...formats.tuning_files import FAILED, FINISHED, PRUNED, Trial
 from ..scheduling import selection
 from ..scheduling.factories import Agent
 
-_DEFAULTS = [("backend", "auto"), ("mnist_pixels", "unsigned")]
+_DEFAULTS = [("backend", "auto"), ("mnist_pixels", mnist_data.DEFAULT_PIXELS)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...formats import records, tuning_files
+from ...formats import files, records, tuning_files
 from ...formats.tuning_files import FAILED, FINISHED, PRUNED, RUNNING, Trial
 from ..scheduling.execution import Options
 from ..scheduling.job import Job
@@ -44,7 +44,7 @@ class Search:
     ) -> None:
         self._problem, self._space, self._seeds, self._stages = problem, space, seeds, stages
         self._root, self._path = root, root / tuning_files.NAME
-        self._question = tuning_files.as_stored(self._describe())
+        self._question = files.as_read_back(self._describe())
         self.trials: list[Trial] = []
 
     def resume(self, overwrite: bool) -> None:
@@ -92,7 +92,7 @@ class Search:
         settings = dict(trial.hyperparameters)
         for name, axis in self._space.items():
             for choice in getattr(axis, "values", ()):
-                if tuning_files.as_stored(choice) == settings[name]:
+                if files.as_read_back(choice) == settings[name]:
                     settings[name] = choice
         return settings
 

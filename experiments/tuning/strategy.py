@@ -10,7 +10,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...formats.tuning_files import FAILED, FINISHED, PRUNED, Trial, as_stored
+from ...formats import files
+from ...formats.tuning_files import FAILED, FINISHED, PRUNED, Trial
 from .space import Choices, Range, Space
 
 try:
@@ -34,14 +35,14 @@ def propose(space: Space, past: Sequence[Trial], count: int, seed: int) -> list[
             n_startup_trials=_RANDOM_TRIALS, seed=seed, multivariate=True, constant_liar=True
         )
         samplers = [tpe] * 3 * count + [optuna.samplers.RandomSampler(seed)] * 30 * count
-        found, seen = [], [as_stored(trial.hyperparameters) for trial in past]
+        found, seen = [], [files.as_read_back(trial.hyperparameters) for trial in past]
         for sampler in samplers:
             study.sampler = sampler
             drawn = study.ask(distributions).params
             settings = {name: _value(axis, drawn[name]) for name, axis in space.items()}
-            if as_stored(settings) not in seen:
+            if files.as_read_back(settings) not in seen:
                 found.append(settings)
-                seen.append(as_stored(settings))
+                seen.append(files.as_read_back(settings))
             if len(found) == count:
                 break
     return found
@@ -80,7 +81,7 @@ def _for_optuna(trial: Trial, space: Space, distributions: dict[str, Any]) -> An
     params = dict(trial.hyperparameters)
     for name, axis in space.items():
         if isinstance(axis, Choices):
-            params[name] = as_stored(axis.values).index(as_stored(params[name]))
+            params[name] = files.as_read_back(axis.values).index(files.as_read_back(params[name]))
     values = [-math.inf] if trial.status == FAILED else trial.values
     states = {FINISHED: "COMPLETE", PRUNED: "PRUNED", FAILED: "PRUNED"}
     return optuna.trial.create_trial(
