@@ -9,7 +9,7 @@ ARGS ?= --save_path=runs/demo --overwrite
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml setup.py constraints.txt networks/kernel.cc
+$(VENV)/.installed: pyproject.toml setup.py constraints.txt networks/kernel.cc $(wildcard */py.typed)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'

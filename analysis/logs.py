@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import itertools
-import json
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from ..environments import catalogue
 from ..formats import paths, records, revisions
 from ..formats.diagnostic_files import DIAGNOSTICS, EVALUATIONS, Table
 from ..formats.versions import DamagedError
-from .reading import discovery, logged_run
+from .reading import discovery, logged_run, pooling
 from .reading.logged_run import OtherRun, Run
 
 __all__ = ["Logs", "load"]
@@ -181,12 +180,12 @@ def load(folders: _Source, *, skip_bad: bool = False) -> Logs:
     found, notes = discovery.find(folders)
     bad: _Notes = []
     read = [(folder, list(_read(folder, notes, bad))) for folder in found]
-    runs = _with_seeds(read)
+    runs, apart = pooling.kept_apart(_with_seeds(read))
     if bad and not (skip_bad and runs):
         way_out = "Mend or remove these, or leave them out with --skip_bad (skip_bad=True)."
         raise ValueError("\n".join([*_worded(bad), *[way_out] * bool(runs)]))
     notes += [(path, f"{cause} It is left out.") for path, cause in bad]
-    messages = [*_worded(notes), *_mismatches(runs)]
+    messages = [*_worded(notes), *apart, *_mismatches(runs)]
     for message in messages:
         warnings.warn(message, stacklevel=2)
     others = [run for run in runs if isinstance(run, OtherRun)]
@@ -302,29 +301,17 @@ def _pixels(run: _AnyRun) -> str | None:
 def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
     """Names what the records show to be unlike, and that scores would hide."""
     pixels = collections.defaultdict(set)
-    settings: dict[str, dict[str, Path]] = collections.defaultdict(dict)
-    seeds, codes = collections.defaultdict(set), collections.defaultdict(set)
-    unrecorded, inputs = collections.defaultdict(list), collections.defaultdict(set)
+    seeds, unrecorded = collections.defaultdict(set), collections.defaultdict(list)
     for run in runs:
         if mode := _pixels(run):
             pixels[mode].add(run.agent)
         if not run.record:
             unrecorded[run.path.parent].append(run.path.name)
-        if run.record:
+        else:
             seeds[run.path.parent].add(run.record["seed"])
-            codes[run.bsuite_id].add(str(run.record.get("environment_code")))
-            seen = [run.record.get(key, []) for key in ("adaptations", "pixel_ranges")]
-            inputs[run.agent, run.bsuite_id].add(str(seen))
-            made = _settings(run.record), revisions.superseded(run.record)
-            settings[run.agent].setdefault(json.dumps(made, sort_keys=True), run.path)
     if len(pixels) > 1:
         modes = "; ".join(f"{mode}: {', '.join(sorted(pixels[mode]))}" for mode in sorted(pixels))
         yield f"The MNIST pixel modes differ ({modes}), so the mnist scores are not comparable."
-    for name, digests in codes.items():
-        if len(digests) > 1:
-            yield f"The runs on {name} were made with {len(digests)} versions of its code."
-    for agent, name in (key for key in inputs if len(inputs[key]) > 1):
-        yield f"{agent} mixes runs on {name} that differ in its wrappers or its pixels' scale."
     for folder, found in seeds.items():
         if names := unrecorded.get(folder):
             yield (
@@ -333,7 +320,3 @@ def _mismatches(runs: Iterable[_AnyRun]) -> Iterator[str]:
             )
         if len(found) > 1:
             yield f"{folder} holds runs with the seeds {sorted(found)}, which count as one seed."
-    for agent, examples in settings.items():
-        if len(examples) > 1:
-            one, other, *_ = examples.values()
-            yield f"{agent} mixes runs with different settings or code, such as {one} and {other}."

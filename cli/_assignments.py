@@ -1,46 +1,55 @@
-"""Reads the name=value texts of `--set`, `--grid` and their like for environments."""
+"""Makes flags of a sweep's options, and reads texts such as those of `--set` and `--grid`."""
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from absl import flags
 
-ENVIRONMENTS = (
-    "my_env.py, my_module:factory, bsuite:catch, gymnax:Breakout-MinAtar or gym:CartPole-v1"
-)
+from ..checks import kinds
+from ..experiments.sweeps import options
+from ..experiments.sweeps.options import FLAGS, OPTIONS
+
+_FORMS = {options.SETTINGS: " Each is name=value.", options.GRID: " Each is name=value1,value2."}
 
 
-def define_environment(values: flags.FlagValues) -> None:
-    ours: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("env", None, f"In place of an id: {ENVIRONMENTS}.", **ours)
-    flags.DEFINE_multi_string("env_set", [], "A setting of the environment, as name=value", **ours)
-    flags.DEFINE_multi_string(
-        "perturb",
-        None,
-        "Change what the agent sees: noise=0.1, distractors=4, rotate or rescale",
-        **ours,
-    )
+def define(values: flags.FlagValues, names: Iterable[str] = OPTIONS, **helps: str) -> None:
+    for flag in (flag for flag, name in FLAGS.items() if name in names):
+        kind, meaning, default, *_ = OPTIONS[FLAGS[flag]]
+        definition: Any = flags.DEFINE_string
+        if kind is kinds.FLAG:
+            definition = flags.DEFINE_boolean
+        elif kind in (*_FORMS, options.CHANGES):
+            definition = flags.DEFINE_multi_string
+        elif kind.convert in (float, kinds.WHOLE.convert):
+            definition = _define_number
+        definition(
+            flag, default, helps.get(flag, meaning + _FORMS.get(kind, "")), flag_values=values
+        )
 
 
-def ids_or_environments(values: flags.FlagValues) -> str:
-    """Returns `--env` or else `--bsuite_id`."""
-    from ..experiments.scheduling import selection
-
-    if values.env is None:
-        return values.bsuite_id
-    if values["bsuite_id"].present:
-        raise ValueError("--env stands in for --bsuite_id. Drop one of the two.")
-    if not selection.is_environment(values.env):
-        raise ValueError(f"--env must be such as {ENVIRONMENTS}, not {values.env!r}.")
-    return values.env
+def given(values: flags.FlagValues, names: Iterable[str] = OPTIONS) -> dict[str, Any]:
+    """Returns the options that were typed, as the keywords of `sweep.run`."""
+    found: dict[str, Any] = {}
+    for flag, name in FLAGS.items():
+        if name in names and values[flag].present:
+            read: Any = {options.SETTINGS: settings, options.GRID: grid}.get(OPTIONS[name].kind)
+            found[name] = read(values[flag].value, f"--{flag}") if read else values[flag].value
+    return found
 
 
-def settings(
-    assignments: Sequence[str], num_ensemble: int | None = None, flag: str = "--set"
-) -> dict[str, Any]:
-    values = {} if num_ensemble is None else {"num_ensemble": num_ensemble}
+class _Number(flags.FloatParser):
+    def convert(self, argument: Any) -> Any:
+        return int(number) if (number := float(argument)).is_integer() else number
+
+
+def _define_number(name: str, default: Any, meaning: str, flag_values: flags.FlagValues) -> None:
+    flags.DEFINE(_Number(), name, default, meaning, flag_values, flags.ArgumentSerializer())
+
+
+def settings(assignments: Sequence[str], flag: str = "--set") -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for assignment in assignments:
         name, text = _split(assignment, f"{flag} takes name=value")
         value = _literal(text)

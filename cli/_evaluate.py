@@ -1,7 +1,5 @@
 """Play the kept agents greedily on new episodes, and give their returns."""
 
-import os
-import sys
 from typing import Any
 
 from absl import flags
@@ -9,6 +7,11 @@ from absl import flags
 from . import _assignments, _errors, _tables
 
 OPERANDS = _tables.OPERANDS
+_PLAYING = ("env", "env_set", "perturb", "seed", "max_episode_steps", "mnist_dir")
+_OWN = {
+    "bsuite_id": "Only the runs of these ids, or of this environment.",
+    "agent": "The files of your agents, if they have moved since they were trained.",
+}
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -20,26 +23,17 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def define_playing(values: flags.FlagValues) -> None:
-    ours: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string(
-        "bsuite_id", None, "Only the runs of these ids, or of this environment.", **ours
-    )
-    _assignments.define_environment(values)
-    flags.DEFINE_string("agent", None, "Your agent's file, if it is not in this folder.", **ours)
-    flags.DEFINE_integer("seed", 0, "Fixes the episodes.", **ours)
-    flags.DEFINE_integer("max_episode_steps", None, "Cut episodes off here.", **ours)
-    flags.DEFINE_string("mnist_dir", None, "MNIST's folder, as for `run`.", **ours)
+    _assignments.define(values, _PLAYING, seed="Fixes the episodes.")
+    for name, meaning in _OWN.items():
+        flags.DEFINE_string(name, None, meaning, flag_values=values)
 
 
 def playing(values: flags.FlagValues) -> dict[str, Any]:
     """Readies this process, and returns the keywords that `evaluate` and `watch` share."""
-    from ..experiments.scheduling import processes
+    from ..experiments.sweeps import pools
 
-    processes.configure_jax()
-    sys.path.append(os.getcwd())
-    names = "bsuite_id", "env", "perturb", "agent", "seed", "max_episode_steps", "mnist_dir"
-    env_set = _assignments.settings(values.env_set, flag="--env_set")
-    return {name: values[name].value for name in names} | {"env_set": env_set}
+    pools.configure_jax()
+    return _assignments.given(values, _PLAYING) | {name: values[name].value for name in _OWN}
 
 
 def main(values: flags.FlagValues, *folders: str) -> None:

@@ -115,8 +115,8 @@ _KINDS = {
 }
 
 
-def checked(name: str, settings: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Returns the family of that name, and the settings after a check against its class."""
+def checked(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings after a check against the class of that name."""
     valid = [*(key for key, family in FAMILIES.items() if family.real), *ALIASES]
     if name not in valid:
         raise ValueError(explain_unknown("family of bsuite", name, valid))
@@ -132,7 +132,7 @@ def checked(name: str, settings: Mapping[str, Any]) -> tuple[str, dict[str, Any]
     values = {key: _KINDS.get(key, kinds.NUMBER).check(key, x) for key, x in settings.items()}
     if values.get("max_time", 10) / values.get("timescale", 0.01) > 10**7:
         raise ValueError("max_time / timescale may be at most 10,000,000 steps.")
-    return ALIASES.get(name, name), values
+    return values
 
 
 def parameters_of(family: Family) -> Mapping[str, inspect.Parameter]:

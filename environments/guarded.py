@@ -251,6 +251,14 @@ def completed(environment: Any) -> Complete:
         ) from error
 
 
+def specs_of(environment: Any) -> tuple[Spec, Spec]:
+    """Returns those of any environment's observations and actions."""
+    observations, actions = (
+        checking.spec_of(environment, f"{x}_spec") for x in ("observation", "action")
+    )
+    return _plain(observations), _plain(actions)
+
+
 def one_step(environment: Complete, key: jax.Array) -> Any:
     """Calls each of its functions once."""
     state, first = environment.reset(key)

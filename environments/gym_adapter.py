@@ -1,10 +1,11 @@
 """Offers a Gymnasium environment as a seeded dm_env."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,48 +22,44 @@ from .values import BadEnvironmentError
 
 _OLD_API = "Is it written for the interface of the older Gym?"
 
-Seeder = Callable[[int], None]
-
 
 def from_gymnasium(environment: Any, seed: int = 0) -> dm_env.Environment:
     """Takes a Gymnasium environment, or the name of one such as "CartPole-v1".
 
-    Each episode is seeded by `seed` and its number. Only a termination has discount 0.
+    It is seeded once, at its first reset. Only a termination has discount 0.
     """
     seed = SEED.check("seed", seed)
     if isinstance(environment, str):
-        return make(environment.removeprefix(paths.GYM), seed)
+        with _in_our_words(environment), _looking_in_current_folder():
+            environment = make(environment.removeprefix(paths.GYM))
     return adapt(environment, seed)
 
 
-def adapt(environment: Any, seed: int, seed_others: Seeder | None = None) -> dm_env.Environment:
+def adapt(environment: Any, seed: int) -> dm_env.Environment:
     if not isinstance(environment, import_gymnasium().Env):
         raise ValueError(f"Expected one gymnasium.Env, or its name, not {environment!r}.")
-    return _Adapter(environment, seed, seed_others)
+    return _Adapter(environment, seed)
 
 
-def make(
-    name: Any, seed: int, seed_others: Seeder | None = None, /, **keywords: Any
-) -> dm_env.Environment:
-    """Takes a name or an `EnvSpec`, and the keywords of `gymnasium.make`.
-
-    Each episode calls `seed_others` with a seed of its own.
-    """
-    gymnasium = import_gymnasium()
+def make(entry: Any, /, **keywords: Any) -> Any:
+    """Takes a name or an `EnvSpec`, and the keywords of `gymnasium.make`."""
     if (limit := keywords.get("max_episode_steps")) not in (None, -1):  # -1 lifts the limit.
         keywords["max_episode_steps"] = COUNT.check("max_episode_steps", limit)
-    try:
-        with looking_in_current_folder():
-            environment = gymnasium.make(name, **{"disable_env_checker": True} | keywords)
-    except Exception as error:  # The constructor is the user's, and may raise anything.
-        raise BadEnvironmentError(
-            f"Gymnasium cannot make {getattr(name, 'id', name)!r}: {type(error).__name__}: {error}"
-        ) from error
-    try:
-        return _Adapter(environment, seed, seed_others)
-    except BaseException:
-        environment.close()
-        raise
+    if arguments := keywords.pop(adaptations.TIME_LIMIT, None):
+        entry = dataclasses.replace(entry, kwargs=entry.kwargs | arguments)
+    return import_gymnasium().make(entry, **{"disable_env_checker": True} | keywords)
+
+
+def find(name: str) -> Any:
+    """Returns an `EnvSpec`. A name without a version stands for the latest, as in `make`."""
+    gymnasium = import_gymnasium()
+    same = [x for key, x in gymnasium.registry.items() if name in (key, key.rpartition("-v")[0])]
+    with _in_our_words(name):  # Gymnasium explains, with the nearest name.
+        entry = max(same, key=lambda x: x.version or 0) if same else gymnasium.spec(name)
+    if isinstance(point := entry.entry_point, str) and point.startswith("__main__:"):
+        creator = gymnasium.envs.registration.load_env_creator(point)
+        return dataclasses.replace(entry, entry_point=creator)
+    return entry
 
 
 def import_gymnasium() -> Any:
@@ -74,7 +71,18 @@ def import_gymnasium() -> Any:
 
 
 @contextlib.contextmanager
-def looking_in_current_folder() -> Iterator[None]:
+def _in_our_words(name: str) -> Iterator[None]:
+    import_gymnasium()
+    try:
+        yield
+    except Exception as error:  # The constructor is the user's, and may raise anything.
+        raise BadEnvironmentError(
+            f"Gymnasium cannot make {name!r}: {type(error).__name__}: {error}"
+        ) from error
+
+
+@contextlib.contextmanager
+def _looking_in_current_folder() -> Iterator[None]:
     sys.path.append(folder := os.getcwd())
     try:
         yield
@@ -83,8 +91,8 @@ def looking_in_current_folder() -> Iterator[None]:
 
 
 class _Adapter(dm_env.Environment):
-    def __init__(self, environment: Any, seed: int, seed_others: Seeder | None = None) -> None:
-        self._environment, self._seed, self._seed_others = environment, seed, seed_others
+    def __init__(self, environment: Any, seed: int) -> None:
+        self._environment = environment
         self._episodes, self._steps, self._over = 0, 0, True
         seen, actions = (_space(environment, x) for x in ("observation_space", "action_space"))
         self._observations = _spaces.for_observations(seen, stacked_images(environment))
@@ -94,8 +102,12 @@ class _Adapter(dm_env.Environment):
         self._checker = Checker(
             _spaces.bounds(seen), _spaces.bounds(seen, widened=True), narrow=False
         )
-        # Only an episode shows whether there is a mask, as in Taxi.
-        self._masks = GymMasks(environment, self._actions.spec, self._reset(seed)[1])
+        seeds = np.random.SeedSequence(seed).generate_state(3).tolist()
+        actions.seed(seeds[1])  # An environment may sample its own spaces.
+        seen.seed(seeds[2])
+        # The first episode begins now, as only that shows whether there is a mask, as in Taxi.
+        self._first = self._reset(seeds[0])
+        self._masks = GymMasks(environment, self._actions.spec, self._first[1])
 
     @property
     def gymnasium_environment(self) -> Any:
@@ -125,14 +137,9 @@ class _Adapter(dm_env.Environment):
         return self._actions.spec
 
     def reset(self) -> dm_env.TimeStep:
-        seeds = np.random.SeedSequence([self._seed, self._episodes]).generate_state(4).tolist()
-        self._environment.action_space.seed(seeds[1])  # An environment may sample its own spaces.
-        self._environment.observation_space.seed(seeds[2])
-        if self._seed_others:
-            self._seed_others(seeds[3])
+        observation, info = self._reset(None) if self._episodes else self._first
         self._checker.episodes, self._checker.steps = self._episodes, self._steps
         self._episodes, self._over = self._episodes + 1, False
-        observation, info = self._reset(seeds[0])
         if self._own_return:
             self._own_return.start()
         return self._show(self._checker.first(dm_env.restart(observation)), info)
@@ -157,7 +164,7 @@ class _Adapter(dm_env.Environment):
     def close(self) -> None:
         self._environment.close()
 
-    def _reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+    def _reset(self, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
         try:
             result = self._environment.reset(seed=seed)
         except TypeError as error:

@@ -1,8 +1,8 @@
 """Names what is wrong with an environment, before anything trains on it."""
 
+import contextlib
 import pickle
-import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dm_env
@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from dm_env import specs
 
-from . import base, global_generators, guarded, masks
+from ..user_code import generators
+from . import base, guarded, masks
 from .checking import CheckedEnvironment, spec_of
 from .complete import Complete
 from .stepped import Stepped
@@ -33,15 +34,15 @@ def check(environment: Any) -> None:
 
 def checked_pure(environment: Any) -> Complete:
     """Returns a pure environment as the compiled loop takes it, after all checks."""
-    with global_generators.restored():
-        attributes, generators = _attributes(environment), _generators()
+    with generators.restored():
+        attributes, draws = _attributes(environment), _generators()
         complete = guarded.completed(environment)
         after = _attributes(environment)
         if changed := [name for name in after if after[name] != attributes.get(name)]:
             raise BadEnvironmentError(
                 f"The environment is not pure: it changes its attribute {changed[0]}. {_BE_PURE}"
             )
-        if _generators() != generators:
+        if _generators() != draws:
             raise BadEnvironmentError(
                 f"The environment is not pure: it draws from random or np.random. {_BE_PURE}"
             )
@@ -54,20 +55,37 @@ def checked_pure(environment: Any) -> Complete:
     return complete
 
 
-def play(environment: dm_env.Environment, steps: int = _STEPS) -> int:
+def play(environment: dm_env.Environment) -> int:
     """Takes random steps through the usual check. Returns the length of the longest episode."""
-    return max(length for length, _ in random_steps(environment, steps))
+    return max(length for length, _ in _random_steps(environment))
 
 
-def random_steps(environment: Any, steps: int) -> Iterator[tuple[int, dm_env.TimeStep]]:
+def is_reached_by_seed(seeded: Iterable[dm_env.Environment]) -> bool:
+    """It is not if the same actions give different episodes, and another seed gives just those."""
+    lives = []
+    for environment in seeded:
+        with contextlib.closing(environment):
+            steps = _random_steps(environment, repeating=True)
+            lives.append(
+                [(n, *(np.asarray(x).tobytes() for x in jax.tree.leaves(t))) for n, t in steps]
+            )
+        if len(set(lives[0])) == len({step[0] for step in lives[0]}):
+            return True  # It shows no randomness.
+    return lives[0] != lives[1]
+
+
+def _random_steps(
+    environment: Any, repeating: bool = False
+) -> Iterator[tuple[int, dm_env.TimeStep]]:
     """Yields each timestep, with the length of its episode so far."""
     checked, generator = CheckedEnvironment(environment, as_given=True), np.random.default_rng(0)
     spec, timestep = spec_of(environment, "action_spec"), checked.reset()
     if not (leaves := jax.tree.leaves(spec)) or not all(isinstance(x, specs.Array) for x in leaves):
         raise BadEnvironmentError(f"The environment's action_spec is {spec!r}, which is no spec.")
-    for _ in range(steps):
+    for _ in range(_STEPS):
         if timestep.last():
             timestep = checked.reset()
+            generator = np.random.default_rng(0) if repeating else generator
         timestep = checked.step(_random_action(spec, timestep.observation, generator))
         yield checked.checker.length, timestep
 
@@ -97,7 +115,7 @@ def _attributes(environment: Any) -> dict[str, Any]:
 
 
 def _generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
+    return pickle.dumps(generators.global_state())
 
 
 def _program(environment: Complete) -> tuple[str, list[bytes]]:

@@ -17,7 +17,7 @@ from .base import Observation, Spec, State
 from .checking import CheckedEnvironment, Checker, spec_of
 from .complete import Complete, static
 from .limits import Limit
-from .reseeded import Forwarding
+from .wrappers import Forwarding
 
 _LARGEST_GAIN = 4.0
 _LONGEST_AXIS = 4096  # To rotate.
@@ -256,7 +256,8 @@ class Perturbed(Complete):
 
 class PerturbedDmEnv(Forwarding):
     def __init__(self, plain: Any, view: _View, how: Perturbation, seed: int) -> None:
-        self._plain, self._view, self._how = plain, view, how
+        super().__init__(plain)
+        self._view, self._how = view, how
         self._generator = np.random.default_rng(seed)
         self._plain_spec = spec_of(plain, "observation_spec")
         self._checker = Checker(self._plain_spec)  # The new spec has no bounds to check against.

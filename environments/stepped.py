@@ -14,7 +14,7 @@ from .complete import Complete
 
 
 class Stepped(dm_env.Environment):
-    """All that outlasts an episode is a number in an attribute, where `real_state` finds it."""
+    """Each column of the log is an attribute, as in bsuite's environments."""
 
     def __init__(self, pure: Complete, seed: int, calls: int = 0) -> None:
         self._pure, self._seed, self._calls = pure, seed, calls

@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
+import warnings
 import zlib
 from collections.abc import Mapping
 from typing import Any, Self
@@ -15,30 +15,49 @@ from bsuite.utils import wrappers
 
 from ..checks import names
 from ..checks.kinds import COUNT, SEED
+from ..formats import paths
 from ..formats.log_rows import UNLIMITED
-from . import catalogue, families, mnist_data, perturbations
+from ..user_code import generators
+from . import (
+    adaptations,
+    base,
+    catalogue,
+    families,
+    guarded,
+    inspection,
+    limits,
+    mnist_data,
+    outside,
+    perturbations,
+)
 from .base import Spec
 from .complete import Complete
 from .mnist_data import MnistData
+from .outside import Outside
 from .perturbations import Perturbation
 from .stepped import Stepped
 from .twins.altered_reward import AlteredReward
+from .wrappers import Statistics
 
 # The seeds for these are part of the problem, and not of its episodes.
-_FIXED_PURPOSES = ("agent", "mapping", "perturbation")
+_FIXED_PURPOSES = ("agent", "mapping", "perturbation", "global generators")
+_EPISODES_OUTSIDE = 1000
+_MOST_KEPT = 16
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """A checked bsuite id and seed, with the data that its environment needs.
+    """A checked id or environment with its seed, from which any machine can make it."""
 
-    For any other environment there is a subclass, whose `bsuite_id` is its name and settings.
-    """
-
-    bsuite_id: str
-    seed: int
-    mnist: MnistData | None
+    bsuite_id: str  # Or the name of an environment, with its settings.
+    seed: int = 0
+    mnist: MnistData | None = None
     _: dataclasses.KW_ONLY
+    name: str | None = None  # Of an environment, as it was given.
+    chosen: Mapping[str, Any] = dataclasses.field(
+        default_factory=dict
+    )  # An environment's settings.
+    outside: Outside | None = None  # If it is none of bsuite's classes.
     perturbation: Perturbation = Perturbation()  # noqa: RUF009
     evaluation_seed: int | None = None  # With one, its episodes are none that training met.
 
@@ -56,34 +75,38 @@ class Task:
         return cls(bsuite_id, seed, data)
 
     @property
-    def num_episodes(self) -> int:
-        return catalogue.EPISODES[self.bsuite_id]
-
-    @property
     def is_id(self) -> bool:
         return self.bsuite_id in catalogue.SETTINGS
 
     @property
     def family(self) -> str | None:
         """The name of its class among bsuite's or the extra ones."""
-        return family_name(self.bsuite_id)
+        name = family_name(self.bsuite_id.removeprefix(paths.BSUITE).partition("(")[0])
+        return None if self.outside else families.ALIASES.get(name, name)
+
+    @property
+    def num_episodes(self) -> int:
+        if self.outside:
+            return _EPISODES_OUTSIDE
+        return catalogue.EPISODES[self.bsuite_id if self.is_id else f"{self.family}/0"]
 
     @property
     def settings(self) -> dict[str, Any]:
-        return dict(catalogue.SETTINGS[self.bsuite_id])
+        return dict(catalogue.SETTINGS.get(self.bsuite_id, self.chosen))
 
     @property
     def has_twin(self) -> bool:
-        return True
+        return not self.outside or self.outside.pure
 
     @property
     def code(self) -> str | None:
         """A digest of its code, if that is the user's."""
-        return None
+        return self.outside.code.digest if self.outside else None
 
-    def importable(self) -> contextlib.AbstractContextManager[None]:
-        """Lets the user's modules be imported, which is needed while it is built or in use."""
-        return contextlib.nullcontext()
+    @property
+    def adaptations(self) -> list[str]:
+        found = self.outside
+        return [x for x in found.adaptations if x not in found.dropped] if found else []
 
     def check_episode_limit(self, max_episode_steps: int | None) -> None:
         if max_episode_steps is not None:
@@ -92,15 +115,6 @@ class Task:
                 raise ValueError(
                     "bsuite's episodes have limits of their own. Drop max_episode_steps."
                 )
-
-    def description(self) -> dict[str, Any]:
-        """Returns what a run's record says of it, beside its id and seed."""
-        changes = self.perturbation.changes()
-        return {"perturbation": changes} if changes else {}
-
-    def as_stored(self, record: Mapping[str, Any], to_train: bool = True) -> Self:
-        """Returns it as the run with this record had it. See `adaptations`."""
-        return self
 
     def seed_for(self, purpose: str) -> int:
         """Returns a 31-bit seed that depends on the seed, the id and the purpose alone."""
@@ -113,29 +127,137 @@ class Task:
         entropy = [self.seed, *(zlib.crc32(text.encode()) for text in (name, purpose))]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
 
-    def real(self) -> dm_env.Environment:
-        environment = self._perturbed(self.plain_real())
+    def real(self, statistics: Statistics | None = None) -> dm_env.Environment:
+        """One in Python seeds the global generators, and its wrappers start from `statistics`."""
+        if not self.outside:
+            plain = self._of_bsuite()
+        elif self.outside.pure:
+            plain = Stepped(self.plain_twin(), self.seed_for("environment"))
+        else:
+            plain = self._in_python(*self._made(anew=self.evaluation_seed is None), statistics)
+        environment = self._perturbed(plain)
         environment._zoo_task = self  # So that a planner can find its twin.
         return environment
 
     def twin(self) -> Complete:
         return self._perturbed(self.plain_twin())
 
+    def plain_twin(self) -> Complete:
+        if not self.outside:
+            family, settings, reward = self._recipe()
+            plain = family.twin(**settings)
+            return AlteredReward(plain, **reward) if reward else plain
+        # It is kept, or one that is no pytree would be compiled anew for each run.
+        seed = self.seed if self.outside.takes_seed else None
+        key = self.outside.code.stamp, repr(self.chosen), seed, self.outside.dropped
+        if key not in _twins:
+            if len(_twins) >= _MOST_KEPT:
+                del _twins[next(iter(_twins))]
+            adaptations.drop(made := self._made()[0], self.outside.dropped)
+            _twins[key] = guarded.completed(made)
+        return _twins[key]
+
     def outline(self) -> Complete:
-        """Returns a twin that is good for its shapes alone, and the same for every seed."""
-        return _outline(dataclasses.replace(self, seed=0, mnist=None))
+        """Returns a twin that is good for its shapes alone."""
+        if self.outside:
+            return self.twin()
+        if (key := (self.bsuite_id, self.perturbation)) not in _outlines:
+            _outlines[key] = jax.eval_shape(dataclasses.replace(self, seed=0, mnist=None).twin)
+        return _outlines[key]
 
     def specs(self) -> tuple[Spec, Spec]:
         """Returns those of its observations and actions."""
-        return self.outline().observation_spec(), self.outline().action_spec()
+        if not self.outside:
+            return self.outline().observation_spec(), self.outline().action_spec()
+        observations, actions = self.outside.specs
+        return perturbations.spec_after(observations, self.perturbation), actions
 
-    def plain_real(self) -> dm_env.Environment:
+    def examined(self, check: bool) -> Self:
+        """Makes one from outside, to learn its specs. With `check`, it looks for faults too."""
+        assert self.outside
+        with generators.restored(), contextlib.ExitStack() as stack:
+            made, others = self._made()
+            found: dict[str, Any] = {
+                "pure": base.is_pure(made),
+                "has_compact": hasattr(made, "compact"),
+            }
+            if found["pure"]:
+                adaptations.drop(environment := made, self.outside.dropped)
+            else:
+                stack.callback(getattr(made, "close", tuple))
+                environment = self._in_python(made, others)
+            if outside.is_gymnasium(made):  # Its adapter has checked it, and gives it the seed.
+                found["episode_steps"] = limits.declared_by(environment) or Outside.episode_steps
+            elif check:
+                played = Stepped(inspection.checked_pure(made), 0) if found["pure"] else environment
+                found["episode_steps"] = inspection.play(played)
+            if not self.outside.dropped:
+                limited = (
+                    self.bsuite_id.startswith(paths.GYM) and "max_episode_steps" in self.chosen
+                )
+                found["adaptations"] = (adaptations.TIME_LIMIT,) * limited + adaptations.of(
+                    environment
+                )
+            task = self._with(specs=guarded.specs_of(environment), **found)
+        if not check or found["pure"] or outside.is_gymnasium(made) or self.outside.takes_seed:
+            return task
+        with generators.restored():
+            lives = (dataclasses.replace(task, seed=seed).real() for seed in (0, 1))
+            return task._with(is_seeded=inspection.is_reached_by_seed(lives))
+
+    def as_stored(self, record: Mapping[str, Any], to_train: bool = True) -> Self:
+        """Returns it as the run with this record had it. See `adaptations`."""
+        harmless = set() if to_train else {adaptations.OWN_RETURN}
+        if "max_episode_steps" not in record.get("environment_settings", {}):
+            harmless.add(adaptations.TIME_LIMIT)  # It is asked for only now.
+        had = {*record.get("adaptations", ()), *harmless}
+        is_edited = record["version"] > 3 and record.get("environment_code") != self.code
+        if is_edited or not (dropped := tuple(x for x in self.adaptations if x not in had)):
+            return self
+        warnings.warn(
+            f"The stored runs of {self.bsuite_id} are from a release that lacked "
+            f"{' and '.join(dropped)}, and are played as they were then. To train with that, pass "
+            "--overwrite.",
+            stacklevel=1,
+        )
+        return self._with(dropped=dropped).examined(check=False)
+
+    def _with(self, **found: Any) -> Self:
+        assert self.outside
+        return dataclasses.replace(self, outside=dataclasses.replace(self.outside, **found))
+
+    def _made(self, anew: bool = False) -> tuple[Any, list[Any]]:
+        """Returns one from outside as its code makes it, and that code's global generators."""
+        assert self.outside
+        code, settings = self.outside.code, self.settings
+        loaded = outside.load_anew(code) if anew else code.load()
+        if adaptations.TIME_LIMIT in self.outside.dropped:
+            settings = {adaptations.TIME_LIMIT: settings}
+        with generators.restored():
+            # What a user's own draws here, such as a maze, follows the run's seed only by `seed`.
+            seed = self.seed_for("global generators") * self.bsuite_id.startswith(paths.GYM)
+            generators.seed_global(seed)
+            generators.seed_held(loaded.generators, seed)
+            made = outside.make(loaded, self.bsuite_id, settings, self.seed_for("mapping"))
+        return made, loaded.generators
+
+    def _in_python(
+        self, made: Any, others: list[Any], statistics: Statistics | None = None
+    ) -> dm_env.Environment:
+        assert self.outside
+        environment = outside.seeded(made, others, self.seed_for("environment"), statistics or {})
+        adaptations.drop(environment, self.outside.dropped)
+        return environment
+
+    def _of_bsuite(self) -> dm_env.Environment:
         """Builds bsuite's own classes. Its loaders are bypassed, as most cannot be seeded."""
         family, settings, reward = self._recipe()
         seed = self.seed_for("environment")
         if "seed" in families.parameters_of(family):
             settings["seed"] = seed
-        environment = family.real(**settings) if family.real else Stepped(self.plain_twin(), seed)
+        environment: Any = (
+            family.real(**settings) if family.real else Stepped(self.plain_twin(), seed)
+        )
         if "reward_scale" in reward:
             scale, seed = reward["reward_scale"], self.seed_for("reward")
             environment = wrappers.RewardScale(environment, scale, seed)
@@ -143,12 +265,9 @@ class Task:
             scale, seed = reward["noise_scale"], self.seed_for("reward")
             environment = wrappers.RewardNoise(environment, scale, seed)
         environment.bsuite_num_episodes = self.num_episodes
+        if not self.is_id:
+            environment.max_episode_steps = UNLIMITED  # It ends by itself, however long that takes.
         return environment
-
-    def plain_twin(self) -> Complete:
-        family, settings, reward = self._recipe()
-        plain = family.twin(**settings)
-        return AlteredReward(plain, **reward) if reward else plain
 
     def _perturbed(self, environment: Any) -> Any:
         if not self.perturbation.changes():
@@ -169,73 +288,8 @@ class Task:
         return family, settings, reward
 
 
-@dataclasses.dataclass(frozen=True)
-class FamilyTask(Task):
-    """One of bsuite's classes, with settings that the user chose."""
-
-    name: str  # Such as "bsuite:catch".
-    kind: str
-    chosen: tuple[tuple[str, Any], ...]
-
-    @property
-    def num_episodes(self) -> int:
-        return catalogue.EPISODES[f"{self.kind}/0"]
-
-    @property
-    def family(self) -> str:
-        return self.kind
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return dict(self.chosen)
-
-    def plain_real(self) -> dm_env.Environment:
-        environment = super().plain_real()
-        environment.max_episode_steps = UNLIMITED  # It ends by itself, however long that takes.
-        return environment
-
-    def description(self) -> dict[str, Any]:
-        own = {"environment": self.name, "environment_settings": self.settings}
-        return own | super().description()
-
-
-@dataclasses.dataclass(frozen=True)
-class OutsideTask(Task):
-    """An environment that is none of bsuite's."""
-
-    @property
-    def num_episodes(self) -> int:
-        return 1000
-
-    @property
-    def family(self) -> None:
-        return None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {}
-
-    def outline(self) -> Complete:
-        with self.importable():
-            return self.twin()
-
-    def plain_real(self) -> dm_env.Environment:
-        return Stepped(self.plain_twin(), self.seed_for("environment"))
-
-
-@dataclasses.dataclass(frozen=True)
-class PureTask(OutsideTask):
-    """A pure environment in this process."""
-
-    environment: Complete
-
-    def plain_twin(self) -> Complete:
-        return self.environment
-
-
-@functools.lru_cache(maxsize=1024)
-def _outline(task: Task) -> Complete:
-    return jax.eval_shape(task.twin)
+_twins: dict[Any, Complete] = {}
+_outlines: dict[Any, Complete] = {}
 
 
 def load(

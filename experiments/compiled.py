@@ -10,11 +10,14 @@ from ..agents import AlgorithmAgent
 from ..checks.kinds import SEED
 from ..environments import inspection, mnist_data
 from ..environments.base import Environment, is_pure
-from ..environments.tasks import PureTask, Task
+from ..environments.outside import Outside
+from ..environments.tasks import Task
 from ..formats.log_rows import Budget
+from ..user_code import references
 from .backends import in_place
 from .backends.compiled_backend import Compiled
-from .scheduling import selection
+from .sweeps import selection
+from .sweeps.options import Request
 
 __all__ = ["run"]
 
@@ -41,20 +44,20 @@ def run(
         task = dataclasses.replace(task, seed=SEED.check("seed", seed))
     budget = Budget.of(num_episodes, num_steps, task.num_episodes)
     task.check_episode_limit(max_episode_steps)
-    with task.importable():
-        return in_place.train(agent, Compiled(agent, task, budget, max_episode_steps), callback)
+    return in_place.train(agent, Compiled(agent, task, budget, max_episode_steps), callback)
 
 
 def _task(given: Any, mnist_dir: Any, mnist_pixels: str) -> Task:
     if is_pure(given):
-        return PureTask(type(given).__name__, 0, None, inspection.checked_pure(given))
+        code = references.held(inspection.checked_pure(given))
+        return Task(type(given).__name__, outside=Outside(code, pure=True))
     if not selection.is_environment(given):
         return Task.create(given, 0, mnist_dir, mnist_pixels)
     if hasattr(given, "step") and not isinstance(given, type):
         # Not by `getattr`, which a wrapper would pass on to the environment that it changes.
         task, name = getattr(given, "__dict__", {}).get("_zoo_task"), f"This {type(given).__name__}"
     else:
-        found = selection.tasks(given, mnist_dir=mnist_dir, mnist_pixels=mnist_pixels)
+        found = selection.tasks(Request(env=given, mnist_dir=mnist_dir, mnist_pixels=mnist_pixels))
         task, name = selection.only(found), found[0].bsuite_id
     if not (task and task.has_twin):
         raise ValueError(f"{name} runs in Python, so it cannot be compiled. Use experiment.run.")

@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ from ..agents import AlgorithmAgent
 from ..agents.runtime import loading, registry
 from ..analysis import intervals, logs
 from ..checks.kinds import COUNT, SEED
-from ..environments import catalogue, global_generators, mnist_data
-from ..environments.reseeded import Forwarding
+from ..environments import catalogue
 from ..environments.tasks import Task
-from ..formats import paths, saved_agents
+from ..environments.wrappers import Forwarding
+from ..formats import paths, records, run_config, saved_agents
+from ..user_code import generators
 from . import episodes
-from .scheduling import factories, selection
+from .sweeps import factory, selection
+from .sweeps.factory import Agent, Factory
+from .sweeps.options import Request
 
 __all__ = ["evaluate", "watch"]
 
@@ -35,7 +38,7 @@ def evaluate(
     env: Any = None,
     env_set: Mapping[str, Any] | None = None,
     perturb: str | Mapping[str, Any] | None = None,
-    agent: factories.Agent | None = None,
+    agent: Agent | Iterable[Agent] | None = None,
     seed: int = 0,
     max_episode_steps: int | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
@@ -50,7 +53,7 @@ def evaluate(
     num_episodes = COUNT.check("num_episodes", num_episodes)
     if by not in ("environment", "run"):
         raise ValueError(f"by must be environment or run, not {by!r}.")
-    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir, {})
+    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir)
     played: dict[tuple[Any, ...], list[np.ndarray]] = {}
     for run in _kept_runs(folders, bsuite_id):
         with player.opened(run) as (kept, environment, task):
@@ -74,7 +77,7 @@ def watch(
     env: Any = None,
     env_set: Mapping[str, Any] | None = None,
     perturb: str | Mapping[str, Any] | None = None,
-    agent: factories.Agent | None = None,
+    agent: Agent | Iterable[Agent] | None = None,
     seed: int = 0,
     max_episode_steps: int | None = None,
     mnist_dir: str | os.PathLike[str] | None = None,
@@ -93,7 +96,7 @@ def watch(
             raise ValueError(
                 f"These runs have {len(distinct):,} {what}. {way_out}, such as {distinct[0]}."
             )
-    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir, {})
+    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir)
     with player.opened(runs[0]) as (kept, environment, task):
         if max_episode_steps is None:
             as_trained = runs[0].record.get("max_episode_steps", WATCHED_STEPS)
@@ -123,6 +126,16 @@ def _is_same(env: Any, record: Mapping[str, Any]) -> bool:
     return name == record["bsuite_id"].partition("(")[0]
 
 
+def _defines_the_same(found: Factory, recorded: str) -> bool:
+    """One file may define several agents. A file alone stands for its only one."""
+    ours, theirs = (name.partition(":")[2] for name in (found.name, recorded))
+    return (
+        ours == theirs
+        or not theirs
+        or (ours == "" and theirs == getattr(found.algorithm, "__name__", None))
+    )
+
+
 def _summary(returns: list[np.ndarray]) -> dict[str, Any]:
     several = len(returns) > 1
     mean, low, high = intervals.of_mean(np.mean(returns, axis=1) if several else returns[0])
@@ -138,7 +151,7 @@ def _kept_runs(folders: _Folders, bsuite_id: str | None) -> list[Any]:
         wanted = [
             name
             for name in names
-            if bsuite_id in (name, name.partition("(")[0], paths.file_stem(name))
+            if bsuite_id in (name, name.partition(" [")[0].partition("(")[0], paths.file_stem(name))
         ]
         if (
             not wanted
@@ -163,69 +176,87 @@ def _kept_runs(folders: _Folders, bsuite_id: str | None) -> list[Any]:
     return kept
 
 
-class _Player(NamedTuple):
-    """Builds a run's agent and environment again from its record, with these changes."""
+@dataclasses.dataclass
+class _Player:
+    """Builds a run's agent and environment again from its config, with these changes."""
 
     env: Any
     env_set: Mapping[str, Any] | None
     perturb: Any
-    agent: factories.Agent | None
+    agent: Agent | Iterable[Agent] | None
     seed: int
     mnist_dir: str | os.PathLike[str] | None
-    made: dict[str, Any]  # Tasks and factories, which runs share.
+    _tasks: dict[str, Task] = dataclasses.field(default_factory=dict)
+    _factories: dict[Any, Factory] = dataclasses.field(default_factory=dict)
 
     @contextlib.contextmanager
     def opened(self, run: Any) -> Iterator[tuple[AlgorithmAgent, Any, Task]]:
-        task, factory = self._task(run.record), self._factory(run.record)
-        with global_generators.restored(), factory.snapshot.importable(), task.importable():
-            agent = _restored(factory, run)
-            with contextlib.closing(task.real()) as environment:
+        task, found = self._task(run.record), self._factory(run.record)
+        index = saved_agents.read_index(folder := paths.agent_path(run.path))
+        stored = run.record["hyperparameters"]
+        settings = found.complete(
+            stored if found.algorithm else run_config.decoded(stored), warn=False
+        )
+        with generators.restored():
+            agent = found.build(settings, *loading.specs_of(index), loading.seed_of(index))[0]
+            loading.with_stored_defaults(agent, index, *loading.specs_of(index))
+            loading.restore(agent, folder, index)
+            statistics = None if task.has_twin else saved_agents.read_statistics(folder, index)
+            with contextlib.closing(task.real(statistics)) as environment:
                 agent.check_fit(
                     environment.observation_spec(), environment.action_spec(), task.bsuite_id
                 )
                 yield agent, environment, task
 
-    def _task(self, record: Mapping[str, Any]) -> Task:
+    def _task(self, record: records.Record) -> Task:
         own = self.env is None
         name = record.get("environment", record["bsuite_id"]) if own else self.env
         if own and not (selection.is_environment(name) or name in catalogue.ALL):
             raise ValueError(
                 f"{name} was passed as an object. Pass it again, as env or with --env."
             )
-        same = own or _is_same(name, record)
-        stored = record.get("environment_settings", {}) if same else {}
-        settings = stored | dict(self.env_set or {})
-        perturb = record.get("perturbation") if self.perturb is None else self.perturb
-        pixels = record["mnist"]["pixels"] if record["mnist"] else mnist_data.DEFAULT_PIXELS
-        if (key := repr((name, settings, perturb, pixels))) not in self.made:
-            self.made[key] = selection.only(
-                selection.tasks(name, settings, None, perturb, self.mnist_dir, pixels)
+        same, given = own or _is_same(name, record), dict(self.env_set or {})
+        stored = {
+            k: x
+            for k, x in record.get("environment_settings", {}).items()
+            if same and k not in given
+        }
+        request = Request(
+            bsuite_id=name,
+            env_set=run_config.decoded(stored, "Pass it again, in env_set.") | given,
+            perturb=record.get("perturbation") if self.perturb is None else self.perturb,
+            mnist_dir=self.mnist_dir,
+            mnist_pixels=record["mnist"] and record["mnist"]["pixels"],
+        )
+        if (key := repr(request)) not in self._tasks:
+            self._tasks[key] = selection.only(selection.tasks(request))
+        task = dataclasses.replace(self._tasks[key], seed=record["seed"], evaluation_seed=self.seed)
+        if own and records.config_of(record).environment_code != task.code:
+            raise ValueError(
+                f"The code of {name} has changed since it was trained on. Put that code back, or "
+                f"pass --env={name} to play on it as it is now."
             )
-        task = dataclasses.replace(self.made[key], seed=record["seed"], evaluation_seed=self.seed)
-        if own and task.code != record.get("environment_code"):
-            warnings.warn(f"The code of {name} has changed since it was trained on.", stacklevel=1)
         return task.as_stored(record, to_train=False) if same else task
 
-    def _factory(self, record: Mapping[str, Any]) -> factories.Factory:
-        name, network = record["agent"], record["hyperparameters"].get("network")
-        if (key := repr((name, network))) not in self.made:
+    def _factory(self, record: records.Record) -> Factory:
+        """Weights are played only by the code that learned them, wherever that now lies."""
+        config, faults = records.config_of(record), []
+        given = (
+            factory.listed(self.agent) if self.agent and config.agent not in registry.AGENTS else []
+        )
+        for place in (*given, record.get("agent_file", config.agent)):
             try:
-                found = factories.of(
-                    name if name in registry.AGENTS or not self.agent else self.agent
+                if place not in self._factories:
+                    self._factories[place] = factory.of(place)
+                found = self._factories[place].with_network(
+                    record["hyperparameters"].get("network")
                 )
-                self.made[key] = found.with_network(network) if found.algorithm else found
             except ValueError as error:
-                raise ValueError(f"{error} Say where {name} is with --agent.") from error
-        if self.made[key].digest != record.get("code"):
-            warnings.warn(f"The code of {name} has changed since it was trained.", stacklevel=1)
-        return self.made[key]
-
-
-def _restored(factory: factories.Factory, run: Any) -> AlgorithmAgent:
-    folder = paths.agent_path(run.path)
-    index = saved_agents.read_index(folder)
-    settings = factory.complete(run.record["hyperparameters"], warn=False)
-    agent: Any = factory.build(settings, *loading.specs_of(index), loading.seed_of(index))[0]
-    loading.with_stored_defaults(agent, index, *loading.specs_of(index))
-    loading.restore(agent, folder, index)
-    return agent
+                faults.append(str(error))
+                continue
+            if config.code == found.digest and _defines_the_same(found, config.agent):
+                return found
+            faults.append(
+                f"The code of {found.name} is not that with which {config.agent} was trained."
+            )
+        raise ValueError(f"{' '.join(dict.fromkeys(faults))} Say where that code is with --agent.")

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import math
-import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,14 +15,13 @@ import pandas as pd
 
 from ..analysis import intervals
 from ..analysis.models import final_returns
-from ..checks.kinds import COUNT, FLAG, SEED, WHOLE, Kind
-from ..environments import mnist_data
+from ..checks.kinds import FLAG, WHOLE, Kind
 from ..environments.tasks import Task
-from ..formats import files, paths, revisions
+from ..formats import locks, run_config
 from ..formats.tuning_files import FAILED, FINISHED, RUNNING, Trial
-from .scheduling import execution, factories, layout, locks, plans, pools, selection
-from .scheduling.factories import Agent
-from .scheduling.inheritance import Lineage
+from .sweeps import dispatch, factory, layout, options, plan, pools, selection
+from .sweeps.factory import Agent
+from .sweeps.options import OF_TUNING, OPTIONS, Request, Resources
 from .tuning import findings, runner, space
 from .tuning.findings import Tuning
 from .tuning.search import HELD_OUT, Search, stored_keywords
@@ -31,14 +29,11 @@ from .tuning.search import HELD_OUT, Search, stored_keywords
 __all__ = ["Tuning", "run"]
 
 _STAGES = (0.25, 0.5, 1)
-_DEFAULTS: dict[str, Any] = {"agent": plans.DEFAULT_AGENT, "prune": True, "seed": 0, "seeds": 1}
-_DEFAULTS |= {"backend": "auto", "perturb": None, "max_episode_steps": None}
-_DEFAULTS |= {"mnist_pixels": mnist_data.DEFAULT_PIXELS}
-_OF_JOBS = "num_episodes", "num_steps", "backend", "max_episode_steps"
 _TRIALS = Kind("a whole number from 1 to 1,000", WHOLE.convert, lambda n: 1 <= n <= 1000)
 _HELD_OUT = Kind("a number of seeds from 2 to 1,000", WHOLE.convert, lambda n: 2 <= n <= 1000)
 
 
+@options.as_keywords(OF_TUNING)
 def run(
     bsuite_id: Any,
     agent: Agent | None = None,
@@ -47,23 +42,8 @@ def run(
     trials: int = 40,
     at_once: int = 8,
     prune: bool | None = None,
-    seed: int | None = None,
-    seeds: int | None = None,
     held_out: int = 5,
-    save_path: str | os.PathLike[str] | None = None,
-    hyperparameters: Mapping[str, Any] | None = None,
-    env_set: Mapping[str, Any] | None = None,
-    perturb: Any = None,
-    num_episodes: int | None = None,
-    num_steps: int | None = None,
-    max_episode_steps: int | None = None,
-    backend: str | None = None,
-    mnist_dir: str | os.PathLike[str] | None = None,
-    mnist_pixels: str | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    overwrite: bool = False,
-    progress: bool = True,
+    **keywords: Any,
 ) -> Tuning:
     """Does what `bsuite-zoo tune` does with flags of these names.
 
@@ -71,71 +51,57 @@ def run(
     What is None is as in the tuning that the folder holds, or else has its flag's default.
     """
     trials, at_once = _TRIALS.check("trials", trials), _TRIALS.check("at_once", at_once)
-    if plans.agents_in(agent or plans.DEFAULT_AGENT)[1:]:
+    given = options.given(
+        keywords | {"agent": agent, "prune": prune}, (*OF_TUNING, "agent", "prune")
+    )
+    how = Resources.among(given)
+    if factory.listed(agent or plan.DEFAULT_AGENT)[1:]:
         raise ValueError("Tune one agent at a time. To be fair, give each as many trials.")
-    root = Path(save_path or _default_root(agent or plans.DEFAULT_AGENT)).expanduser()
-    stored = {} if overwrite else stored_keywords(root)
-    given = {"agent": agent, "prune": prune, "seed": seed, "seeds": seeds, "backend": backend}
-    given |= {"perturb": perturb, "mnist_pixels": mnist_pixels}
-    given |= {"max_episode_steps": max_episode_steps}
-    if num_episodes is None and num_steps is None:
-        given |= {"num_episodes": None, "num_steps": None}
-    taken = _taken(stored, given)
-    how: dict[str, Any] = {"num_episodes": num_episodes, "num_steps": num_steps} | _DEFAULTS
-    how |= {name: x for name, x in given.items() if x is not None} | taken
-
-    seed, seeds = SEED.check("seed", how["seed"]), COUNT.check("seeds", how["seeds"])
-    choosing = range(seed, seed + seeds)
+    root = Path(given.get("save_path") or _default_root(agent or plan.DEFAULT_AGENT)).expanduser()
+    taken = {} if how.overwrite else _taken(stored_keywords(root), given)
+    request = Request.among(given | taken | {"bsuite_id": bsuite_id})
+    choosing = request.all_seeds
     fresh = range(choosing.stop, choosing.stop + _HELD_OUT.check("held_out", held_out))
-    (agent,) = plans.agents_in(how["agent"])
-    factory, fixed = factories.of(agent), dict(hyperparameters or {})
-    axes = space.of(search, factory, fixed)
-    fixed = {k: x for k, x in stored.get("hyperparameters", {}).items() if k not in axes} | fixed
-    how["mnist_dir"] = mnist_dir
-    of_tasks = {name: how[name] for name in ("perturb", "mnist_dir", "mnist_pixels")}
-    of_jobs = {name: how[name] for name in _OF_JOBS}
-    tasks = selection.tasks(bsuite_id, env_set, **of_tasks)
-    problem, defaults = runner.Problem(tasks, factory, fixed, of_jobs), root / HELD_OUT / "defaults"
-    problem.jobs({}, fresh, defaults, ())  # Refuses what is wrong before anything is written.
-    stages = _STAGES if FLAG.check("prune", how["prune"]) else (1,)
+    found = factory.of(agent := factory.listed(request.agent or plan.DEFAULT_AGENT)[0])
+    axes, tasks = space.of(search, found, request.hyperparameters or {}), selection.tasks(request)
+    problem, defaults = runner.Problem(tasks, found, request), root / HELD_OUT / "defaults"
+    # Refuses what is wrong before anything is written.
+    plan.on_tasks(
+        tasks, [found], dataclasses.replace(request, seed=fresh[-1], seeds=1), layout.Tree(None)
+    )
+    stages = _STAGES if FLAG.check("prune", (given | taken).get("prune", True)) else (1,)
     tuner = Search(problem, axes, choosing, stages, root)
 
     def say(line: str) -> None:
-        if progress:
+        if how.progress:
             print(line, file=sys.stderr, flush=True)
 
-    options = execution.Options(workers, scheduler, progress=False, bar=progress)
     with _alone_in(root), contextlib.closing(pools.Reserve()) as reserve:
-        options = dataclasses.replace(options, reserve=reserve)
-        tuner.resume(overwrite)
+        quietly = dataclasses.replace(how, progress=False, overwrite=False)
+        workers = runner.Workers(quietly, dispatch.Shown(bar=how.progress), reserve)
+        tuner.resume(how.overwrite)
+        taken = tuner.inherit() | taken
         over = sum(trial.status != RUNNING for trial in tuner.trials)
-        say(f"Tuning {factory.name} in {root}: {over} of {max(trials, over)} trials are over")
-        earlier = problem.earlier(map(tuner.folder, tuner.trials))
-        if taken := earlier.hyperparameters([*axes, *(hyperparameters or {})]) | taken:
+        say(f"Tuning {found.name} in {root}: {over} of {max(trials, over)} trials are over")
+        if taken:
             say(f"As in its earlier trials: {findings.assignments(taken)}")
-        _warn_if_superseded(earlier)
-        tuner.run(
-            trials,
-            at_once,
-            options,
-            lambda trial: say(findings.line(trial, tuner.share_run(trial))),
-        )
+        tuner.run(trials, at_once, workers, lambda x: say(findings.line(x, tuner.share_run(x))))
         winner = _winner(tuner.trials)
         best, folder = tuner.settings(winner), root / HELD_OUT / f"trial_{winner.number}"
         say(f"Running trial {winner.number} and the defaults on {len(fresh)} new seeds")
-        like = [tuner.folder(winner)]
-        rest = problem.earlier(like).hyperparameters(axes)
-        # The defaults have none of the winner's searched values.
-        plain = problem._replace(fixed=rest | fixed)
         tests = {
-            folder: problem.jobs(best, fresh, folder, like),
-            defaults: plain.jobs({}, fresh, defaults, ()),
+            place: tuner.problem.jobs(x, fresh, place)
+            for place, x in [(folder, best), (defaults, {})]
         }
-        outcomes = runner.run(tests, options)
+        outcomes = runner.run(tests, workers)
+        tuner.drop_replaced()
 
     flags = findings.naming_flags(bsuite_id, agent, tasks[0].is_id)
-    flags = flags and flags | of_tasks | of_jobs | {"env_set": env_set, "set": rest | fixed | best}
+    flags = flags and flags | {
+        x: vars(request)[x] for x in OF_TUNING if x in vars(request) and x != "seeds"
+    }
     where = {"seed": fresh.start, "save_path": root / "best"}
+    where |= {"hyperparameters": {**(tuner.problem.request.hyperparameters or {}), **best}}
     return Tuning(
         best=best,
         best_trial=winner.number,
@@ -150,36 +116,23 @@ def run(
 
 
 def _default_root(agent: Agent) -> Path:
-    title = factories.of(plans.agents_in(agent)[0]).title
-    return Path("runs", f"tune-{layout.file_name(title)}")
+    return Path("runs", f"tune-{layout.file_name(factory.of(factory.listed(agent)[0]).title)}")
 
 
 def _taken(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the stored keywords that stand in for a default."""
-    unset = {name: stored.get(name) for name, x in given.items() if x is None}
-    if changes := unset.get("perturb"):
-        unset["perturb"] = paths.of_perturbation(changes)
-    return {name: x for name, x in unset.items() if x not in (None, {}, _DEFAULTS.get(name))}
-
-
-def _warn_if_superseded(earlier: Lineage) -> None:
-    if earlier.folders and (faults := revisions.superseded(earlier.folders[0].runs[0])):
-        warnings.warn(
-            f"This tuning began with a superseded revision, and any new runs are of today's. "
-            f"{' '.join(faults)} To compare like with like, start over with --overwrite.",
-            stacklevel=3,
-        )
+    defaults = {name: OPTIONS[name].default for name in (*OF_TUNING, "agent")} | {"prune": True}
+    fixed = {*given, *(run_config.LENGTH if given.keys() & run_config.LENGTH else ())}
+    return {
+        k: stored[k]
+        for k, x in defaults.items()
+        if k not in fixed and stored.get(k) not in (None, x)
+    }
 
 
 @contextlib.contextmanager
 def _alone_in(root: Path) -> Iterator[None]:
-    try:
-        files.make_folder(root / ".locks")
-        supported = locks.are_supported(root)
-    except OSError as error:
-        problem = f"Cannot write to the folder {root}: {error.strerror}."
-        raise OSError(f"{problem} Choose another --save_path.") from error
-    if not (lock := locks.acquire(root / ".locks" / "tuning", supported, wait=False)):
+    if not (lock := locks.acquire(root, "tuning", locks.prepare(root), wait=False)):
         raise FileExistsError(f"Another command is tuning in {root}.")
     try:
         yield

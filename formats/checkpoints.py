@@ -1,16 +1,24 @@
 """A run's state as the bytes of one npz file, so that it can be stored or sent anywhere."""
 
+import contextlib
+import functools
+import json
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import archive
 from .log_rows import Row, typed
 from .versions import Format
 
-FORMAT = Format("checkpoint", 1)
+FORMAT = Format("checkpoint", 2)
 # The checkpoint of a finished run has no agent. This note is the checksum of the one that was kept.
 KEPT_AGENT = "kept_agent"
+# Where version 1 had the attributes of an environment in Python, its actions start from those.
+START = "start/"
 _TABLES = ("diagnostics", "evaluations")
 
 
@@ -40,5 +48,30 @@ def read_notes(path: Path) -> dict[str, Any]:
 
 def decode(content: bytes) -> Checkpoint:
     index, arrays = archive.decode(FORMAT, content)
-    state = archive.under("agent/", arrays), archive.under("environment/", arrays)
-    return Checkpoint(index["rows"], index["notes"], *state, *(index.get(x, ()) for x in _TABLES))
+    notes, environment = index["notes"], archive.under("environment/", arrays)
+    if index["version"] < 2:
+        notes = {"kernel": "none", "matmul_precision": "highest", "revision": 1} | notes
+        if "unfinished" not in environment:  # It is not compiled.
+            environment = {START + name: x for name, x in environment.items()}
+    tables = (index.get(name, ()) for name in _TABLES)
+    return Checkpoint(index["rows"], notes, archive.under("agent/", arrays), environment, *tables)
+
+
+def set_start(environment: Any, arrays: archive.Arrays) -> None:
+    """Gives a new environment the numbers and generators that version 1 stored by their paths."""
+    start = archive.under(START, arrays)
+    for path, array in start.items():
+        with contextlib.suppress(AttributeError):  # One of our own, which is no longer needed.
+            *above, name = path.split("/")
+            owner = functools.reduce(getattr, above, environment)
+            if isinstance(owner, np.random.RandomState):
+                parts = ("keys", "position", "has_normal", "normal")
+                state: Any = "MT19937", *(start["/".join([*above, x])][()] for x in parts)
+                owner.set_state(state)
+            elif isinstance(value := getattr(owner, name), np.random.Generator):
+                value.bit_generator.state = json.loads(array.item())
+            elif isinstance(value, random.Random):
+                version, words, normal = json.loads(array.item())
+                value.setstate((version, tuple(words), normal))
+            elif array.dtype.kind != "U" and not np.array_equal(array, value):
+                setattr(owner, name, array.item())

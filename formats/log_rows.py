@@ -16,7 +16,7 @@ _COUNTS = {"episode", "episode_len", "total_bad_episodes", "total_perfect"}
 BEST_EPISODE = "best_episode"  # This column holds the largest sum of one episode, and no total.
 START: Row = {"steps": 0, "episode": 0, "total_return": 0.0}
 UNLIMITED = 2**31 - 1
-_STEPS = Kind("a whole number from 1 to 2e9", COUNT.convert, lambda n: 1 <= n <= 2 * 10**9)
+STEPS = Kind("a whole number from 1 to 2e9", COUNT.convert, lambda n: 1 <= n <= 2 * 10**9)
 _BSUITES_SCHEDULE = {n * 10**k for n in (*range(1, 10), 12, 14, 17, 25) for k in range(10)}
 _CLOSE_SCHEDULE = {n * 10**k for n in range(1, 100) for k in range(9)}
 
@@ -61,7 +61,7 @@ class Budget(NamedTuple):
             )
         if num_episodes is not None:
             raise ValueError("num_steps stands in for num_episodes. Drop one of the two.")
-        return cls(steps=_STEPS.check("num_steps", num_steps))
+        return cls(steps=STEPS.check("num_steps", num_steps))
 
     @property
     def unit(self) -> str:

@@ -1,35 +1,41 @@
-"""The JSON record beside each log, which says how the run was made and how it ended."""
+"""The JSON record beside each log: the run's config, where it was made and how it ended."""
 
+import ast
+import contextlib
 import json
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import files, revisions
+from . import files, paths, revisions, run_config
 from .log_rows import Budget
+from .run_config import RunConfig
 from .versions import DamagedError, Format
 
 Record = dict[str, Any]
 
-FORMAT = Format("run", 3)
+FORMAT = Format("run", 4)
+BY_CALLBACK = "by the callback"  # One reason for `stopped_early`. The others are deep_sea's.
 _KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
-_SINCE = {"num_steps": 2, "environment": 2, "perturbation": 2, "revision": 3, "adaptations": 3}
-BY_CALLBACK = (
-    "by the callback"  # One reason for `stopped_early`. The others are deep_sea's verdicts.
-)
+_TYPES = {"agent": str, "environment": str, "seed": int, "revision": int, "num_steps": int}
+_TYPES |= dict.fromkeys(("hyperparameters", "environment_settings", "perturbation"), dict)
+_FORMER_EPISODE_LIMIT = 100_000
 
 
-def make(content: dict[str, Any]) -> Record:
-    """Returns the record as it would be read back, with lists for tuples."""
-    header = FORMAT.header_of(max(_SINCE.get(key, 1) for key in content))
-    return files.as_read_back(header | content)
+def make(config: RunConfig, notes: Mapping[str, Any]) -> Record:
+    return files.as_read_back(FORMAT.header | config.as_json() | dict(notes))
+
+
+def notes_of(record: Record) -> dict[str, Any]:
+    """Returns what it holds beside its config. A run keeps the revision with which it began."""
+    left_out = *FORMAT.header, *run_config.fields_but("revision")
+    return {"revision": 1} | {key: x for key, x in record.items() if key not in left_out}
 
 
 def budget(record: Record) -> Budget:
-    return (
-        Budget(steps=record["num_steps"])
-        if "num_steps" in record
-        else Budget(record["num_episodes"])
-    )
+    steps = record.get("num_steps")
+    return Budget(steps=steps) if steps else Budget(record["num_episodes"])
 
 
 def is_decided(record: Record) -> bool:
@@ -45,29 +51,80 @@ def parse(path: Path, content: bytes) -> Record:
         raise DamagedError(f"{path} is damaged, or is no run record.") from error
     if missing := [key for key in (*_KEYS, "status") if key not in record]:
         raise DamagedError(f"{path} lacks {missing[0]}.")
-    mnist = record["mnist"]
-    sound = {
-        "agent": isinstance(record["agent"], str),
-        "hyperparameters": isinstance(record["hyperparameters"], dict),
-        "seed": isinstance(record["seed"], int),
-        "revision": isinstance(record.get("revision", 1), int),
-        "num_episodes": isinstance(record["num_episodes"], int) or "num_steps" in record,
-        "num_steps": isinstance(record.get("num_steps", 0), int),
-        "environment": isinstance(record.get("environment", ""), str),
-        **{
-            key: isinstance(record.get(key, {}), dict)
-            for key in ("environment_settings", "perturbation")
-        },
-        "mnist": mnist is None or (isinstance(mnist, dict) and "pixels" in mnist),
-    }
+    sound = {key: isinstance(record.get(key, kind()), kind) for key, kind in _TYPES.items()}
+    sound["num_episodes"] = isinstance(record["num_episodes"], int) or "num_steps" in record
+    sound["mnist"] = (x := record["mnist"]) is None or (isinstance(x, dict) and "pixels" in x)
     for key in sound:
         if not sound[key]:
             raise DamagedError(f"{path} is damaged: {key} is {record[key]!r}.")
-    record["hyperparameters"] = revisions.completed(record["agent"], record["hyperparameters"])
-    return record
+    return _migrated(record)
+
+
+def config_of(record: Record, defaults: Mapping[str, Any] | None = None) -> RunConfig:
+    """A hyperparameter that a record lacks could not be set then, so it had one of `defaults`."""
+    values = {name: record[name] for name in run_config.FIELDS if name in record}
+    settings = revisions.completed(record["agent"], record["hyperparameters"], revisions.YOUNGEST)
+    values["hyperparameters"] = {**(defaults or {}), **settings}
+    return RunConfig(**values | (_unstated(record, values) if record["version"] < 4 else {}))
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Names each setting that is not the same there, in a file, as here."""
     pairs = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in old | new}
     return [f"{key} is {a} there and {b} here" for key, (a, b) in pairs.items() if a != b]
+
+
+class _AnyOf:
+    """Equals each value that a record of an earlier version may have meant."""
+
+    def __init__(self, text: Any, allows: Callable[[Any], bool]) -> None:
+        self._text, self._allows = str(text), allows
+
+    def __eq__(self, other: object) -> bool:
+        return str(other) == self._text if isinstance(other, _AnyOf) else self._allows(other)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+UNKNOWN: Any = _AnyOf("unknown", lambda _: True)
+
+
+def _migrated(record: Record) -> Record:
+    record["hyperparameters"] = revisions.completed(record["agent"], record["hyperparameters"])
+    if record["version"] < 4:  # Only an environment's name tells which of its lists were tuples.
+        for name, value in (settings := record.get("environment_settings", {})).items():
+            text = re.split(rf"[(,]{re.escape(name)}=", str(record["bsuite_id"]))[-1]
+            for end in re.finditer(r"[\])}]", text) if isinstance(value, (list, dict)) else ():
+                with contextlib.suppress(ValueError, SyntaxError, TypeError):
+                    if files.as_read_back(typed := ast.literal_eval(text[: end.end()])) == value:
+                        settings[name] = run_config.encoded({name: typed})[name]
+    return record
+
+
+def _unstated(record: Record, values: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of a config that versions up to 3 leave open."""
+
+    def of_any_type(value: Any) -> Any:
+        if not isinstance(value, (list, dict, str)):
+            return value
+        return _AnyOf(
+            run_config.shown(value), lambda x: x == value or run_config.untyped(x) == value
+        )
+
+    found: dict[str, Any] = {
+        field: {name: of_any_type(x) for name, x in values.get(field, {}).items()}
+        for field in ("hyperparameters", "environment_settings")
+    }
+    # The digests of files are as today's. Those of objects were of another kind, or absent.
+    agent, environment = record["agent"], str(record.get("environment", record["bsuite_id"]))
+    if agent.startswith("__main__:") or (":" in agent and "code" not in record):
+        found["code"] = UNKNOWN
+    is_file = re.search(r"\.py$|:", environment) and not environment.startswith(paths.GYM)
+    if "environment_code" in record and not is_file:
+        found["environment_code"] = UNKNOWN
+    if "max_episode_steps" not in record and "adaptations" not in record:
+        found["max_episode_steps"] = _AnyOf(
+            run_config.UNSET, lambda x: x in (run_config.UNSET, _FORMER_EPISODE_LIMIT)
+        )
+    return found

@@ -24,8 +24,7 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 def pack(about: dict[str, Any], members: Mapping[str, bytes]) -> bytes:
     """The same members give the same bytes."""
-    header = FORMAT.header_of(2 if "seeds" in about else 1)
-    members = {**members, ABOUT: json.dumps(header | about, indent=1).encode()}
+    members = {**members, ABOUT: json.dumps(about | FORMAT.header, indent=1).encode()}
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:xz") as archive:
         for name in sorted(members):

@@ -79,11 +79,6 @@ def changed_defaults(stored: Mapping[str, Any], now: Mapping[str, Any]) -> dict[
     return {k: old[k] for k in _CHANGED if k in old and k in now and old[k] != now[k]}
 
 
-def predates_digest(record: Mapping[str, Any]) -> bool:
-    """Up to 0.4.0 the digest of a class in a script covered our defaults too, so none matches."""
-    return str(record.get("versions", {}).get("bsuite-zoo"))[:4] in ("0.1.", "0.2.", "0.3.", "0.4.")
-
-
 def completed_arrays(arrays: Mapping[str, Any], needed: Collection[str]) -> dict[str, Any]:
     """Adds those of an agent's arrays that are younger than a file: hyper_dqn's unit was 1."""
     units = (name for name in needed if name.endswith("/prior_params/spreads/unit"))

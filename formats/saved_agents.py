@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import files
-from .archive import Arrays
+from .archive import Arrays, under
 from .versions import DamagedError, Format
 
 Index = dict[str, Any]
 
-FORMAT = Format("agent", 3)
+FORMAT = Format("agent", 4)
 POSSIBLE = "possible"  # Names the array that says which cells a compact agent knows.
 PIXEL_RANGES = "pixel_ranges"  # And the one that holds what an agent divides its pixels by.
+STATISTICS = "statistics/"  # Starts the names of the arrays of its environment's wrappers.
 _INDEX = "agent.json"
 _KEYS = {"agent", "hyperparameters", "needs", "observation_spec", "num_actions", "sha256"}
-_KEYS_OF_2 = {"omitted", "compact"}
 
 
 class Encoded(NamedTuple):
@@ -33,11 +33,8 @@ class Encoded(NamedTuple):
 def encode(index: Index, arrays: dict[str, Any]) -> Encoded:
     content = io.BytesIO()
     np.savez_compressed(content, allow_pickle=False, **arrays)
-    header = FORMAT.header_of(
-        3 if PIXEL_RANGES in arrays else 2 if _KEYS_OF_2 & index.keys() else 1
-    )
     checksum = hashlib.sha256(content.getbuffer()).hexdigest()
-    return Encoded(header | index | {"sha256": checksum}, content.getvalue())
+    return Encoded(FORMAT.header | index | {"sha256": checksum}, content.getvalue())
 
 
 def write(folder: Path, agent: Encoded) -> None:
@@ -80,10 +77,20 @@ def read_index(folder: Path) -> Index:
         raise ValueError(f"{path} was not written by bsuite-zoo.") from error
     if missing := _KEYS - index.keys():
         raise ValueError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
+    if index["version"] < 4:  # Its digest was of another kind.
+        index.pop("code", None)
     return index
 
 
-def read_arrays(folder: Path, index: Index) -> Arrays:
+def read_arrays(folder: Path, index: Index) -> dict[str, np.ndarray]:
+    return {name: x for name, x in _read(folder, index).items() if not name.startswith(STATISTICS)}
+
+
+def read_statistics(folder: Path, index: Index) -> Arrays:
+    return under(STATISTICS, _read(folder, index))
+
+
+def _read(folder: Path, index: Index) -> Arrays:
     path = _arrays_path(folder, index)
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != index["sha256"]:

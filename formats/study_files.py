@@ -7,7 +7,7 @@ import operator
 import os
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,47 +21,14 @@ MAX_BYTES = 10**5
 _LONGEST_LABEL = 200
 
 
-def _as_written(expected: str, allows: Any) -> Kind:
-    return Kind(expected, lambda x: x, allows)
-
-
-def _is_list_of(sorts: Any, value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(x, sorts) for x in value)
-
-
-_NAMES = _as_written("text, or a list of texts", lambda x: _is_list_of(str, x) or type(x) is str)
-_SETTINGS = _as_written("a table such as { name = 0.1 }", lambda x: isinstance(x, dict))
-_GRID = _as_written(
-    "a table of lists, such as { name = [0.1, 0.2] }",
-    lambda x: isinstance(x, dict) and all(_is_list_of(object, axis) for axis in x.values()),
-)
-_LABEL = _as_written(
+_LABEL = Kind(
     f"one line of text, with up to {_LONGEST_LABEL} characters",
+    lambda x: x,
     lambda x: type(x) is str and 0 < len(x.strip()) <= _LONGEST_LABEL and x.splitlines() == [x],
 )
-_PERTURBATION = _as_written('such as "noise=0.1"', lambda x: isinstance(x, (str, list, dict)))
-
-# At the top of the file, these hold for every table that does not say otherwise.
-OF_AGENTS = {"set": _SETTINGS, "grid": _GRID, "perturb": _PERTURBATION, "backend": kinds.TEXT}
-OF_ENVIRONMENTS = {
-    **{"env_set": _SETTINGS, "env_grid": _GRID, "stop_when_solved": kinds.FLAG},
-    **dict.fromkeys(("num_episodes", "num_steps", "max_episode_steps"), kinds.COUNT),
-    **dict.fromkeys(("evaluate_every", "record_episodes"), kinds.SIZE),
-}
-_TABLES = {
-    "agents": {"label": _LABEL, "agent": kinds.TEXT, **OF_AGENTS},
-    "environments": {"bsuite_id": _NAMES, "env": _NAMES, **OF_ENVIRONMENTS},
-}
-KEYS = {
-    **{"agent": _NAMES, **OF_AGENTS, **_TABLES["environments"]},
-    **{"seed": kinds.SEED, "seeds": kinds.COUNT._replace(expected="how many there are, such as 5")},
-    **dict.fromkeys(("diagnostics", "tensorboard"), kinds.FLAG),
-    **dict.fromkeys(("keep", "save_path", "mnist_dir", "mnist_pixels"), kinds.TEXT),
-}
-_ONLY_FLAGS = (
-    *("workers", "scheduler", "shard", "vmap", "memory_gb", "checkpoint_seconds"),
-    *("overwrite", "dry_run", "verbose", "logging_mode"),
-)
+AGENTS, ENVIRONMENTS, TOP = "agents", "environments", "top"
+# Each key's kind, and the table in which it may stand besides the top. None is for a flag alone.
+Keys = Mapping[str, tuple[Kind, str | None]]
 
 
 class Table(NamedTuple):
@@ -87,15 +54,15 @@ class Study(NamedTuple):
     environments: list[Table]
 
 
-def read(path: str | os.PathLike[str]) -> Study:
+def read(path: str | os.PathLike[str], keys: Keys) -> Study:
     """Returns the file's tables, in which every key is known and every value is of its kind."""
     path = Path(path).expanduser()
     text = _text_of(path)
     content = _parse(text, path)
     FORMAT.check_version(content.pop("version", 1), path)
-    top = Table({key: x for key, x in content.items() if key not in _TABLES}, path, text)
-    _check(top, KEYS, also=_TABLES)
-    return Study(top, *(_tables(name, content.get(name, []), top) for name in _TABLES))
+    listed = {name: content.pop(name, []) for name in (AGENTS, ENVIRONMENTS)}
+    _check(top := Table(content, path, text), keys)
+    return Study(top, *(_tables(name, x, top, keys) for name, x in listed.items()))
 
 
 def _text_of(path: Path) -> str:
@@ -126,30 +93,33 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is no valid TOML: {error}.{hint}") from error
 
 
-def _tables(name: str, listed: Any, top: Table) -> list[Table]:
+def _tables(name: str, listed: Any, top: Table, keys: Keys) -> list[Table]:
     """A name alone stands for a table with only that name."""
-    if listed != [] and not _is_list_of((dict, str), listed):
+    if not (isinstance(listed, list) and all(isinstance(x, (dict, str)) for x in listed)):
         raise ValueError(
             f"{top.place(name)}: {name} must be a list. Start each of them with [[{name}]], in "
             "double brackets."
         )
-    naming = ["agent"] if name == "agents" else ["bsuite_id", "env"]
+    naming = ["agent"] if name == AGENTS else ["bsuite_id", "env"]
     tables = []
     for index, entry in enumerate(listed):
         values = entry if isinstance(entry, dict) else {naming[0]: entry}
         table = top._replace(values=values, keys=(name, index))
-        _check(table, _TABLES[name])
+        _check(table, keys)
         if not values.keys() & naming:
             raise ValueError(f"{table.place()}: It needs the key {' or '.join(naming)}.")
         tables.append(table)
     return tables
 
 
-def _check(table: Table, known: dict[str, Kind], also: Collection[str] = ()) -> None:
+def _check(table: Table, keys: Keys) -> None:
+    here = table.keys[0] if table.keys else None
+    known = {key: kind for key, (kind, place) in keys.items() if place and here in (None, place)}
+    known |= {"label": _LABEL, "agent": kinds.TEXT} if here == AGENTS else {}
     for key, value in table.values.items():
         try:
             if key not in known:
-                raise ValueError(_explain_stranger(key, table, [*known, *also]))
+                raise ValueError(_explain_stranger(key, here, keys, [*known]))
             table.values[key] = known[key].check(key, value)
         except ValueError as error:
             raise ValueError(f"{table.place(key)}: {error}") from None
@@ -158,13 +128,13 @@ def _check(table: Table, known: dict[str, Kind], also: Collection[str] = ()) -> 
             raise ValueError(f"{table.place(other)}: {other} stands in for {one}. Drop one.")
 
 
-def _explain_stranger(key: str, table: Table, known: list[str]) -> str:
-    if key in _ONLY_FLAGS:
+def _explain_stranger(key: str, here: Any, keys: Keys, known: list[str]) -> str:
+    if key in keys and not keys[key][1]:
         return f"A study says what to run, and not how. Pass {key} as a flag: --{key}."
-    if key in KEYS:
+    if key in keys:
         return f"{key} cannot be set here. Move it above the first line that starts with [."
-    hint = " A hyperparameter goes in set = { name = value }." * ("agents" in table.keys)
-    return explain_unknown("key", key, known) + hint
+    hint = " A hyperparameter goes in set = { name = value }." * (here == AGENTS)
+    return explain_unknown("key", key, known + [AGENTS, ENVIRONMENTS] * (not here)) + hint
 
 
 def _line_of(keys: tuple[Any, ...], text: str) -> int | None:

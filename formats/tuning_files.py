@@ -8,7 +8,7 @@ from typing import Any
 from . import files
 from .versions import DamagedError, Format
 
-FORMAT = Format("tuning", 1)
+FORMAT = Format("tuning", 2)
 NAME = "tuning.json"
 RUNNING, PRUNED, FAILED, FINISHED = STATUSES = "running", "pruned", "failed", "finished"
 

@@ -14,11 +14,7 @@ class Format(NamedTuple):
 
     @property
     def header(self) -> dict[str, Any]:
-        return self.header_of(self.version)
-
-    def header_of(self, version: int) -> dict[str, Any]:
-        """A file that needs nothing of a later version says so, and earlier releases read it."""
-        return {"format": f"bsuite-zoo {self.name}", "version": version}
+        return {"format": f"bsuite-zoo {self.name}", "version": self.version}
 
     def check(self, content: object, what: object) -> None:
         """Refuses content without this header. `what` names it in the error."""

@@ -14,7 +14,7 @@ import pytest
 from dm_env import specs
 
 from bsuite_zoo import agents, environments
-from bsuite_zoo.experiments.scheduling import pools
+from bsuite_zoo.experiments.sweeps import pools
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30

@@ -21,11 +21,12 @@ LAYERS = [
         "environments",
         "networks",
         "replay",
+        "user_code",
         "formats",
         "checks",
     ],
     ["agents.runtime", "agents.parts", "agents.base"],
-    ["experiments.sweep", "experiments.scheduling", "experiments.backends"],
+    ["experiments.sweep", "experiments.sweeps", "experiments.backends"],
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -165,6 +165,7 @@ class Configurable(base.Algorithm):
     agent_class: ClassVar[Callable[..., Any] | None] = None  # See `AlgorithmAgent`.
     _declarations: ClassVar[dict[str, Field]] = {}
     _written: ClassVar[dict[str, Any]] = {}  # This class's own declarations and new defaults.
+    _derived: ClassVar[set[str]] = set()  # Attributes that are no part of this class's own code.
 
     num_actions: int  # With an `action_space`, the number of outputs that a policy needs.
     action_space: ActionSpace | None
@@ -183,7 +184,7 @@ class Configurable(base.Algorithm):
             if field.default is not None or field.replaces is None:
                 fields[name] = field._replace(default=field.check(_keyword(name), field.default))
             setattr(cls, name, fields[name].default)
-        cls._declarations = fields
+        cls._declarations, cls._derived = fields, {"_declarations", "_derived", *fields}
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def __init__(self, action_spec: base.Spec | int, /, **values: Any) -> None:

@@ -59,10 +59,7 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
 
 def restore(agent: AlgorithmAgent, folder: Path, index: saved_agents.Index) -> None:
     """Gives a new agent the saved arrays. What was omitted stays as it is."""
-    arrays, fresh = (
-        dict(saved_agents.read_arrays(folder, index)),
-        named_arrays.of_agent(agent.stepper),
-    )
+    arrays, fresh = saved_agents.read_arrays(folder, index), named_arrays.of_agent(agent.stepper)
     if "compact" in index:
         possible = arrays.pop(saved_agents.POSSIBLE)
         arrays = expanding.expanded(arrays, fresh, possible, index["compact"]["size"])

@@ -2,6 +2,7 @@
 
 import numbers
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from ...formats import files, json_specs, saved_agents
 from ...networks import OneHot
+from ...user_code.fingerprints import Fingerprint
 from ..parts.hyperparameters import Configurable
-from . import digests, driver, essentials, named_arrays, registry
+from . import driver, essentials, named_arrays, registry
 from .stepper import Stepper
 
 
@@ -19,8 +21,13 @@ def save(stepper: Stepper, path: str | os.PathLike[str]) -> None:
     saved_agents.write(Path(path).expanduser(), encode(stepper))
 
 
-def encode(stepper: Stepper, whole: bool = True) -> saved_agents.Encoded:
-    """Unless it is `whole`, the agent is stored without its replay and its optimiser's state."""
+def encode(
+    stepper: Stepper, whole: bool = True, statistics: Mapping[str, Any] | None = None
+) -> saved_agents.Encoded:
+    """Unless it is `whole`, the agent is stored without its replay and its optimiser's state.
+
+    `statistics` are those of the wrappers around the environment that it was trained in.
+    """
     index, arrays = describe(stepper.algorithm), named_arrays.of_agent(stepper)
     index["observation_spec"] = json_specs.dump(stepper.dense_spec)
     index["num_actions"] = stepper.num_actions
@@ -32,6 +39,7 @@ def encode(stepper: Stepper, whole: bool = True) -> saved_agents.Encoded:
     if isinstance(stepper.obs_spec, OneHot):
         index["compact"] = {"size": stepper.obs_spec.size, "seed": stepper.seed}
         arrays[saved_agents.POSSIBLE] = np.array(stepper.obs_spec.possible)
+    arrays |= {saved_agents.STATISTICS + name: x for name, x in (statistics or {}).items()}
     return saved_agents.encode(index, arrays)
 
 
@@ -59,7 +67,7 @@ def describe(algorithm: Any) -> saved_agents.Index:
     if needs or named:
         own = [x for one in nested for x in _own_code(one).values() if _is_function(x)] + named
         classes = [type(one) for one in nested if not registry.name_of(type(one))]
-        index["code"] = digests.of_objects([*classes, *own]).digest
+        index["code"] = Fingerprint([*classes, *own]).digest
     return files.as_read_back(index)
 
 

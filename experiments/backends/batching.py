@@ -24,7 +24,7 @@ class Batch:
     """
 
     def __init__(self, backends: Sequence[Compiled]) -> None:
-        self._backends = backends
+        self._backends, self.size = backends, len(backends)
         self._lanes = list(backends) + [backends[-1]] * (count_lanes(len(backends)) - len(backends))
         self._bundle, self._setup, self._env = jax.tree.map(
             lambda *leaves: jnp.stack(leaves),

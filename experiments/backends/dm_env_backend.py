@@ -1,16 +1,17 @@
 """Trains an agent on a dm_env, in a way that can stop and go on between episodes."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import dm_env
 import numpy as np
 
 from ...agents import AlgorithmAgent, base
 from ...agents.runtime.agent import is_pure
-from ...environments import real_state
 from ...environments.checking import CheckedEnvironment, own_return, spec_of
-from ...formats import log_rows
+from ...formats import checkpoints, log_rows
 from ...formats.log_rows import Budget
+from .action_replay import ActionReplay
 from .recording import Recorder
 
 
@@ -30,17 +31,18 @@ class DmEnv:
         environment: dm_env.Environment,
         budget: Budget,
         max_episode_steps: int | None = None,
+        replayable: bool = False,
     ) -> None:
-        self.agent, self.resumable = agent, is_pure(agent)
+        self.agent: Any
+        self.agent, self.resumable = agent, replayable and is_pure(agent)
+        self._replay = ActionReplay()
         self.budget = self.stop = budget
         self._environment, self._max_episode_steps = environment, max_episode_steps
         self._totals = log_rows.Totals()
 
     def __iter__(self) -> Iterator[list[log_rows.Row]]:
         agent, environment, totals = self.agent, self._environment, self._totals
-        checked = CheckedEnvironment(
-            environment, self._max_episode_steps, as_given=not is_pure(agent), budget=self.budget
-        )
+        checked, replay = self._checked(), self._replay if self.resumable else None
         checked.checker.episodes, checked.checker.steps = totals.episode, totals.steps
         stepper = agent.stepper if isinstance(agent, AlgorithmAgent) else None
         if stepper:
@@ -57,6 +59,8 @@ class DmEnv:
                     recorder.before(timestep, stepper.outputs(timestep) if stepper else {})
                 action = agent.select_action(timestep)
                 new_timestep = checked.step(action)
+                if replay:
+                    replay.actions.append(action)
                 if recorder:
                     recorder.after(action, new_timestep, own_return(environment))
                 agent.update(timestep, action, new_timestep)
@@ -64,6 +68,8 @@ class DmEnv:
                 episode_return += timestep.reward
             if checked.limit.stops_run_within(length):
                 self.stopped_within_episode, self.resumable = True, False
+            if replay:
+                replay.end_episode(episode_return, timestep.observation)
             episode_return = own_return(environment, episode_return)
             yield [totals.add(length, episode_return, {**info(), **counters()})]
         if stepper:
@@ -71,8 +77,14 @@ class DmEnv:
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Returns all of the run's state but the agent's and what its latest row shows."""
-        return real_state.snapshot(self._environment)
+        return self._replay.arrays()
 
     def restore(self, arrays: Mapping[str, np.ndarray], latest: log_rows.Row | None) -> None:
-        real_state.restore(self._environment, arrays)
+        checkpoints.set_start(self._environment, arrays)
+        self._replay = ActionReplay(arrays)
+        self._replay.play(self._checked(), self.agent.stepper)
         self._totals = log_rows.Totals.after(latest) if latest else log_rows.Totals()
+
+    def _checked(self) -> CheckedEnvironment:
+        as_given = not is_pure(self.agent)
+        return CheckedEnvironment(self._environment, self._max_episode_steps, as_given, self.budget)

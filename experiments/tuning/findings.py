@@ -12,12 +12,10 @@ from typing import Any
 import pandas as pd
 
 from ...analysis.text import wording
-from ...environments import mnist_data
 from ...formats.tuning_files import FAILED, FINISHED, PRUNED, Trial
-from ..scheduling import selection
-from ..scheduling.factories import Agent
-
-_DEFAULTS = [("backend", "auto"), ("mnist_pixels", mnist_data.DEFAULT_PIXELS)]
+from ..sweeps import selection
+from ..sweeps.factory import Agent
+from ..sweeps.options import OPTIONS
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -95,16 +93,18 @@ def naming_flags(bsuite_id: Any, agent: Agent, are_ids: bool) -> dict[str, Any]:
 
 
 def command(flags: Mapping[str, Any]) -> str:
+    """Takes the keywords of `sweep.run`."""
     words = ["bsuite-zoo", "run"]
-    for flag, value in flags.items():
+    for option, value in flags.items():
+        flag = OPTIONS[option].flag or option
         if isinstance(value, Mapping):
             for name, x in value.items():
                 plain = isinstance(x, str) and re.fullmatch(r"[a-z][\w.:]*", x)
                 words += [f"--{flag}", f"{name}={x if plain else repr(x)}"]
         elif isinstance(value, (list, tuple)):
             words += [f"--{flag}={x}" for x in value]
-        elif value is not None and (flag, value) not in _DEFAULTS:
-            words.append(
-                f"--{flag}={value:.0f}" if isinstance(value, float) else f"--{flag}={value}"
-            )
+        elif value is not None and (
+            value != OPTIONS[option].default or option in ("agent", "bsuite_id")
+        ):
+            words.append(f"--{flag}={value}")
     return shlex.join(words)

@@ -1,5 +1,6 @@
 """Takes trials through their stages, a round at a time, and stores each result as it comes."""
 
+import dataclasses
 import math
 import shutil
 import statistics
@@ -7,14 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...formats import files, records, tuning_files
+from ...formats import files, paths, records, revisions, run_config, tuning_files
 from ...formats.tuning_files import FAILED, FINISHED, PRUNED, RUNNING, Trial
-from ..scheduling.execution import Options
-from ..scheduling.job import Job
+from ..sweeps import layout, store
+from ..sweeps.job import Job
 from . import runner, strategy
 from .space import Space
 
 TRIALS, HELD_OUT = "trials", "held_out"  # Folders.
+_REPLACED = ".replaced"  # Holds the tuning that --overwrite replaces, until this one has ended.
 
 
 def stored_keywords(root: Path) -> dict[str, Any]:
@@ -24,7 +26,8 @@ def stored_keywords(root: Path) -> dict[str, Any]:
     question, _ = tuning_files.read(root / tuning_files.NAME)
     seeds = question.get("seeds") or [0]
     found = {"seed": seeds[0], "seeds": len(seeds), "prune": question.get("stages") != [1]}
-    return question | found | {"hyperparameters": question.get("set", {})}
+    found |= {"perturb": paths.of_perturbation(question.get("perturb") or {}) or None}
+    return question | found
 
 
 def _is_under_way(root: Path) -> bool:
@@ -42,10 +45,11 @@ class Search:
         stages: Sequence[float],
         root: Path,
     ) -> None:
-        self._problem, self._space, self._seeds, self._stages = problem, space, seeds, stages
+        self.problem, self._space, self._seeds, self._stages = problem, space, seeds, stages
         self._root, self._path = root, root / tuning_files.NAME
         self._question = files.as_read_back(self._describe())
         self.trials: list[Trial] = []
+        self._faults: list[str] = []  # Those that its agent had when it began.
 
     def resume(self, overwrite: bool) -> None:
         """Takes up the stored trials, if they answer the same question."""
@@ -58,30 +62,59 @@ class Search:
                 )
             return
         question, trials = tuning_files.read(self._path)
-        found = records.differences(question, self._question)
+        found = records.differences({x: question.get(x) for x in self._question}, self._question)
         # A tuning that never got under way, as with a fault in the agent, has nothing to lose.
         if overwrite or (found and not _is_under_way(self._root)):
-            self._store()
+            self._set_aside()
         elif found:
-            raise FileExistsError(
-                f"{self._root} holds a tuning with other settings: {'; '.join(found)}. Pass "
-                "--overwrite to replace it, or choose another --save_path."
-            )
+            self._refuse(found)
         else:
             self.trials = trials
         if not self.trials:  # So also after a kill in the midst of overwriting.
-            for folder in folders:
+            for folder in filter(Path.exists, folders):
                 shutil.rmtree(folder)
 
+    def inherit(self) -> dict[str, Any]:
+        """Fixes the hyperparameters that the earlier trials had and the command leaves out.
+
+        Returns them. Refuses trials whose configs differ in more than is searched.
+        """
+        tasks, agent, request = self.problem
+        for trial in self.trials:
+            folders = layout.Tree(self.folder(trial)).of(agent, None, tasks, range(0))
+            if not (earlier := layout.Lineage(agent, folders)).runs:
+                continue
+            fixed = request.hyperparameters or {}
+            taken = earlier.hyperparameters([*self._space, *fixed])
+            request = dataclasses.replace(request, hyperparameters={**taken, **fixed})
+            tasks = [
+                x.as_stored(runs[0]) if (runs := earlier.by_id[x.bsuite_id]) else x for x in tasks
+            ]
+            self.problem, self._faults = (
+                runner.Problem(tasks, agent, request),
+                revisions.superseded(earlier.runs[0]),
+            )
+            for job in self.problem.jobs(self.settings(trial), self._seeds[:1], self.folder(trial)):
+                for run in earlier.by_id[job.task.bsuite_id][:1]:
+                    if found := store.differences(run, job, ("seed", *run_config.LENGTH)):
+                        self._refuse(found)
+            return taken
+        return {}
+
     def run(
-        self, count: int, at_once: int, options: Options, show: Callable[[Trial], None]
+        self, count: int, at_once: int, workers: runner.Workers, show: Callable[[Trial], None]
     ) -> None:
         """Goes on until there are `count` trials, or no settings are left to try."""
+        if self._faults and (self._running() or count > len(self.trials)):
+            self._refuse([f"its trials are of an earlier revision. {' '.join(self._faults)[:-1]}"])
         while self._running() or self._begin_round(min(at_once, count - len(self.trials))):
             current = self._running()
-            self._advance(current, options)
+            self._advance(current, workers)
             for trial in (trial for trial in current if trial.status != RUNNING):
                 show(trial)
+
+    def drop_replaced(self) -> None:
+        shutil.rmtree(self._root / _REPLACED, ignore_errors=True)
 
     def share_run(self, trial: Trial) -> float:
         """Returns how much of its runs' length the trial's last value stands for."""
@@ -109,7 +142,7 @@ class Search:
             self._store()
         return bool(self._running())
 
-    def _advance(self, current: list[Trial], options: Options) -> None:
+    def _advance(self, current: list[Trial], workers: runner.Workers) -> None:
         stage, planned = len(current[0].values), {}
         for trial in current:
             try:
@@ -117,7 +150,7 @@ class Search:
             except ValueError as error:
                 trial.status, trial.error = FAILED, str(error)
         current = [trial for trial in current if trial.status == RUNNING]
-        outcomes = runner.run(planned, options) if planned else {}
+        outcomes = runner.run(planned, workers) if planned else {}
         for trial, outcome in zip(current, outcomes.values(), strict=True):
             trial.steps, trial.error = outcome.steps, outcome.error
             if outcome.error:
@@ -136,26 +169,38 @@ class Search:
             runner.discard_state(planned[self.folder(trial)])
 
     def _jobs(self, trial: Trial, share: float) -> list[Job]:
-        like = [*map(self.folder, self.trials)]
-        jobs = self._problem.jobs(self.settings(trial), self._seeds, self.folder(trial), like)
+        jobs = self.problem.jobs(self.settings(trial), self._seeds, self.folder(trial))
         return [runner.shortened(job, share) for job in jobs]
+
+    def _set_aside(self) -> None:
+        """An earlier tuning that is aside already stays, as this one has not ended."""
+        if not (aside := self._root / _REPLACED).exists() and _is_under_way(self._root):
+            scratch = self._root / f"{_REPLACED}.tmp"
+            for name in (x for x in (TRIALS, HELD_OUT) if (self._root / x).exists()):
+                shutil.copytree(self._root / name, scratch / name, dirs_exist_ok=True)
+            shutil.copy(self._path, scratch)
+            scratch.rename(aside)
+        self._store()
+
+    def _refuse(self, found: list[str]) -> None:
+        raise FileExistsError(
+            f"{self._root} holds a tuning with other settings: {'; '.join(found)}. Pass "
+            "--overwrite to replace it, or choose another --save_path."
+        )
 
     def _store(self) -> None:
         tuning_files.write(self._path, self._question, self.trials)
 
     def _describe(self) -> dict[str, Any]:
-        """Returns all that a trial's value depends on, apart from what is searched."""
-        tasks, agent, fixed, options = self._problem
+        """Returns what the command has asked. The trials' records have all the rest."""
+        tasks, agent, request = self.problem
         return {
             "agent": agent.name,
-            "code": agent.digest,
-            "set": dict(fixed),
             "search": {name: axis._asdict() for name, axis in self._space.items()},
             "tasks": [task.bsuite_id for task in tasks],
-            "environment_code": [task.code for task in tasks if task.code],
             "perturb": tasks[0].perturbation.changes(),
             "mnist_pixels": next((task.mnist.pixels for task in tasks if task.mnist), None),
             "seeds": list(self._seeds),
             "stages": list(self._stages),
-            **options,
+            **{x: vars(request)[x] for x in (*run_config.LENGTH, "backend", "max_episode_steps")},
         }

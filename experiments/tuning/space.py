@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ...checks.kinds import NUMBER
 from ...checks.names import explain_unknown
-from ..scheduling import grids
-from ..scheduling.factories import Factory
+from ..sweeps import options
+from ..sweeps.factory import Factory
 
 _RANGE = re.compile(r"(log:)?([-+.\d][^:]*):([^:]+)")
 _FORMS = "a range such as 0:0.2 or log:1e-5:1e-1, or several values"
@@ -64,8 +64,10 @@ def _range(name: str, text: str, agent: Factory) -> Range:
         raise ValueError(f"A logarithmic range starts above 0, unlike {text!r} for {name}.")
     # Where neither a declaration nor a default tells, 1:8 means whole numbers and 1.0:8.0 any.
     written = [int(x) if x.lstrip("+-").isdigit() else float(x) for x in match.groups()[1:]]
-    written = ends if isinstance(agent.default_of(name), float) else written
-    low, high = (_checked(name, end, agent) for end in written)
+    written = (
+        ends if isinstance(getattr(agent.parameters.get(name), "default", None), float) else written
+    )
+    low, high = (agent.checked(name, end) for end in written)
     if type(low) not in (int, float):
         raise ValueError(f"{name} is no number, so it has no range. List its values.")
     return Range(low, high, bool(match[1]), isinstance(low, int) and isinstance(high, int))
@@ -78,19 +80,9 @@ def _choices(name: str, given: Any, agent: Factory) -> Choices:
             f"or {list(given)}."
         )
     values: list[Any] = []
-    for value in grids.axes({name: given}, {})[name] if isinstance(given, Iterable) else ():
-        if (value := _checked(name, value, agent)) not in values:
+    for value in options.axis(given) if isinstance(given, Iterable) else ():
+        if (value := agent.checked(name, value)) not in values:
             values.append(value)
     if len(values) < 2:
         raise ValueError(f"To search {name}, give {_FORMS}, not {given!r}.")
     return Choices(values)
-
-
-def _checked(name: str, value: Any, agent: Factory) -> Any:
-    """Checks it alone. Whether it fits the other hyperparameters is up to each trial."""
-    value = grids.recordable({name: value})[name]
-    if not agent.algorithm:
-        return value
-    if field := agent.algorithm.declared().get(name):
-        return field.check(name, value)
-    return agent.with_network(value).complete({name: value}, warn=False)[name]

@@ -1,0 +1,100 @@
+"""Environments around others: a base for ours, and the running statistics of anyone's."""
+
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from .base import Spec, is_pure
+from .checking import spec_of
+
+Statistics = Mapping[str, np.ndarray]  # By names such as "NormalizeObservation/obs_rms/mean".
+
+_FORWARDED = {"bsuite_info", "bsuite_num_episodes", "max_episode_steps"}
+_FORWARDED |= {"zoo_adaptations", "zoo_drop", "zoo_own_return", "zoo_wrappers"}
+
+
+class Forwarding(dm_env.Environment):
+    """Passes on to `_plain` all that a wrapper does not change."""
+
+    def __init__(self, plain: Any) -> None:
+        self._plain = plain
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _FORWARDED:
+            return getattr(self._plain, name)
+        raise AttributeError(name)
+
+    @property
+    def raw_env(self) -> Any:
+        return self._plain
+
+    def observation_spec(self) -> Spec:
+        return spec_of(self._plain, "observation_spec")
+
+    def action_spec(self) -> Spec:
+        return spec_of(self._plain, "action_spec")
+
+    def reward_spec(self) -> Spec:
+        return spec_of(self._plain, "reward_spec") or super().reward_spec()
+
+    def reset(self) -> dm_env.TimeStep:
+        return self._plain.reset()
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        return self._plain.step(action)
+
+    def close(self) -> None:
+        if hasattr(self._plain, "close"):
+            self._plain.close()
+
+
+class Wrappers:
+    """Those of an environment that has just been made. Their statistics are what changes later."""
+
+    def __init__(self, made: Any) -> None:
+        self._layers: dict[str, Any] = {}
+        while inner := [x for x in getattr(made, "__dict__", {}).values() if _is_stateful(x)]:
+            if any(made is layer for layer in self._layers.values()):
+                break
+            name = type(made).__name__
+            self._layers[name + "'" * sum(x.rstrip("'") == name for x in self._layers)] = made
+            made = inner[0]
+        self._at_first = self._numbers()
+
+    def statistics(self) -> Statistics:
+        now = self._numbers()
+        return {k: x for k, x in now.items() if not np.array_equal(x, self._at_first.get(k, ()))}
+
+    def take(self, statistics: Statistics) -> None:
+        """Sets them. Those of Gymnasium's normalisers then stay as they are."""
+        for path, owner, name in self._places():
+            if path in statistics:
+                setattr(owner, name, statistics[path].copy()[()])
+        for name in {path.partition("/")[0] for path in statistics} & self._layers.keys():
+            if hasattr(type(self._layers[name]), "update_running_mean"):
+                self._layers[name].update_running_mean = False
+
+    def _numbers(self) -> dict[str, np.ndarray]:
+        values = {path: getattr(owner, name) for path, owner, name in self._places()}
+        arrays = {
+            k: np.array(x) for k, x in values.items() if isinstance(x, numbers.Real | np.ndarray)
+        }
+        return {path: x for path, x in arrays.items() if x.dtype.kind in "iuf"}
+
+    def _places(self) -> Iterator[tuple[str, Any, str]]:
+        """Yields the attributes of each wrapper, and those of its parts, such as a running mean."""
+        for layer, wrapper in self._layers.items():
+            for name, part in list(vars(wrapper).items()):
+                yield f"{layer}/{name}", wrapper, name
+                if not (callable(part) or _is_stateful(part)):
+                    yield from (
+                        (f"{layer}/{name}/{x}", part, x) for x in getattr(part, "__dict__", ())
+                    )
+
+
+def _is_stateful(thing: Any) -> bool:
+    is_environment = hasattr(type(thing), "reset") and hasattr(type(thing), "step")
+    return is_environment and not is_pure(thing)

@@ -1,0 +1,1 @@
+"""Loads users' agents, environments and networks, hashes them, and seeds what they draw from."""

@@ -1,0 +1,217 @@
+"""A user's agent, environment or network, as it was when a command began, for any machine."""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import importlib
+import os
+import pickle
+import re
+import secrets
+import sys
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+import jax
+
+from . import generators, imports
+from .fingerprints import Fingerprint
+from .imports import Modules, Source
+
+Pick = Callable[[ModuleType], Any]  # Finds in a module what was meant.
+
+FROM_FILE = "_file_"  # Starts the name of a module that is known by its path.
+_MOST_KEPT = 32
+
+
+class Loaded(NamedTuple):
+    thing: Any
+    modules: Modules
+    generators: list[Any]  # Those that are globals of the user's code.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CodeRef:
+    """Files travel as text, and what has no file by cloudpickle.
+
+    A class that is pickled by value would no longer be a pytree, if it had been registered as one.
+    """
+
+    entry: Callable[[], tuple[Any, list[Any]]]  # Gives the thing, and generators that came with it.
+    files: Mapping[str, Source] = dataclasses.field(default_factory=dict)  # By module.
+    folders: Sequence[str] = ()
+    digest: str | None = None  # None for a library's code.
+    stamp: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))
+
+    def load(self) -> Loaded:
+        """Returns the copy that this process keeps, so that runs share what JAX has compiled."""
+        return _loaded[self.stamp] if self.stamp in _loaded else _keep(self, self.load_anew())
+
+    def load_anew(self) -> Loaded:
+        """Returns a copy whose modules' globals no other run has changed."""
+        with (modules := Modules(self.files, self.folders)).importable():
+            return _load(self.entry, modules)
+
+    def importable(self) -> contextlib.AbstractContextManager[None]:
+        return self.load().modules.importable()
+
+    def place_of(self, error: BaseException) -> str | None:
+        """Returns such as "my_agent.py, line 8"."""
+        paths = {str(source.path) for source in self.files.values()}
+        frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename in paths]
+        return f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else None
+
+
+def named(place: str, pick: Pick) -> CodeRef:
+    """Takes a file, the folder of a package, or a module, which may lie in the current folder."""
+    path, files = Path(place).expanduser(), {}
+    if is_module(place):
+        module, folders = place, [*_folders, os.getcwd()]
+    else:
+        path = path.resolve()
+        module, folders = FROM_FILE + re.sub(r"\W", "_", path.stem), [str(path.parent)]
+        files[module] = Source.read(path / "__init__.py" if path.is_dir() else path)
+    entry = functools.partial(_import, module, place, pick)
+    with (modules := Modules(files, folders)).recording({}, ()):
+        loaded = _load(entry, modules)
+    digest = digest_of(modules.files.values()) if modules.files else None
+    _keep(reference := CodeRef(entry, modules.files, folders, digest), loaded)
+    return reference
+
+
+def given(thing: Any, pick: Pick | None = None, needs: Sequence[str] = ()) -> CodeRef:
+    """Takes an object as it is in memory. It `needs` modules that it knows only by their names.
+
+    One that a module defines is the same as its name, if `pick` says how to find it there.
+    """
+    found, folders = Fingerprint(thing), [*_folders, os.getcwd()]
+    modules = Modules({}, folders)
+    with modules.recording(imports.users_modules(), [*found.modules, *needs]):
+        as_on_disk = _are_as_on_disk(found.members)
+    if as_on_disk and pick and (module := home_of(thing)):
+        entry = functools.partial(_import, module, module, pick)
+        digest = digest_of(modules.files.values()) if modules.files else None
+        return CodeRef(entry, modules.files, folders, digest)
+    edited = [] if as_on_disk else [sys.modules[x] for x in found.modules & sys.modules.keys()]
+    pickled = _dumps((thing, found.generators), [x for x in edited if x.__name__ in modules.files])
+    digest = digest_of(modules.files.values(), found.digest)
+    return CodeRef(_Pickled(pickled, (thing, found.generators)), modules.files, folders, digest)
+
+
+def held(thing: Any) -> CodeRef:
+    """Stands for an object that never leaves this process."""
+    return CodeRef(lambda: (thing, []))
+
+
+def split(text: str) -> tuple[str, str | None]:
+    """Takes "my_file.py:Name" apart. A path may have a colon of its own."""
+    place, _, attribute = text.rpartition(":")
+    return (place, attribute) if place and re.fullmatch(r"\w+", attribute) else (text, None)
+
+
+def is_module(place: str) -> bool:
+    return all(part.isidentifier() for part in place.split(".")) and not place.endswith(".py")
+
+
+def home_of(thing: Any, wrapper: Any = None) -> str | None:
+    """Returns the module from which a class or function, or its wrapper, can be imported."""
+    module = sys.modules.get(name := getattr(thing, "__module__", ""))
+    is_there = getattr(module, getattr(thing, "__name__", ""), None) is (wrapper or thing)
+    return name if is_there and name != "__main__" and imports.path_of(module) else None
+
+
+def digest_of(files: Iterable[Source], *more: str) -> str:
+    """Comments, layout and line endings do not count."""
+    texts = sorted(ast.unparse(source.parse()) for source in files)
+    return hashlib.sha256("\0".join([*texts, *more]).encode(errors="replace")).hexdigest()
+
+
+@contextlib.contextmanager
+def looking_in(folder: Path) -> Iterator[None]:
+    """Meanwhile, modules are sought in this folder first."""
+    _folders.append(str(folder.absolute()))
+    try:
+        yield
+    finally:
+        _folders.pop()
+
+
+_folders: list[str] = []
+_loaded: dict[str, Loaded] = {}
+_compiled: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+def _keep(reference: CodeRef, loaded: Loaded) -> Loaded:
+    if len(_loaded) >= _MOST_KEPT:
+        del _loaded[next(iter(_loaded))]
+    _loaded[reference.stamp] = loaded
+    return loaded
+
+
+def _load(entry: Callable[[], tuple[Any, list[Any]]], modules: Modules) -> Loaded:
+    with generators.restored():
+        generators.seed_global(0)  # What a module draws must not depend on which run came before.
+        thing, shipped = entry()
+    members = (x for module in modules.loaded.values() for x in vars(module).values())
+    return Loaded(thing, modules, shipped + [x for x in members if isinstance(x, generators.KINDS)])
+
+
+def _import(module: str, place: str, pick: Pick) -> tuple[Any, list[Any]]:
+    try:
+        imported = importlib.import_module(module)
+    except Exception as error:  # It is the user's, and may raise anything.
+        kind = f"{type(error).__name__}: " * (type(error) is not ValueError)
+        raise ValueError(f"Cannot import {place}: {kind}{error}") from error
+    return pick(imported), []
+
+
+def _are_as_on_disk(members: Mapping[tuple[str, str], Any]) -> bool:
+    """They are not if the user has changed a module in memory, or its file since importing it."""
+    with (
+        contextlib.suppress(Exception),
+        generators.restored(),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        fresh = [getattr(importlib.import_module(module), name) for module, name in members]
+        return Fingerprint(fresh).digest == Fingerprint([*members.values()]).digest
+    return False
+
+
+def _dumps(thing: Any, by_value: list[ModuleType]) -> bytes:
+    with contextlib.ExitStack() as stack:
+        for module in by_value:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            return cloudpickle.dumps(thing)
+        except Exception as error:
+            raise ValueError(
+                f"{thing[0]!r} cannot be sent to a worker: {error}. Put it in a file."
+            ) from error
+
+
+class _Pickled:
+    """Is the original in the process that has one, where unpickling would rewrite its classes."""
+
+    def __init__(self, content: bytes, original: Any = None) -> None:
+        self._content, self._original = content, original
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Pickled, (self._content,)
+
+    def __call__(self) -> Any:
+        thing, _ = loaded = self._original or pickle.loads(self._content)
+        # A global that its code uses may have changed since JAX compiled it in this process.
+        kind = thing if hasattr(thing, "__name__") else type(thing)
+        if _compiled.setdefault(kind, digest := Fingerprint(kind).digest) != digest:
+            _compiled[kind] = digest
+            jax.clear_caches()
+        return loaded
