@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from absl import flags
@@ -14,9 +14,11 @@ from ..experiments.sweeps.options import FLAGS, OPTIONS
 _FORMS = {options.SETTINGS: " Each is name=value.", options.GRID: " Each is name=value1,value2."}
 
 
-def define(values: flags.FlagValues, names: Iterable[str] = OPTIONS, **helps: str) -> None:
-    for flag in (flag for flag, name in FLAGS.items() if name in names):
-        kind, meaning, default, *_ = OPTIONS[FLAGS[flag]]
+def define(values: flags.FlagValues, names: Collection[str] = OPTIONS, **helps: str) -> None:
+    for name, (kind, meaning, default, _, flag) in options.declared(names).items():
+        if flag is None:
+            continue
+        flag = flag or name
         definition: Any = flags.DEFINE_string
         if kind is kinds.FLAG:
             definition = flags.DEFINE_boolean
@@ -29,7 +31,7 @@ def define(values: flags.FlagValues, names: Iterable[str] = OPTIONS, **helps: st
         )
 
 
-def given(values: flags.FlagValues, names: Iterable[str] = OPTIONS) -> dict[str, Any]:
+def given(values: flags.FlagValues, names: Collection[str] = OPTIONS) -> dict[str, Any]:
     """Returns the options that were typed, as the keywords of `sweep.run`."""
     found: dict[str, Any] = {}
     for flag, name in FLAGS.items():

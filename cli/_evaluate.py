@@ -4,28 +4,18 @@ from typing import Any
 
 from absl import flags
 
+from ..experiments.sweeps.options import OF_PLAYING
 from . import _assignments, _errors, _tables
 
 OPERANDS = _tables.OPERANDS
-_PLAYING = ("env", "env_set", "perturb", "seed", "max_episode_steps", "mnist_dir")
-_OWN = {
-    "bsuite_id": "Only the runs of these ids, or of this environment.",
-    "agent": "The files of your agents, if they have moved since they were trained.",
-}
 
 
 def define_flags(values: flags.FlagValues) -> None:
     ours: dict[str, Any] = {"flag_values": values}
-    define_playing(values)
+    _assignments.define(values, OF_PLAYING)
     flags.DEFINE_integer("num_episodes", 30, "For each run.", **ours)
     flags.DEFINE_enum("by", "environment", ["environment", "run"], "What a row is.", **ours)
     _tables.define_format(values)
-
-
-def define_playing(values: flags.FlagValues) -> None:
-    _assignments.define(values, _PLAYING, seed="Fixes the episodes.")
-    for name, meaning in _OWN.items():
-        flags.DEFINE_string(name, None, meaning, flag_values=values)
 
 
 def playing(values: flags.FlagValues) -> dict[str, Any]:
@@ -33,7 +23,7 @@ def playing(values: flags.FlagValues) -> dict[str, Any]:
     from ..experiments.sweeps import pools
 
     pools.configure_jax()
-    return _assignments.given(values, _PLAYING) | {name: values[name].value for name in _OWN}
+    return _assignments.given(values, OF_PLAYING)
 
 
 def main(values: flags.FlagValues, *folders: str) -> None:

@@ -2,13 +2,14 @@
 
 from absl import flags
 
-from . import _errors, _evaluate
+from ..experiments.sweeps.options import OF_PLAYING
+from . import _assignments, _errors, _evaluate
 
 OPERANDS = "DIR"
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    _evaluate.define_playing(values)
+    _assignments.define(values, OF_PLAYING)
     flags.DEFINE_string("out", "episode.gif", "The picture to write.", flag_values=values)
 
 

@@ -43,6 +43,9 @@ class MnistData(NamedTuple):
     def pixels(self) -> str:
         return next(name for name, dtype in PIXEL_TYPES.items() if dtype == self.images.dtype)
 
+    def read_as(self, pixels: str) -> "MnistData":
+        return self._replace(images=self.images.view(PIXEL_TYPES[pixels]))
+
 
 def blank() -> MnistData:
     """Returns one black image, for when only the shape of an image matters."""

@@ -9,10 +9,10 @@ import inspect
 import numbers
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import dm_env
 import jax
@@ -22,22 +22,29 @@ from ..checks.names import explain_unknown
 from ..formats import paths
 from ..user_code import generators, references
 from ..user_code.fingerprints import Fingerprint
-from ..user_code.references import CodeRef
-from . import base, gym_adapter
+from ..user_code.references import CodeRef, Loaded
+from . import adaptations, base, guarded, gym_adapter, inspection, limits
 from .base import Spec
 from .checking import CheckedEnvironment
+from .complete import Complete
 from .gymnax_adapter import from_gymnax
+from .stepped import Stepped
 from .values import BadEnvironmentError
 from .wrappers import Forwarding, Statistics, Wrappers
 
+Seeds = Callable[[str], int]  # Gives the seed for a purpose.
+
+_MOST_KEPT = 16
 _FACTORIES = ("make", "make_env", "make_environment", "default_environment")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Outside:
-    """Its code, which gives a class, a function or an instance, and what is known of it."""
+    """Its code gives a class, a function or an instance. `examined` finds the further fields."""
 
+    name: str  # For its logs, so it has no folder in it.
     code: CodeRef
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     pure: bool = False
     specs: tuple[Spec, Spec] = (None, None)
     has_compact: bool = False
@@ -46,84 +53,146 @@ class Outside:
     episode_steps: int = 200  # Roughly.
     is_seeded: bool = True  # Whether a run's seed reaches its randomness.
 
-    @property
-    def takes_seed(self) -> bool:
-        return "seed" in _parameters(self.code.load().thing)
+    def twin(self, seed_for: Seeds) -> Complete:
+        """It is kept, or one that is no pytree would be compiled anew for each run."""
+        loaded = self.code.load()
+        seed = "seed" in _parameters(loaded.thing) and seed_for("mapping")
+        if (key := (self.code.stamp, repr(self.settings), seed, self.dropped)) not in _twins:
+            if len(_twins) >= _MOST_KEPT:
+                del _twins[next(iter(_twins))]
+            _twins[key] = guarded.completed(self._made(loaded, seed_for))
+        return _twins[key]
+
+    def real(self, seed_for: Seeds, statistics: Statistics | None = None) -> dm_env.Environment:
+        """One in Python is to train on, with modules of its own, unless it has `statistics`."""
+        if self.pure:
+            return Stepped(self.twin(seed_for), seed_for("environment"))
+        with _registering_again():
+            loaded = self.code.load_anew() if statistics is None else self.code.load()
+        return self._seeded(self._made(loaded, seed_for), loaded, seed_for, statistics or {})
+
+    def examined(self, check: bool) -> Self:
+        """Makes it, to learn its specs. With `check`, it looks for faults too."""
+        loaded, steps, seeded = self.code.load(), self.episode_steps, self.is_seeded
+        with generators.restored(), contextlib.ExitStack() as stack:
+            made = environment = self._made(loaded, lambda _: 0)
+            if not (pure := base.is_pure(made)):
+                stack.callback(getattr(made, "close", tuple))
+                environment = self._seeded(made, loaded, lambda _: 0, {})
+            if _is_gymnasium(made):  # Its adapter has checked it, and gives it the seed.
+                steps = limits.declared_by(environment) or steps
+            elif check:
+                steps = inspection.play(
+                    Stepped(inspection.checked_pure(made), 0) if pure else environment
+                )
+                if not (pure or "seed" in _parameters(loaded.thing)):
+                    lives = map(self.real, (lambda _: 0, lambda _: 1))
+                    seeded = inspection.is_reached_by_seed(lives)
+            limited = self.name.startswith(paths.GYM) and "max_episode_steps" in self.settings
+            found = (adaptations.TIME_LIMIT,) * limited + adaptations.of(environment)
+            return dataclasses.replace(
+                self,
+                pure=pure,
+                specs=guarded.specs_of(environment),
+                has_compact=hasattr(made, "compact"),
+                adaptations=tuple(name for name in found if name not in self.dropped),
+                episode_steps=steps,
+                is_seeded=seeded,
+            )
+
+    def as_stored(self, record: Mapping[str, Any], to_train: bool) -> Self:
+        """Returns it as the run with this record had it. See `adaptations`."""
+        had = {*record.get("adaptations", ()), *[adaptations.OWN_RETURN] * (not to_train)}
+        if "max_episode_steps" not in record.get("environment_settings", {}):
+            had.add(adaptations.TIME_LIMIT)  # It is asked for only now.
+        is_edited = record["version"] > 3 and record.get("environment_code") != self.code.digest
+        if is_edited or not (dropped := tuple(x for x in self.adaptations if x not in had)):
+            return self
+        warnings.warn(
+            f"The stored runs of {record['bsuite_id']} are from a release that lacked "
+            f"{' and '.join(dropped)}, and are played as they were then. To train with that, pass "
+            "--overwrite.",
+            stacklevel=1,
+        )
+        return dataclasses.replace(self, dropped=dropped).examined(check=False)
+
+    def _made(self, loaded: Loaded, seed_for: Seeds) -> Any:
+        """Returns it as its code gives it."""
+        entry, settings, parameters = loaded.thing, dict(self.settings), _parameters(loaded.thing)
+        name = paths.with_settings(self.name, settings)
+        if is_environment(entry) and settings:
+            raise ValueError(
+                f"{self.name} is made already, so it takes no settings. Pass its class."
+            )
+        if not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+            for key in (key for key in settings if key not in parameters):
+                raise ValueError(f"For {self.name}: {explain_unknown('setting', key, parameters)}")
+        if adaptations.TIME_LIMIT in self.dropped:
+            settings = {adaptations.TIME_LIMIT: settings}
+        if "seed" in parameters:
+            settings.setdefault("seed", seed_for("mapping"))
+        # What a user's own draws now, such as a maze, follows the run's seed only by `seed`.
+        seed = seed_for("global generators") if self.name.startswith(paths.GYM) else 0
+        try:
+            with generators.restored(), loaded.modules.importable():
+                generators.seed_global(seed)
+                generators.seed_held(loaded.generators, seed)
+                made = copy.deepcopy(entry) if is_environment(entry) else entry(**settings)
+        except Exception as error:  # It is the user's, and may raise anything.
+            cause = f"{type(error).__name__}: " * (type(error) is not ValueError) + str(error)
+            raise BadEnvironmentError(f"Cannot make {name}: {cause}") from error
+        if isinstance(made, tuple) and len(made) == 2 and hasattr(made[0], "step_env"):
+            made = from_gymnax(*made)  # As `gymnax.make` returns it.
+        if not is_environment(made):
+            raise BadEnvironmentError(
+                f"{name} returned {made!r}, which is no environment with reset and step."
+            )
+        adaptations.drop(made, self.dropped)
+        return made
+
+    def _seeded(
+        self, made: Any, loaded: Loaded, seed_for: Seeds, statistics: Statistics
+    ) -> dm_env.Environment:
+        """Begins the life of one in Python. It is seeded now, and never again."""
+        (wrappers := Wrappers(made)).take(statistics)
+        generators.seed_held([made, *loaded.generators], seed := seed_for("environment"))
+        generators.seed_global(seed)
+        if not _is_gymnasium(made):
+            CheckedEnvironment(made, as_given=True)  # Refuses what is no environment.
+        environment: Any = (
+            gym_adapter.adapt(made, seed) if _is_gymnasium(made) else Forwarding(made)
+        )
+        adaptations.drop(environment, self.dropped)
+        environment.zoo_wrappers, environment.zoo_modules = wrappers, loaded.modules
+        return environment
 
 
-def find(given: Any) -> tuple[str, CodeRef]:
-    """Returns the name for its logs, which has no folder in it, and its code."""
+_twins: dict[Any, Complete] = {}
+
+
+def find(given: Any) -> Outside:
     with _registering_again():
         if not isinstance(given, str):
-            return _name_of(given), references.given(given, _member(given))
+            pick = functools.partial(_pick, "", getattr(given, "__name__", None))
+            return Outside(_name_of(given), references.given(given, pick))
         if given.startswith(paths.GYM):
-            return given, _of_gymnasium(given)
+            return Outside(given, _of_gymnasium(given))
         if given.startswith(paths.GYMNAX):
-            return given, CodeRef(functools.partial(_of_gymnax, given))
+            return Outside(given, references.of_library(functools.partial(from_gymnax, given)))
         place, attribute = references.split(given)
         if place.endswith(".py") and not Path(place).expanduser().is_file():
             raise FileNotFoundError(f"There is no environment in {place}: the file does not exist.")
         if not (place.endswith(".py") or (attribute and references.is_module(place))):
             raise ValueError(f"Unknown environment {given!r}. Write {paths.FORMS}.")
         name = Path(place).name + given[len(place) :]
-        return name, references.named(place, functools.partial(_pick, name, attribute))
-
-
-def make(loaded: references.Loaded, name: str, settings: Mapping[str, Any], seed: int) -> Any:
-    """Returns it as its code gives it. One that takes `seed` gets that."""
-    entry = loaded.thing
-    if is_environment(entry):
-        if settings:
-            raise ValueError(f"{name} is made already, so it takes no settings. Pass its class.")
-        return (
-            entry
-            if base.is_pure(entry) and not hasattr(entry, "zoo_drop")
-            else copy.deepcopy(entry)
-        )
-    parameters = _parameters(entry)
-    if not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
-        for unknown in (key for key in settings if key not in parameters):
-            raise ValueError(f"For {name}: {explain_unknown('setting', unknown, parameters)}")
-    try:
-        with loaded.modules.importable():
-            made = entry(**({"seed": seed} if "seed" in parameters else {}) | dict(settings))
-    except Exception as error:  # It is the user's, and may raise anything.
-        cause = f"{type(error).__name__}: " * (type(error) is not ValueError) + str(error)
-        raise BadEnvironmentError(f"Cannot make {name}: {cause}") from error
-    if isinstance(made, tuple) and len(made) == 2 and hasattr(made[0], "step_env"):
-        return from_gymnax(*made)  # As `gymnax.make` returns it.
-    if not is_environment(made):
-        raise BadEnvironmentError(
-            f"{name} returned {made!r}, which is no environment with reset and step."
-        )
-    return made
-
-
-def load_anew(code: CodeRef) -> references.Loaded:
-    with _registering_again():
-        return code.load_anew()
-
-
-def seeded(made: Any, others: list[Any], seed: int, statistics: Statistics) -> dm_env.Environment:
-    """Begins the life of one in Python. It is seeded now, as are `others`, and never again."""
-    wrappers = Wrappers(made)
-    wrappers.take(statistics)
-    generators.seed_held([made, *others], seed)
-    generators.seed_global(seed)
-    if is_gymnasium(made):
-        environment: Any = gym_adapter.adapt(made, seed)
-    else:
-        CheckedEnvironment(made, as_given=True)  # Refuses what is no environment.
-        environment = Forwarding(made)
-    environment.zoo_wrappers = wrappers
-    return environment
+        return Outside(name, references.named(place, functools.partial(_pick, name, attribute)))
 
 
 def is_environment(thing: Any) -> bool:
     return hasattr(thing, "step") and hasattr(thing, "reset") and not isinstance(thing, type)
 
 
-def is_gymnasium(made: Any) -> bool:
+def _is_gymnasium(made: Any) -> bool:
     return hasattr(made, "observation_space") and not hasattr(made, "observation_spec")
 
 
@@ -146,10 +215,6 @@ def _pick(name: str, attribute: str | None, module: ModuleType) -> Any:
     )
 
 
-def _member(given: Any) -> references.Pick:
-    return functools.partial(_pick, "", getattr(given, "__name__", None))
-
-
 def _name_of(given: Any) -> str:
     """An instance is named with those of its constructor's arguments that it shows."""
     if not is_environment(given):
@@ -169,10 +234,6 @@ def _parameters(entry: Any) -> dict[str, inspect.Parameter]:
     with contextlib.suppress(TypeError, ValueError):
         return {} if is_environment(entry) else dict(inspect.signature(entry).parameters)
     return {}
-
-
-def _of_gymnax(name: str) -> tuple[Any, list[Any]]:
-    return functools.partial(from_gymnax, name), []
 
 
 def _of_gymnasium(text: str) -> CodeRef:

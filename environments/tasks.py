@@ -1,9 +1,7 @@
 """What a run trains on: a seeded real environment, or its pure form."""
 
-import contextlib
 import dataclasses
 import os
-import warnings
 import zlib
 from collections.abc import Mapping
 from typing import Any, Self
@@ -17,17 +15,10 @@ from ..checks import names
 from ..checks.kinds import COUNT, SEED
 from ..formats import paths
 from ..formats.log_rows import UNLIMITED
-from ..user_code import generators
 from . import (
-    adaptations,
-    base,
     catalogue,
     families,
-    guarded,
-    inspection,
-    limits,
     mnist_data,
-    outside,
     perturbations,
 )
 from .base import Spec
@@ -42,7 +33,6 @@ from .wrappers import Statistics
 # The seeds for these are part of the problem, and not of its episodes.
 _FIXED_PURPOSES = ("agent", "mapping", "perturbation", "global generators")
 _EPISODES_OUTSIDE = 1000
-_MOST_KEPT = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,11 +93,6 @@ class Task:
         """A digest of its code, if that is the user's."""
         return self.outside.code.digest if self.outside else None
 
-    @property
-    def adaptations(self) -> list[str]:
-        found = self.outside
-        return [x for x in found.adaptations if x not in found.dropped] if found else []
-
     def check_episode_limit(self, max_episode_steps: int | None) -> None:
         if max_episode_steps is not None:
             COUNT.check("max_episode_steps", max_episode_steps)
@@ -128,13 +113,8 @@ class Task:
         return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
 
     def real(self, statistics: Statistics | None = None) -> dm_env.Environment:
-        """One in Python seeds the global generators, and its wrappers start from `statistics`."""
-        if not self.outside:
-            plain = self._of_bsuite()
-        elif self.outside.pure:
-            plain = Stepped(self.plain_twin(), self.seed_for("environment"))
-        else:
-            plain = self._in_python(*self._made(anew=self.evaluation_seed is None), statistics)
+        """One in Python seeds the global generators. For evaluation it takes `statistics`."""
+        plain = self.outside.real(self.seed_for, statistics) if self.outside else self._of_bsuite()
         environment = self._perturbed(plain)
         environment._zoo_task = self  # So that a planner can find its twin.
         return environment
@@ -143,19 +123,11 @@ class Task:
         return self._perturbed(self.plain_twin())
 
     def plain_twin(self) -> Complete:
-        if not self.outside:
-            family, settings, reward = self._recipe()
-            plain = family.twin(**settings)
-            return AlteredReward(plain, **reward) if reward else plain
-        # It is kept, or one that is no pytree would be compiled anew for each run.
-        seed = self.seed if self.outside.takes_seed else None
-        key = self.outside.code.stamp, repr(self.chosen), seed, self.outside.dropped
-        if key not in _twins:
-            if len(_twins) >= _MOST_KEPT:
-                del _twins[next(iter(_twins))]
-            adaptations.drop(made := self._made()[0], self.outside.dropped)
-            _twins[key] = guarded.completed(made)
-        return _twins[key]
+        if self.outside:
+            return self.outside.twin(self.seed_for)
+        family, settings, reward = self._recipe()
+        plain = family.twin(**settings)
+        return AlteredReward(plain, **reward) if reward else plain
 
     def outline(self) -> Complete:
         """Returns a twin that is good for its shapes alone."""
@@ -172,82 +144,9 @@ class Task:
         observations, actions = self.outside.specs
         return perturbations.spec_after(observations, self.perturbation), actions
 
-    def examined(self, check: bool) -> Self:
-        """Makes one from outside, to learn its specs. With `check`, it looks for faults too."""
-        assert self.outside
-        with generators.restored(), contextlib.ExitStack() as stack:
-            made, others = self._made()
-            found: dict[str, Any] = {
-                "pure": base.is_pure(made),
-                "has_compact": hasattr(made, "compact"),
-            }
-            if found["pure"]:
-                adaptations.drop(environment := made, self.outside.dropped)
-            else:
-                stack.callback(getattr(made, "close", tuple))
-                environment = self._in_python(made, others)
-            if outside.is_gymnasium(made):  # Its adapter has checked it, and gives it the seed.
-                found["episode_steps"] = limits.declared_by(environment) or Outside.episode_steps
-            elif check:
-                played = Stepped(inspection.checked_pure(made), 0) if found["pure"] else environment
-                found["episode_steps"] = inspection.play(played)
-            if not self.outside.dropped:
-                limited = (
-                    self.bsuite_id.startswith(paths.GYM) and "max_episode_steps" in self.chosen
-                )
-                found["adaptations"] = (adaptations.TIME_LIMIT,) * limited + adaptations.of(
-                    environment
-                )
-            task = self._with(specs=guarded.specs_of(environment), **found)
-        if not check or found["pure"] or outside.is_gymnasium(made) or self.outside.takes_seed:
-            return task
-        with generators.restored():
-            lives = (dataclasses.replace(task, seed=seed).real() for seed in (0, 1))
-            return task._with(is_seeded=inspection.is_reached_by_seed(lives))
-
     def as_stored(self, record: Mapping[str, Any], to_train: bool = True) -> Self:
-        """Returns it as the run with this record had it. See `adaptations`."""
-        harmless = set() if to_train else {adaptations.OWN_RETURN}
-        if "max_episode_steps" not in record.get("environment_settings", {}):
-            harmless.add(adaptations.TIME_LIMIT)  # It is asked for only now.
-        had = {*record.get("adaptations", ()), *harmless}
-        is_edited = record["version"] > 3 and record.get("environment_code") != self.code
-        if is_edited or not (dropped := tuple(x for x in self.adaptations if x not in had)):
-            return self
-        warnings.warn(
-            f"The stored runs of {self.bsuite_id} are from a release that lacked "
-            f"{' and '.join(dropped)}, and are played as they were then. To train with that, pass "
-            "--overwrite.",
-            stacklevel=1,
-        )
-        return self._with(dropped=dropped).examined(check=False)
-
-    def _with(self, **found: Any) -> Self:
-        assert self.outside
-        return dataclasses.replace(self, outside=dataclasses.replace(self.outside, **found))
-
-    def _made(self, anew: bool = False) -> tuple[Any, list[Any]]:
-        """Returns one from outside as its code makes it, and that code's global generators."""
-        assert self.outside
-        code, settings = self.outside.code, self.settings
-        loaded = outside.load_anew(code) if anew else code.load()
-        if adaptations.TIME_LIMIT in self.outside.dropped:
-            settings = {adaptations.TIME_LIMIT: settings}
-        with generators.restored():
-            # What a user's own draws here, such as a maze, follows the run's seed only by `seed`.
-            seed = self.seed_for("global generators") * self.bsuite_id.startswith(paths.GYM)
-            generators.seed_global(seed)
-            generators.seed_held(loaded.generators, seed)
-            made = outside.make(loaded, self.bsuite_id, settings, self.seed_for("mapping"))
-        return made, loaded.generators
-
-    def _in_python(
-        self, made: Any, others: list[Any], statistics: Statistics | None = None
-    ) -> dm_env.Environment:
-        assert self.outside
-        environment = outside.seeded(made, others, self.seed_for("environment"), statistics or {})
-        adaptations.drop(environment, self.outside.dropped)
-        return environment
+        outside = self.outside and self.outside.as_stored(record, to_train)
+        return dataclasses.replace(self, outside=outside)
 
     def _of_bsuite(self) -> dm_env.Environment:
         """Builds bsuite's own classes. Its loaders are bypassed, as most cannot be seeded."""
@@ -288,7 +187,6 @@ class Task:
         return family, settings, reward
 
 
-_twins: dict[Any, Complete] = {}
 _outlines: dict[Any, Complete] = {}
 
 

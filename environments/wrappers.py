@@ -13,7 +13,7 @@ from .checking import spec_of
 Statistics = Mapping[str, np.ndarray]  # By names such as "NormalizeObservation/obs_rms/mean".
 
 _FORWARDED = {"bsuite_info", "bsuite_num_episodes", "max_episode_steps"}
-_FORWARDED |= {"zoo_adaptations", "zoo_drop", "zoo_own_return", "zoo_wrappers"}
+_FORWARDED |= {"zoo_adaptations", "zoo_drop", "zoo_own_return", "zoo_wrappers", "zoo_modules"}
 
 
 class Forwarding(dm_env.Environment):

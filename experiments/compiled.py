@@ -49,8 +49,8 @@ def run(
 
 def _task(given: Any, mnist_dir: Any, mnist_pixels: str) -> Task:
     if is_pure(given):
-        code = references.held(inspection.checked_pure(given))
-        return Task(type(given).__name__, outside=Outside(code, pure=True))
+        name, complete = type(given).__name__, inspection.checked_pure(given)
+        return Task(name, outside=Outside(name, references.of_library(lambda: complete), pure=True))
     if not selection.is_environment(given):
         return Task.create(given, 0, mnist_dir, mnist_pixels)
     if hasattr(given, "step") and not isinstance(given, type):

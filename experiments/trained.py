@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,15 @@ import pandas as pd
 from ..agents import AlgorithmAgent
 from ..agents.runtime import loading, registry
 from ..analysis import intervals, logs
-from ..checks.kinds import COUNT, SEED
+from ..checks.kinds import COUNT
 from ..environments import catalogue
 from ..environments.tasks import Task
 from ..environments.wrappers import Forwarding
 from ..formats import paths, records, run_config, saved_agents
 from ..user_code import generators
 from . import episodes
-from .sweeps import factory, selection
-from .sweeps.factory import Agent, Factory
+from .sweeps import factory, options, selection
+from .sweeps.factory import Factory
 from .sweeps.options import Request
 
 __all__ = ["evaluate", "watch"]
@@ -30,19 +31,9 @@ WATCHED_STEPS = 1000
 _Folders = Any  # As for `logs.load`.
 
 
+@options.as_keywords(options.OF_PLAYING)
 def evaluate(
-    folders: _Folders,
-    num_episodes: int = 30,
-    *,
-    bsuite_id: str | None = None,
-    env: Any = None,
-    env_set: Mapping[str, Any] | None = None,
-    perturb: str | Mapping[str, Any] | None = None,
-    agent: Agent | Iterable[Agent] | None = None,
-    seed: int = 0,
-    max_episode_steps: int | None = None,
-    mnist_dir: str | os.PathLike[str] | None = None,
-    by: str = "environment",
+    folders: _Folders, num_episodes: int = 30, *, by: str = "environment", **keywords: Any
 ) -> pd.DataFrame:
     """Plays each kept agent greedily on new episodes. Returns mean returns with 95% intervals.
 
@@ -53,12 +44,12 @@ def evaluate(
     num_episodes = COUNT.check("num_episodes", num_episodes)
     if by not in ("environment", "run"):
         raise ValueError(f"by must be environment or run, not {by!r}.")
-    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir)
+    player = _Player(keywords)
     played: dict[tuple[Any, ...], list[np.ndarray]] = {}
-    for run in _kept_runs(folders, bsuite_id):
+    for run in _kept_runs(folders, player.bsuite_id):
         with player.opened(run) as (kept, environment, task):
-            limit = max_episode_steps or run.record.get("max_episode_steps")
-            returns = kept.evaluate(environment, num_episodes, seed, limit)
+            limit = player.max_episode_steps or run.record.get("max_episode_steps")
+            returns = kept.evaluate(environment, num_episodes, player.seed, limit)
         changes = paths.of_perturbation(task.perturbation.changes()) or "none"
         key = run.agent, run.bsuite_id, task.bsuite_id, changes, run.seed if by == "run" else None
         played.setdefault(key, []).append(returns)
@@ -69,25 +60,16 @@ def evaluate(
     return frame if by == "run" else frame.drop(columns="seed")
 
 
+@options.as_keywords(options.OF_PLAYING)
 def watch(
-    folders: _Folders,
-    out: str | os.PathLike[str] = "episode.gif",
-    *,
-    bsuite_id: str | None = None,
-    env: Any = None,
-    env_set: Mapping[str, Any] | None = None,
-    perturb: str | Mapping[str, Any] | None = None,
-    agent: Agent | Iterable[Agent] | None = None,
-    seed: int = 0,
-    max_episode_steps: int | None = None,
-    mnist_dir: str | os.PathLike[str] | None = None,
+    folders: _Folders, out: str | os.PathLike[str] = "episode.gif", **keywords: Any
 ) -> episodes.Episodes:
     """Draws a new greedy episode of one kept agent as a GIF, and returns it.
 
     Of several seeds it takes the first. Without `max_episode_steps` it draws at most the first
     1,000 steps. The other arguments are those of `evaluate`.
     """
-    runs = _kept_runs(folders, bsuite_id)
+    runs = _kept_runs(folders, (player := _Player(keywords)).bsuite_id)
     for what, names, way_out in [
         ("agents", [run.agent for run in runs], "Name the folder of one"),
         ("environments", [run.bsuite_id for run in runs], "Choose one with --bsuite_id"),
@@ -96,12 +78,11 @@ def watch(
             raise ValueError(
                 f"These runs have {len(distinct):,} {what}. {way_out}, such as {distinct[0]}."
             )
-    player = _Player(env, env_set, perturb, agent, SEED.check("seed", seed), mnist_dir)
     with player.opened(runs[0]) as (kept, environment, task):
-        if max_episode_steps is None:
-            as_trained = runs[0].record.get("max_episode_steps", WATCHED_STEPS)
-            max_episode_steps = min(as_trained, WATCHED_STEPS)
-        played = episodes.evaluate(kept, environment, 1, seed, max_episode_steps)
+        as_trained = min(runs[0].record.get("max_episode_steps", WATCHED_STEPS), WATCHED_STEPS)
+        played = episodes.evaluate(
+            kept, environment, 1, player.seed, player.max_episode_steps or as_trained
+        )
         played.render(
             out, picture=None if task.perturbation.distractors else _picture_of(task, environment)
         )
@@ -129,11 +110,7 @@ def _is_same(env: Any, record: Mapping[str, Any]) -> bool:
 def _defines_the_same(found: Factory, recorded: str) -> bool:
     """One file may define several agents. A file alone stands for its only one."""
     ours, theirs = (name.partition(":")[2] for name in (found.name, recorded))
-    return (
-        ours == theirs
-        or not theirs
-        or (ours == "" and theirs == getattr(found.algorithm, "__name__", None))
-    )
+    return theirs in ("", ours or getattr(found.algorithm, "__name__", ""))
 
 
 def _summary(returns: list[np.ndarray]) -> dict[str, Any]:
@@ -176,18 +153,15 @@ def _kept_runs(folders: _Folders, bsuite_id: str | None) -> list[Any]:
     return kept
 
 
-@dataclasses.dataclass
 class _Player:
-    """Builds a run's agent and environment again from its config, with these changes."""
+    """Builds a run's agent and environment again from its config, with the changes asked for."""
 
-    env: Any
-    env_set: Mapping[str, Any] | None
-    perturb: Any
-    agent: Agent | Iterable[Agent] | None
-    seed: int
-    mnist_dir: str | os.PathLike[str] | None
-    _tasks: dict[str, Task] = dataclasses.field(default_factory=dict)
-    _factories: dict[Any, Factory] = dataclasses.field(default_factory=dict)
+    def __init__(self, keywords: Mapping[str, Any]) -> None:
+        given = options.given(keywords, options.OF_PLAYING)
+        self.bsuite_id, self._asked = given.pop("bsuite_id", None), Request.among(given)
+        self.seed, self.max_episode_steps = self._asked.seed or 0, self._asked.max_episode_steps
+        self._tasks: dict[str, Task] = {}
+        self._find: Any = functools.cache(factory.of)
 
     @contextlib.contextmanager
     def opened(self, run: Any) -> Iterator[tuple[AlgorithmAgent, Any, Task]]:
@@ -201,7 +175,7 @@ class _Player:
             agent = found.build(settings, *loading.specs_of(index), loading.seed_of(index))[0]
             loading.with_stored_defaults(agent, index, *loading.specs_of(index))
             loading.restore(agent, folder, index)
-            statistics = None if task.has_twin else saved_agents.read_statistics(folder, index)
+            statistics = {} if task.has_twin else saved_agents.read_statistics(folder, index)
             with contextlib.closing(task.real(statistics)) as environment:
                 agent.check_fit(
                     environment.observation_spec(), environment.action_spec(), task.bsuite_id
@@ -209,13 +183,13 @@ class _Player:
                 yield agent, environment, task
 
     def _task(self, record: records.Record) -> Task:
-        own = self.env is None
-        name = record.get("environment", record["bsuite_id"]) if own else self.env
+        own = self._asked.env is None
+        name = record.get("environment", record["bsuite_id"]) if own else self._asked.env
         if own and not (selection.is_environment(name) or name in catalogue.ALL):
             raise ValueError(
                 f"{name} was passed as an object. Pass it again, as env or with --env."
             )
-        same, given = own or _is_same(name, record), dict(self.env_set or {})
+        same, given = own or _is_same(name, record), dict(self._asked.env_set or {})
         stored = {
             k: x
             for k, x in record.get("environment_settings", {}).items()
@@ -224,8 +198,10 @@ class _Player:
         request = Request(
             bsuite_id=name,
             env_set=run_config.decoded(stored, "Pass it again, in env_set.") | given,
-            perturb=record.get("perturbation") if self.perturb is None else self.perturb,
-            mnist_dir=self.mnist_dir,
+            perturb=record.get("perturbation")
+            if self._asked.perturb is None
+            else self._asked.perturb,
+            mnist_dir=self._asked.mnist_dir,
             mnist_pixels=record["mnist"] and record["mnist"]["pixels"],
         )
         if (key := repr(request)) not in self._tasks:
@@ -242,15 +218,13 @@ class _Player:
         """Weights are played only by the code that learned them, wherever that now lies."""
         config, faults = records.config_of(record), []
         given = (
-            factory.listed(self.agent) if self.agent and config.agent not in registry.AGENTS else []
+            factory.listed(self._asked.agent)
+            if self._asked.agent and config.agent not in registry.AGENTS
+            else []
         )
         for place in (*given, record.get("agent_file", config.agent)):
             try:
-                if place not in self._factories:
-                    self._factories[place] = factory.of(place)
-                found = self._factories[place].with_network(
-                    record["hyperparameters"].get("network")
-                )
+                found = self._find(place).with_network(record["hyperparameters"].get("network"))
             except ValueError as error:
                 faults.append(str(error))
                 continue

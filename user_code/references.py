@@ -106,9 +106,9 @@ def given(thing: Any, pick: Pick | None = None, needs: Sequence[str] = ()) -> Co
     return CodeRef(_Pickled(pickled, (thing, found.generators)), modules.files, folders, digest)
 
 
-def held(thing: Any) -> CodeRef:
-    """Stands for an object that never leaves this process."""
-    return CodeRef(lambda: (thing, []))
+def of_library(thing: Any) -> CodeRef:
+    """Stands for an object that needs nothing of the user's, or never leaves this process."""
+    return CodeRef(functools.partial(tuple, (thing, [])))
 
 
 def split(text: str) -> tuple[str, str | None]:

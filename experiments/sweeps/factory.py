@@ -212,7 +212,10 @@ def of(agent: Agent) -> Factory:
         code = references.given(agent, functools.partial(_pick, name, attribute))
         return Factory(name, code, code.digest or _digest_of_installed(agent.__module__))
     if agent in registry.AGENTS:
-        return Factory(str(agent), CodeRef(functools.partial(_of_zoo, agent)))
+        module = registry.find(str(agent))
+        return Factory(
+            str(agent), references.of_library(_Entry(module.default_agent, module.Algorithm))
+        )
     place, attribute = references.split(os.fspath(agent))
     if attribute and references.is_module(place):
         code = references.named(place, functools.partial(_pick, str(agent), attribute))
@@ -243,11 +246,6 @@ def _digest_of_installed(module: str) -> str | None:
     if not path or not path.endswith(".py") or module.startswith("bsuite_zoo."):
         return None
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
-
-
-def _of_zoo(name: str) -> tuple[_Entry, list[Any]]:
-    module = registry.find(name)
-    return _Entry(module.default_agent, module.Algorithm), []
 
 
 def _pick(name: str, attribute: str | None, module: ModuleType) -> Any:

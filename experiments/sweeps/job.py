@@ -21,10 +21,10 @@ class Job:
 
     task: Task
     factory: Factory
-    settings: Settings  # If the agent declares its hyperparameters, all of them.
-    label: str  # The agent with its place in the grid.
     backend: str
     budget: Budget
+    settings: Settings = dataclasses.field(default_factory=dict)  # All that the agent declares.
+    label: str = ""  # The agent with its place in the grid.
     max_episode_steps: int | None = None
     stop_when_solved: bool = False
     outputs: Outputs = dataclasses.field(default_factory=Outputs)
@@ -51,7 +51,7 @@ class Job:
             hyperparameters=agent.recorded(self.settings),
             environment_settings=run_config.encoded(task.chosen),
             environment_code=task.code,
-            adaptations=task.adaptations,
+            adaptations=list(task.outside.adaptations if task.outside else ()),
             perturbation=files.as_read_back(task.perturbation.changes()),
             mnist=task.mnist and {"pixels": task.mnist.pixels, "sha256": task.mnist.sha256},
             max_episode_steps=self.max_episode_steps,

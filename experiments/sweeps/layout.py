@@ -25,6 +25,7 @@ from ...formats.versions import DamagedError
 from . import store
 from .factory import Factory, Settings
 from .job import Job
+from .options import Request
 
 _LONGEST_NAME = 120  # In bytes.
 _SUFFIXES = "|".join([r"\w+=", *Perturbation._fields])  # What a plan adds to an agent's name.
@@ -214,6 +215,34 @@ class Lineage:
         taken = {name: x for name, x in self._shared_settings.items() if name not in given}
         return taken if self.agent.algorithm else run_config.decoded(taken)
 
+    def options(self, task: Task, request: Request) -> dict[str, Any]:
+        """Returns those that the request leaves open, and in which these runs had no default."""
+        runs = self.by_id[task.bsuite_id]
+        taken = {"max_episode_steps": _shared(run.get("max_episode_steps") for run in runs)}
+        # A shorter run is made as long as its experiment, which is the length that a score needs.
+        budget = _shared(map(records.budget, runs))
+        if (
+            budget
+            and budget.episodes > task.num_episodes
+            and not (request.num_episodes or request.num_steps)
+        ):
+            taken["num_steps" if budget.unit == "steps" else "num_episodes"] = budget.length
+        # Ids are scored together, but other environments each on its own.
+        backend, pixels, stops = self._of_ids
+        backend = backend if task.is_id else _shared(run["backend"] for run in runs)
+        if (
+            request.backend == "auto"
+            and task.has_twin
+            and (backend == "dm_env" or not self.agent.algorithm)
+        ):
+            taken["backend"] = backend
+        taken["mnist_pixels"] = task.mnist and pixels != task.mnist.pixels and pixels
+        can_stop = task.is_id and not (
+            request.record_episodes or request.num_steps or "num_steps" in taken
+        )
+        taken["stop_when_solved"] = stops and can_stop
+        return {k: x for k, x in taken.items() if x and vars(request)[k] in (None, "auto")}
+
     def kept(self, settings: Settings) -> saved_agents.Index | None:
         """Describes an agent that a factory built, as its records do not say what that was."""
         for folder in self.folders if not self.agent.algorithm else ():
@@ -223,6 +252,12 @@ class Lineage:
                     with contextlib.suppress(OSError, ValueError):
                         return saved_agents.read_index(paths.agent_path(log))
         return None
+
+    @functools.cached_property
+    def _of_ids(self) -> tuple[Any, Any, bool]:
+        backend = _shared(x["backend"] for x in self.runs if x["bsuite_id"] in catalogue.SETTINGS)
+        pixels = _shared(run["mnist"]["pixels"] for run in self.runs if run["mnist"])
+        return backend, pixels, any(map(records.is_decided, self.runs))
 
     @functools.cached_property
     def _shared_settings(self) -> dict[str, Any]:
@@ -253,7 +288,7 @@ class Lineage:
         return False
 
 
-def shared(values: Iterable[Any]) -> Any:
+def _shared(values: Iterable[Any]) -> Any:
     listed = list(values)
     return listed[0] if listed and listed.count(listed[0]) == len(listed) else None
 

@@ -192,7 +192,7 @@ OPTIONS: dict[str, Option] = {
     )
 }
 FLAGS = {x.flag or name: name for name, x in OPTIONS.items() if x.flag is not None}
-# Those that name one agent on some environments, and those that `tune` shares with `run`.
+# Those that name one run, those of `evaluate` and `watch`, and those of `tune`.
 OF_ONE_RUN = (
     "hyperparameters",
     "env_set",
@@ -202,12 +202,27 @@ OF_ONE_RUN = (
     "mnist_dir",
     "mnist_pixels",
 )
+OF_PLAYING = {
+    "bsuite_id": "Only the runs of these ids, or of this environment.",
+    "agent": "The files of your agents, if they have moved since they were trained.",
+    "seed": "Fixes the episodes.",
+} | {
+    name: OPTIONS[name].help
+    for name in ("env", "env_set", "perturb", "max_episode_steps", "mnist_dir")
+}
 OF_TUNING = (
     *(*OF_ONE_RUN, "seeds", "num_episodes", "num_steps", "max_episode_steps", "save_path"),
     *("workers", "scheduler", "overwrite", "progress"),
 )
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def declared(names: Collection[str]) -> dict[str, Option]:
+    """`names` may map each to a meaning of its own, with which it has no default."""
+    if names is OPTIONS or not isinstance(names, Mapping):
+        return {name: x for name, x in OPTIONS.items() if name in names}
+    return {name: OPTIONS[name]._replace(help=text, default=None) for name, text in names.items()}
 
 
 def as_keywords(names: Collection[str] = OPTIONS) -> Callable[[_Function], _Function]:
@@ -220,7 +235,11 @@ def as_keywords(names: Collection[str] = OPTIONS) -> Callable[[_Function], _Func
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in more
         ]
         function.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
-        lines = (f"\n    {name}={OPTIONS[name].default!r}: {OPTIONS[name].help}" for name in more)
+        lines = (
+            f"\n    {name}={x.default!r}: {x.help}"
+            for name, x in declared(names).items()
+            if name in more
+        )
         function.__doc__ = f"{inspect.getdoc(function)}\n{''.join(lines)}"
         return function
 

@@ -5,25 +5,23 @@ import dataclasses
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...agents import AlgorithmAgent
 from ...agents.parts.hyperparameters import Configurable
 from ...agents.runtime.registry import AGENTS
-from ...agents.runtime.sizing import Needs
-from ...environments import catalogue, mnist_data
 from ...environments.perturbations import Perturbation
 from ...environments.tasks import Task
-from ...formats import paths, records
+from ...formats import paths
 from ...formats.log_rows import Budget
 from ...networks import naming
 from ...user_code import generators, references
 from . import display, factory, layout, options, resources, selection
 from .factory import Factory, Settings
 from .job import Job
-from .layout import Lineage, Tree, shared
+from .layout import Lineage, Tree, Variant
 from .options import MAX_RUNS, Outputs, Request
 from .run import Run
 
@@ -49,7 +47,8 @@ def expand(request: Request, overwrite: bool = False) -> list[Job]:
             taken["seed"] = run["seed"]
         if request.perturb is None and (changes := run.get("perturbation")):
             taken["perturb"] = paths.of_perturbation(changes)
-    plan = on_tasks(tasks, agents, dataclasses.replace(request, **taken), tree, inherited=taken)
+    plan = on_tasks(tasks, agents, dataclasses.replace(request, **taken), tree)
+    plan[0] = dataclasses.replace(plan[0], inherited=_in_words(taken) + plan[0].inherited)
     if other and not tree.relatives(plan[0]) and Tree(other).relatives(plan[0]):
         warnings.warn(
             f"{other} holds earlier runs of {plan[0].label}, and these go to {tree.root} without "
@@ -70,14 +69,11 @@ def on_tasks(
     request: Request,
     tree: Tree,
     label: str | None = None,
-    inherited: Settings | None = None,
 ) -> list[Job]:
     """Returns jobs without folders. `label` stands for the agent's name."""
     fixed, grid, seeds = request.hyperparameters or {}, request.grid or {}, request.all_seeds
     if request.tensorboard:
         display.import_writer()
-    for task in tasks:
-        _check_task(task, request)
     # An agent is spared an axis that is meant for others. One that nobody has stays, to fail.
     unknown = [name for name in (*fixed, *grid) if not any(x.has(name) for x in agents)]
     grids = [{k: x for k, x in grid.items() if agent.has(k) or k in unknown} for agent in agents]
@@ -99,19 +95,16 @@ def on_tasks(
         wanted = variants(agent, dataclasses.replace(request, grid=axes), label)
         lineage = Lineage(agent, tree.of(agent, label, tasks, seeds), [*axes])
         lineage = lineage.narrowed(wanted[0].given, wanted[0].perturbation.changes())
-        problems = _problems(tasks, request, lineage, wanted[0].perturbation)
-        for name, given, _ in wanted:
-            if name.lower() in seen:
-                raise ValueError(f"The plan has {name} twice. Drop one of the two.")
-            seen.add(name.lower())
-            jobs = _jobs(
-                problems, lineage.at(given), name, given, request, in_words(inherited or {})
-            )
-            plan += _tried_out(jobs)
+        problems = [_problem(x, request, lineage, wanted[0].perturbation) for x in tasks]
+        for variant in wanted:
+            if variant.label.lower() in seen:
+                raise ValueError(f"The plan has {variant.label} twice. Drop one of the two.")
+            seen.add(variant.label.lower())
+            plan += _tried_out(_jobs(problems, variant, request, lineage.at(variant.given)))
     return plan
 
 
-def variants(agent: Factory, request: Request, label: str | None) -> list[layout.Variant]:
+def variants(agent: Factory, request: Request, label: str | None) -> list[Variant]:
     """Returns the agent at each point of the grid."""
     how, found = Perturbation.of(request.perturb), []
     for given in options.points(request.hyperparameters or {}, request.grid or {}):
@@ -122,178 +115,115 @@ def variants(agent: Factory, request: Request, label: str | None) -> list[layout
             f"{key}={_brief(agent.checked(key, given[key]))}" for key in sorted(request.grid or {})
         ]
         name = "-".join(map(layout.file_name, [agent.title, *place, *_parts_of(how)]))
-        found.append(
-            layout.Variant(", ".join([label.strip(), *place]) if label else name, given, how)
-        )
+        found.append(Variant(", ".join([label.strip(), *place]) if label else name, given, how))
     return found
 
 
-def in_words(settings: Settings) -> tuple[str, ...]:
-    return tuple(f"{name}={value}" for name, value in settings.items())
-
-
-def _check_task(task: Task, request: Request) -> None:
+def _problem(task: Task, request: Request, earlier: Lineage, how: Perturbation) -> Job:
+    """Returns a job that lacks only its seed and its point of the grid."""
     task.check_episode_limit(request.max_episode_steps)
     if request.stop_when_solved and (request.num_steps or not task.is_id):
         raise ValueError("stop_when_solved needs bsuite's ids, and a budget in episodes. Drop it.")
     if request.backend == "compiled" and not task.has_twin:
         raise ValueError(f"{task.bsuite_id} runs in Python, so it needs the dm_env backend.")
-
-
-def _problems(
-    tasks: Sequence[Task], request: Request, earlier: Lineage, how: Perturbation
-) -> list[dict[str, Any]]:
-    """Returns for each task the fields of a job that are the same at all points of a grid."""
-    pixels = shared(run["mnist"]["pixels"] for run in earlier.runs if run["mnist"])
-    data = next((task.mnist for task in tasks if task.mnist), None)
-    if data and pixels in mnist_data.PIXEL_TYPES and not request.mnist_pixels:
-        data = data._replace(images=data.images.view(mnist_data.PIXEL_TYPES[pixels]))
-    # Ids are scored together, but other environments each on its own.
-    of_ids = shared(
-        run["backend"] for run in earlier.runs if run["bsuite_id"] in catalogue.SETTINGS
+    taken = earlier.options(task, request)
+    request = dataclasses.replace(request, **taken) if taken else request
+    task = task.as_stored(runs[0]) if (runs := earlier.by_id[task.bsuite_id]) else task
+    mnist = task.mnist and task.mnist.read_as(request.mnist_pixels or task.mnist.pixels)
+    backend = (
+        "compiled" if request.backend == "auto" and earlier.agent.algorithm else request.backend
     )
-    stops = request.stop_when_solved is None and any(map(records.is_decided, earlier.runs))
-    problems = []
-    for task in tasks:
-        runs, taken = earlier.by_id[task.bsuite_id], dict[str, Any]()
-        task = dataclasses.replace(task, mnist=task.mnist and data, perturbation=how)
-        if (
-            task.mnist
-            and not request.mnist_pixels
-            and task.mnist.pixels != mnist_data.DEFAULT_PIXELS
-        ):
-            taken["mnist_pixels"] = task.mnist.pixels
-        backend = request.backend if task.has_twin else "dm_env"
-        if backend == "auto":
-            stored = of_ids if task.is_id else shared(run["backend"] for run in runs)
-            backend = stored or ("compiled" if earlier.agent.algorithm else "auto")
-            taken |= {"backend": stored} if earlier.agent.algorithm and stored == "dm_env" else {}
-        budget = Budget.of(request.num_episodes, request.num_steps, task.num_episodes)
-        # A shorter run is made as long as its experiment, which is the length that a score needs.
-        longer = (x := shared(map(records.budget, runs))) and x.episodes > budget.episodes and x
-        if longer and not (request.num_episodes or request.num_steps):
-            budget = longer
-            taken["num_steps" if budget.unit == "steps" else "num_episodes"] = budget.length
-        if not request.max_episode_steps and (
-            x := shared(r.get("max_episode_steps") for r in runs)
-        ):
-            taken["max_episode_steps"] = x
-        if stops and task.is_id and not (request.record_episodes or request.num_steps):
-            taken["stop_when_solved"] = True
-        problems.append(
-            {
-                "task": task.as_stored(runs[0]) if runs else task,
-                "backend": backend,
-                "budget": budget,
-            }
-            | {"max_episode_steps": taken.get("max_episode_steps", request.max_episode_steps)}
-            | {"stop_when_solved": bool(taken.get("stop_when_solved", request.stop_when_solved))}
-            | {"inherited": in_words(taken)}
-        )
-    return problems
+    return Job(
+        dataclasses.replace(task, mnist=mnist, perturbation=how),
+        earlier.agent,
+        backend=backend if task.has_twin else "dm_env",
+        budget=Budget.of(request.num_episodes, request.num_steps, task.num_episodes),
+        max_episode_steps=request.max_episode_steps,
+        stop_when_solved=bool(request.stop_when_solved),
+        inherited=_in_words(
+            {k: x for k, x in taken.items() if k != "backend" or earlier.agent.algorithm}
+        ),
+    )
 
 
-def _jobs(
-    problems: Sequence[Mapping[str, Any]],
-    earlier: Lineage,
-    label: str,
-    given: Settings,
-    request: Request,
-    inherited: tuple[str, ...],
-) -> list[Job]:
-    stored = earlier.hyperparameters(given)
-    agent = earlier.agent.with_network({**stored, **given}.get("network"))
-    settings = agent.complete(given, stored=stored)
+def _jobs(problems: list[Job], variant: Variant, request: Request, earlier: Lineage) -> list[Job]:
+    stored = earlier.hyperparameters(variant.given)
+    agent = earlier.agent.with_network((stored | variant.given).get("network"))
+    settings = agent.complete(variant.given, stored=stored)
     # A user's network might take the number in a compact observation for the observation.
     compact = bool(agent.algorithm) and "network" not in settings
     compact = compact and agent.configured(1, settings).compact_observations
-    inherited += _of_agent(agent, stored)
-    common: dict[str, Any] = {"factory": agent, "settings": settings, "label": label}
-    common |= {"outputs": Outputs.among(vars(request)), "kept": earlier.kept(settings)}
-    common |= {"axes": (*(request.grid or ()), *(request.env_grid or ()))}
-    jobs = []
-    for seed in request.all_seeds:
-        for problem in problems:
-            task = dataclasses.replace(problem["task"], seed=seed)
-            batchable = bool(agent.algorithm) and problem["backend"] == "compiled"
-            own = {"task": task, "inherited": inherited + problem["inherited"]}
-            own |= {"batchable": batchable, "compact": batchable and compact}
-            jobs.append(Job(**{**common, **problem, **own}))
-    return jobs
-
-
-class _Found(NamedTuple):
-    """What building a user's agent has shown."""
-
-    backend: str = "compiled"  # For a job that leaves it open.
-    compact: bool = True
-    batchable: bool = True
-    needs: Needs | None = None
-    inherited: tuple[str, ...] = ()
+    outputs, kept = Outputs.among(vars(request)), earlier.kept(settings)
+    return [
+        dataclasses.replace(
+            job,
+            task=dataclasses.replace(job.task, seed=seed),
+            factory=agent,
+            settings=settings,
+            label=variant.label,
+            outputs=outputs,
+            batchable=bool(agent.algorithm) and job.backend == "compiled",
+            compact=compact and job.backend == "compiled",
+            kept=kept,
+            axes=(*(request.grid or ()), *(request.env_grid or ())),
+            inherited=_of_agent(agent, stored) + job.inherited,
+        )
+        for seed in request.all_seeds
+        for job in problems
+    ]
 
 
 def _tried_out(jobs: list[Job]) -> list[Job]:
     """Builds the agent before any work starts: on each outside environment, and a user's always."""
-    first, agent = jobs[0], jobs[0].factory
+    agent = jobs[0].factory
     # Rates and weights change no shape, so one of their values will do.
-    shapes = {name: x for name, x in first.settings.items() if not isinstance(x, float)}
-    key = repr((shapes, {(job.task.bsuite_id, job.backend) for job in jobs}, first.kept))
-    if key not in agent.tried:
+    shapes = {name: x for name, x in jobs[0].settings.items() if not isinstance(x, float)}
+    if (key := repr((shapes, {(x.task.bsuite_id, x.backend) for x in jobs}))) not in agent.tried:
         for job in {x.task.name: x for x in reversed(jobs) if x.task.outside}.values():
             _build(job)
         agent.tried[key] = agent.name not in AGENTS and _try_out(jobs)
-    if not (found := agent.tried[key]):
-        return jobs
-    return [
-        dataclasses.replace(
-            job,
-            backend=found.backend if job.backend == "auto" else job.backend,
-            compact=job.compact and found.compact,
-            batchable=job.batchable and found.batchable,
-            needs=found.needs,
-            inherited=job.inherited + found.inherited,
-        )
-        for job in jobs
-    ]
+    return [*map(agent.tried[key], jobs)] if agent.tried[key] else jobs
 
 
-def _try_out(jobs: Sequence[Job]) -> _Found:
-    job, problem = next((job for job in jobs if job.backend == "auto"), jobs[0]), None
-    if sparse := next((x for x in jobs if resources.is_compact(x)), None):
+def _try_out(jobs: Sequence[Job]) -> Callable[[Job], Job]:
+    """Returns a function that leaves a job only those fast paths which its agent can take."""
+    job, compact = max(jobs, key=lambda x: (x.backend == "auto", resources.inputs(x))), True
+    if sparse := next(filter(resources.is_compact, jobs), None):
         try:
             _build(sparse, trace=True)
         except MemoryError:
             raise
-        except Exception as error:  # Whatever else is wrong will come up again.
-            job, problem = dataclasses.replace(sparse, compact=False), error
+        except Exception as error:
+            _build(
+                job := dataclasses.replace(sparse, compact=(compact := False))
+            )  # Any other fault.
+            first_line = str(error).partition("\n")[0]
+            warnings.warn(
+                f"{job.label} cannot take compact observations ({type(error).__name__}: "
+                f"{first_line}), so it gets deep_sea's whole grid, which is slower. "
+                "Set compact_observations = False in its class to do so without this warning.",
+                stacklevel=1,
+            )
     agent = (run := _build(job)).agent
-    if problem:
-        first_line = str(problem).partition("\n")[0]
-        warnings.warn(
-            f"{job.label} cannot take compact observations ({type(problem).__name__}: "
-            f"{first_line}), so it gets deep_sea's whole grid, which is slower. "
-            "Set compact_observations = False in its class to do so without this warning.",
-            stacklevel=1,
-        )
     if "seed" not in job.factory.parameters and _ignores_seed(job, agent, jobs):
         warnings.warn(
             f"{job.label} takes no seed, so it may start from the same weights in every run. Give "
             "it a parameter `seed`, and pass that on.",
             stacklevel=1,
         )
-    needs = None
-    if isinstance(agent, AlgorithmAgent) and not job.factory.algorithm:
-        needs = agent.stepper.needs
-        if resources.inputs(widest := max(jobs, key=resources.inputs)) > resources.inputs(job):
-            try:
-                needs = _build(widest).agent.stepper.needs
-            except Exception as error:  # That run will tell of it, and the others can go on.
-                if isinstance(error, MemoryError):
-                    raise
+    needs = agent.stepper.needs if isinstance(agent, AlgorithmAgent) else None
     # Functions that are made anew for each run cannot be stacked.
-    algorithm = getattr(agent, "algorithm", None)
+    algorithm, backend = getattr(agent, "algorithm", None), run.job.backend
     batchable = isinstance(algorithm, Configurable) and not algorithm.own_code()
-    return _Found(run.job.backend, not problem, batchable, needs, _of_agent(job.factory, run.taken))
+    taken = _of_agent(job.factory, run.taken)
+    return lambda job: dataclasses.replace(
+        job,
+        backend=backend if job.backend == "auto" else job.backend,
+        compact=job.compact and compact,
+        batchable=job.batchable and batchable,
+        needs=needs,
+        inherited=job.inherited + taken,
+    )
 
 
 def _ignores_seed(job: Job, agent: Any, jobs: Sequence[Job]) -> bool:
@@ -304,27 +234,25 @@ def _ignores_seed(job: Job, agent: Any, jobs: Sequence[Job]) -> bool:
 
 
 def _build(job: Job, trace: bool = False) -> Run:
-    with generators.restored(), _pointing_into_the_code(job.factory):
+    """An error gets its place in the user's files, as a command shows only its message."""
+    try:
         resources.count_workers([[job]], wanted=1)
-        with contextlib.closing(Run(job)) as run:
+        with generators.restored(), contextlib.closing(Run(job)) as run:
             if trace:
                 run.backend.trace()
         return run
-
-
-@contextlib.contextmanager
-def _pointing_into_the_code(agent: Factory) -> Iterator[None]:
-    """Notes where in the user's files an error arose, as a command shows only its message."""
-    try:
-        yield
     except ValueError as error:
-        if place := agent.code.place_of(error):
+        if place := job.factory.code.place_of(error):
             error.add_note(f"({place})")
         raise
 
 
+def _in_words(settings: Settings) -> tuple[str, ...]:
+    return tuple(f"{name}={value}" for name, value in settings.items())
+
+
 def _of_agent(agent: Factory, settings: Settings) -> tuple[str, ...]:
-    return (f"{agent.title} with {', '.join(in_words(settings))}",) if settings else ()
+    return (f"{agent.title} with {', '.join(_in_words(settings))}",) if settings else ()
 
 
 def _parts_of(perturbation: Perturbation) -> list[str]:

@@ -42,9 +42,8 @@ _MARGIN = 4  # By which the last episodes may be longer than any before, and sti
 
 def build_agent(job: Job, real: dm_env.Environment | None) -> tuple[Any, str, dict[str, Any]]:
     """Returns the job's untrained agent, its backend, and what it took from one that was kept."""
-    obs_spec, action_spec = (
-        (real.observation_spec(), real.action_spec()) if real is not None else job.task.specs()
-    )
+    environment = job.task.outline() if real is None else real
+    obs_spec, action_spec = environment.observation_spec(), environment.action_spec()
     seen = job.task.outline().compact().observation_spec() if job.compact else obs_spec
     agent, compiled = job.factory.build(job.settings, seen, action_spec, job.task.seed_for("agent"))
     taken = loading.with_stored_defaults(agent, job.kept, seen, action_spec) if job.kept else {}
@@ -213,6 +212,11 @@ class Run:
                 notes = self.notes | {checkpoints.KEPT_AGENT: report.agent.about["sha256"]}
                 report.checkpoint = self._checkpoint(report, notes, agent={})
         return report
+
+    def importable(self) -> contextlib.AbstractContextManager[None]:
+        """An environment in Python has a copy of its modules that no other run has."""
+        modules = self.job.task.outside and getattr(self._real, "zoo_modules", None)
+        return modules.importable() if modules else contextlib.nullcontext()
 
     def _statistics(self) -> Statistics:
         wrappers = self.job.task.outside and getattr(self._real, "zoo_wrappers", None)

@@ -94,14 +94,12 @@ def _environments(term: Any, points: list[dict[str, Any]]) -> Iterator[Task]:
             settings = families.checked(name.removeprefix(paths.BSUITE), point)
             yield Task(paths.with_settings(name, settings), name=name, chosen=settings)
         return
-    name, code = outside.find(term)
-    found: outside.Outside | None = outside.Outside(code)
+    found = outside.find(term)
+    name, given = found.name, term if isinstance(term, str) else found.name
     for point in points:
-        given = term if isinstance(term, str) else name
-        task = Task(paths.with_settings(name, point), name=given, chosen=point, outside=found)
-        found = (task := task.examined(check=point is points[0])).outside
-        yield task
-    if found and not found.is_seeded:
+        found = dataclasses.replace(found, settings=point).examined(check=point is points[0])
+        yield Task(paths.with_settings(name, point), name=given, chosen=point, outside=found)
+    if not found.is_seeded:
         warnings.warn(
             f"{name} varies from one episode to the next, but not with the seed. So only the first "
             "seed of each agent will be scored. Give it a parameter `seed`, and draw from that.",

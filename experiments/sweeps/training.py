@@ -89,6 +89,9 @@ class Training:
                     job = next(iter(self._jobs.values()))
                     for code in (job.factory.code, *[x.code for x in [job.task.outside] if x]):
                         stack.enter_context(code.importable())
+                    if not self._runs:
+                        self._build()
+                    stack.enter_context(next(iter(self._runs.values())).importable())
                     reports = self._train(stopped)
             except KeyboardInterrupt:
                 reports = self._ended("interrupted")
@@ -114,8 +117,6 @@ class Training:
 
     def _train(self, stopped: Collection[int]) -> Reports:
         pace, runs = self._pace, self._runs.values()
-        if not runs:
-            self._build()
         for place in stopped:
             self._runs[place].stop()
         # A batch is made anew once half of its lanes are idle.

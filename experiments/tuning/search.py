@@ -90,10 +90,8 @@ class Search:
             tasks = [
                 x.as_stored(runs[0]) if (runs := earlier.by_id[x.bsuite_id]) else x for x in tasks
             ]
-            self.problem, self._faults = (
-                runner.Problem(tasks, agent, request),
-                revisions.superseded(earlier.runs[0]),
-            )
+            self.problem = runner.Problem(tasks, agent, request)
+            self._faults = revisions.superseded(earlier.runs[0])
             for job in self.problem.jobs(self.settings(trial), self._seeds[:1], self.folder(trial)):
                 for run in earlier.by_id[job.task.bsuite_id][:1]:
                     if found := store.differences(run, job, ("seed", *run_config.LENGTH)):
