@@ -7,7 +7,8 @@ import pytest
 from bsuite_zoo.analysis import logs
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import study
-from bsuite_zoo.experiments.scheduling import plans, studies
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.options import Request
 
 ROOT = Path(__file__).parents[2]
 STUDY = """\
@@ -38,8 +39,8 @@ def outline(tmp_path, content=STUDY, **overrides):
     (path := tmp_path / "paper.toml").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    plan = studies.expand(path, {"save_path": tmp_path / "runs", **overrides}).plan
-    return [(job.label, job.folder, job.record()) for job in plan]
+    jobs = study.expand(path, {"save_path": tmp_path / "runs", **overrides})
+    return [(job.label, job.folder, job.config.as_json()) for job in jobs]
 
 
 def test_each_agent_and_environment_has_its_own_settings(tmp_path):
@@ -94,16 +95,17 @@ def test_a_fault_is_named_with_its_place(tmp_path, old, new, message):
 
 def test_the_example_finds_its_files_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert len(studies.expand(ROOT / "examples" / "paper.toml", {}).plan) == 3 * 5 * 3
+    assert len(study.expand(ROOT / "examples" / "paper.toml", {})) == 3 * 5 * 3
 
 
 def test_an_agent_is_spared_a_grid_that_is_meant_for_another():
-    jobs = plans.jobs("bandit/0", "random,dqn", grid={"epsilon": [0.1, 0.2]})
+    jobs = plan.unsaved(Request(agent="random,dqn", grid={"epsilon": [0.1, 0.2]}))
     assert [job.label for job in jobs] == ["random", "dqn-epsilon=0.1", "dqn-epsilon=0.2"]
     with pytest.raises(ValueError, match="Unknown hyperparameter 'epsilom'"):
-        plans.jobs("bandit/0", "random,dqn", grid={"epsilom": [0.1]})
+        plan.unsaved(Request(agent="random,dqn", grid={"epsilom": [0.1]}))
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_stored_study_resumes_and_a_new_label_reruns_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "fixtures" / "study_v1", tmp_path / "copy"))
     assert repr(logs.load("logs")) == "<Logs: 2 runs of Zeta/one, Alpha>"

@@ -1,6 +1,5 @@
-"""`sweep.run`, with its legs in this process. Real workers are in test_workers.py."""
+"""`sweep.run`, training in this process. Real workers are in sweeps/test_workers.py."""
 
-import hashlib
 import json
 import os
 import stat
@@ -16,10 +15,10 @@ from bsuite.logging import csv_load
 from bsuite_zoo import agents
 from bsuite_zoo.checks import memory
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import estimates, plans, resources
-from bsuite_zoo.experiments.scheduling import legs as leg_module
-from bsuite_zoo.experiments.scheduling.folder import Folder
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan, resources, training
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
+from bsuite_zoo.experiments.sweeps.store import Folder
 
 
 @pytest.fixture(autouse=True)
@@ -28,16 +27,20 @@ def _in_a_new_folder(tmp_path, monkeypatch, in_process):
 
 
 @pytest.fixture
-def legs(monkeypatch):
-    """The ids of each leg, in the order in which they were run."""
-    seen, advance = [], leg_module.advance
+def started(monkeypatch):
+    """The ids of each batch, in the order in which they were started."""
+    seen, start = [], training.start
 
-    def spy(jobs, *rest):
+    def spy(name, jobs, *rest):
         seen.append([job.task.bsuite_id for job in jobs])
-        return advance(jobs, *rest)
+        return start(name, jobs, *rest)
 
-    monkeypatch.setattr(leg_module, "advance", spy)
+    monkeypatch.setattr(training, "start", spy)
     return seen
+
+
+def jobs_of(bsuite_id, agent, **options):
+    return plan.expand(Request(bsuite_id=bsuite_id, agent=agent, **options))
 
 
 def run(bsuite_id="catch/0-2", agent="random", **options):
@@ -62,26 +65,30 @@ def test_agents_grid_and_seeds_multiply_out_into_folders_that_bsuite_loads():
         assert (record["seed"], record["hyperparameters"]["discount"]) == (row.seed, row.discount)
 
 
-def test_the_longest_goes_first_and_the_finished_are_skipped(legs):
+def test_the_longest_goes_first_and_the_finished_are_skipped(started):
     run("catch/0")
     frame = run("bandit/0,catch/0,cartpole/0,catch/1")
-    assert legs == [["catch/0"], ["cartpole/0"], ["catch/1"], ["bandit/0"]]
+    assert started == [["catch/0"], ["cartpole/0"], ["catch/1"], ["bandit/0"]]
     assert frame.status.tolist() == ["done", "done", "skipped", "done"]
     assert (frame.episode == 20).all()
 
 
-def test_how_the_work_is_cut_changes_no_byte(legs):
+def test_how_the_work_is_cut_changes_no_byte(started, monkeypatch):
+    paused, pause = [], Run.pause
+    monkeypatch.setattr(Run, "pause", lambda self: paused.append(self) or pause(self))
     short = {"num_episodes": 2, "checkpoint_seconds": 0}
     run(save_path="whole", num_episodes=2)
-    run(save_path="legs", **short)
-    assert len(legs) > 12
+    assert not paused
+    run(save_path="often", **short)
+    assert len(paused) > 6
+    assert len(started) == 6  # A run stays in its worker.
     for shard in ("1/2", "0/2"):
         run(save_path="shards", shard=shard, num_episodes=2)
-    legs.clear()
+    started.clear()
     run(save_path="batch", vmap=True, **short)
-    assert legs[0] == ["catch/0", "catch/1", "catch/2"]
+    assert started[0] == ["catch/0", "catch/1", "catch/2"]
     assert len(files("whole")) == 6
-    assert files("whole") == files("legs") == files("shards")
+    assert files("whole") == files("often") == files("shards")
     for name, content in files("whole").items():
         batched = files("batch")[name]
         if name.endswith(".json"):
@@ -99,31 +106,14 @@ def test_shards_split_a_sweep_whole_and_evenly():
     assert max(steps) < 1.1 * min(steps)
 
 
-@pytest.mark.wide
-@pytest.mark.parametrize(
-    ("ids", "backend", "digest"),
-    [
-        ("SWEEP,meta_bandit_informative,associative_retrieval", "compiled", "8e087297082a"),
-        ("SWEEP", "dm_env", "b78a70d27d2a"),
-    ],
-)
-def test_a_shard_has_the_runs_that_a_release_gave_it(ids, backend, digest):
-    """The digests were taken with a released version, so never regenerate them."""
-    names = "dqn,double_dqn,dueling_dqn,noisy_dqn,rainbow,boot_dqn,actor_critic,actor_critic_rnn,"
-    names += "ppo,generalist,shooting,alphazero,muzero,mixture,safe_dqn,random"
-    shard = sweep.run(ids, names, backend=backend, shard="3/7", dry_run=True, progress=False)
-    runs = list(zip(shard.agent, shard.bsuite_id, strict=True))
-    assert hashlib.md5(repr(runs).encode()).hexdigest().startswith(digest)
-
-
 def test_the_step_estimate_is_exact_where_episodes_have_one_length():
-    for job in plans.expand("quick,memory_len/7,umbrella_length/7", "random", num_episodes=1):
+    for job in jobs_of("quick,memory_len/7,umbrella_length/7", "random", num_episodes=1):
         if not job.task.bsuite_id.startswith(("cartpole", "mountain_car")):
             environment, steps = job.task.real(), 1
             environment.reset()
             while not environment.step(0).last():
                 steps += 1
-            assert estimates.steps(job) == steps, job
+            assert resources.steps(job) == steps, job
 
 
 def test_overwrite_replaces_the_selected_runs_but_never_mixes_settings():
@@ -138,16 +128,16 @@ def test_overwrite_replaces_the_selected_runs_but_never_mixes_settings():
     assert files("out") == files("fresh")
 
 
-def test_a_run_that_another_command_holds_is_waited_for(legs):
-    (job,) = plans.expand("catch/0", "random", num_episodes=20, save_path="out")
+def test_a_run_that_another_command_holds_is_waited_for(started):
+    (job,) = jobs_of("catch/0", "random", num_episodes=20, save_path="out")
     other, held = Folder(job.folder, [job]), threading.Event()
     other.create()
-    (report,) = leg_module.advance([job], [None], 1e9)
+    (report,) = training.start("other", [job], [None], training.Pace(1e9, 1e9)).values()
 
     def other_command():
         with other.claimed(job):
             held.set()
-            while len(legs) < 3:
+            while len(started) < 3:
                 threading.Event().wait(0.01)
             other.save(job, report)
 
@@ -208,7 +198,7 @@ def test_a_run_that_stopped_early_does_not_pass_for_a_whole_one():
 
 def test_workers_are_as_many_as_fit(monkeypatch):
     monkeypatch.setattr(resources.loky, "cpu_count", lambda: 8)
-    jobs = [[job] for job in plans.expand("catch", "dqn")]
+    jobs = [[job] for job in jobs_of("catch", "dqn")]
     assert resources.count_workers(jobs[:2], None) == 2
     monkeypatch.setattr(memory, "total", lambda: 2.5e9)
     assert resources.count_workers(jobs, None) == 3
@@ -251,7 +241,7 @@ def test_the_memory_limit_of_a_job_step_counts(tmp_path):
 def test_overwrite_deletes_nothing_from_a_folder_in_use():
     run()
     before = files("out")
-    (job,) = plans.expand("catch/2", "random", num_episodes=20, save_path="out")
+    (job,) = jobs_of("catch/2", "random", num_episodes=20, save_path="out")
     with (
         Folder(job.folder, [job]).claimed(job),
         pytest.raises(FileExistsError, match="Another run"),
@@ -270,8 +260,8 @@ def test_what_cannot_be_recorded_is_refused():
 def test_what_a_run_keeps_does_not_grow_with_its_episodes():
     def kept(episodes):
         tracemalloc.start()
-        training = Run(*plans.expand("bandit/0", "random", num_episodes=episodes))
-        assert sum(map(len, training)) == episodes
+        trained = Run(*jobs_of("bandit/0", "random", num_episodes=episodes))
+        assert sum(map(len, trained)) == episodes
         size, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return size
@@ -283,8 +273,8 @@ def test_what_a_run_keeps_does_not_grow_with_its_episodes():
 def test_a_worker_holds_on_to_few_programs(monkeypatch):
     cleared = []
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
-    monkeypatch.setattr(leg_module, "_programs", set())
-    monkeypatch.setattr(leg_module, "_MAX_PROGRAMS", 2)
+    monkeypatch.setattr(training, "_programs", set())
+    monkeypatch.setattr(training, "_MAX_PROGRAMS", 2)
     run("catch/0-4,bandit/0")
     assert not cleared
     run("cartpole/0")

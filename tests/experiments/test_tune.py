@@ -16,7 +16,7 @@ from scipy import stats
 from bsuite_zoo.analysis import objective, scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep, tune
-from bsuite_zoo.experiments.scheduling import factories
+from bsuite_zoo.experiments.sweeps import factory
 from bsuite_zoo.experiments.tuning import findings, runner, space, strategy
 from bsuite_zoo.formats.tuning_files import Trial
 
@@ -26,7 +26,7 @@ QUICK = {"num_episodes": 200, "hyperparameters": SMALL, "held_out": 2, "progress
 
 
 def axes(**search):
-    return space.of(search, factories.of("dqn"), {})
+    return space.of(search, factory.of("dqn"), {})
 
 
 def test_a_range_is_of_the_hyperparameters_kind():
@@ -37,7 +37,7 @@ def test_a_range_is_of_the_hyperparameters_kind():
     def make(obs_spec, action_spec, rate=0.5, width=4):
         pass
 
-    undeclared = space.of({"rate": "0:1", "width": "1:8"}, factories.of(make), {})
+    undeclared = space.of({"rate": "0:1", "width": "1:8"}, factory.of(make), {})
     assert [axis.whole for axis in undeclared.values()] == [False, True]
 
 
@@ -154,6 +154,7 @@ def test_a_killed_tuning_ends_as_one_that_was_not_and_its_trials_are_ordinary_ru
     assert staged.read_bytes() == log.read_bytes()
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_stored_tuning_goes_on_and_refuses_another_question(tmp_path):
     root = shutil.copytree(FIXTURE, tmp_path / "copy")
     stored = json.loads((root / "tuning.json").read_text())["trials"]
@@ -174,6 +175,7 @@ def test_a_stored_tuning_goes_on_and_refuses_another_question(tmp_path):
         tune.run("bandit/0", overwrite=True, **how)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_tuning_of_release_0_4_goes_on_with_the_defaults_that_it_began_with(tmp_path, capsys):
     with tarfile.open(FIXTURE.with_name("tuning_boot_dqn_v1.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
@@ -200,6 +202,7 @@ def test_a_new_seed_that_fails_counts_against_the_winner(is_id):
     assert findings._verdict(found) == "The winner is unreliable: it failed on 1 of 3 seeds."
 
 
+@pytest.mark.usefixtures("in_process")
 def test_if_no_trial_can_run_the_cause_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"No trial finished.*replay_capacity"):
         tune.run("bandit/0", search={"replay_capacity": [2, 3]}, save_path=tmp_path, **QUICK)

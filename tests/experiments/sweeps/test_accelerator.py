@@ -1,5 +1,6 @@
 """How a plan is shared between an accelerator and the cores, with a CPU that stands in for one."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -13,8 +14,10 @@ import pytest
 from bsuite_zoo.checks import memory
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import legs, plans, pools, resources
-from bsuite_zoo.experiments.scheduling.folder import Folder
+from bsuite_zoo.experiments.backends.batching import Batch
+from bsuite_zoo.experiments.sweeps import plan, pools, resources, training
+from bsuite_zoo.experiments.sweeps.options import Request, Resources
+from bsuite_zoo.experiments.sweeps.store import Folder
 
 
 @pytest.fixture
@@ -27,24 +30,28 @@ def h100(monkeypatch):
     monkeypatch.setattr(resources.loky, "cpu_count", lambda: 16)
 
 
-def place(jobs, workers=None, scheduler=None, vmap=None, memory_gb=None):
-    found = resources.place(jobs, workers, scheduler, vmap, memory_gb)
-    return [*map(len, found.on_accelerator)], [*map(len, found.on_workers)], found.workers
+def jobs_of(bsuite_id, agent, **options):
+    return plan.unsaved(Request(bsuite_id=bsuite_id, agent=agent, **options))
+
+
+def place(jobs, **how):
+    found = resources.place(jobs, Resources(**how))
+    return [*map(len, found.here)], [*map(len, found.on_workers)], found.workers
 
 
 def test_it_gets_the_large_batches_and_the_cores_get_the_rest(h100):
-    jobs = plans.expand("catch,bandit/0-1,memory_size/3", "dqn")
+    jobs = jobs_of("catch,bandit/0-1,memory_size/3", "dqn")
     assert place(jobs) == ([20], [1, 1, 1], 3)
     assert place(jobs, vmap=True) == ([2, 20, 1], [], 0)
     assert place(jobs, vmap=False) == ([], [1] * 23, 16)
     assert place(jobs, scheduler="tcp://127.0.0.1:1") == ([], [1] * 23, 0)
-    slow = plans.expand("bandit", "dqn", diagnostics=True)
-    slow += plans.expand("catch/0-9", "dqn", backend="dm_env")
+    slow = jobs_of("bandit", "dqn", diagnostics=True)
+    slow += jobs_of("catch/0-9", "dqn", backend="dm_env")
     assert place(jobs + slow) == ([20], [1] * 33, 15)
 
 
 def test_batches_fit_the_host_too_and_workers_batches_ignore_the_device(h100, monkeypatch):
-    jobs = plans.expand("catch", "dqn", seeds=10)  # Each takes about 22 MB at its peak.
+    jobs = jobs_of("catch", "dqn", seeds=10)  # Each takes about 22 MB at its peak.
     assert place(jobs)[0] == [200]
     assert place(jobs, workers=4, vmap=True) == ([], [32] * 6 + [8], 4)
     monkeypatch.setattr(memory, "total", lambda: 4e9)
@@ -64,7 +71,7 @@ def test_a_dry_run_shows_the_batches(h100, capsys, tmp_path):
 @pytest.fixture
 def run_both(h100, tmp_path, monkeypatch):
     """Runs a batch here and a lone run in a real worker. The batch waits until that is stored."""
-    stored, save, advance = threading.Event(), Folder.save, legs.advance
+    stored, save = threading.Event(), Folder.save
 
     def saving(folder, job, report):
         try:
@@ -72,9 +79,12 @@ def run_both(h100, tmp_path, monkeypatch):
         finally:
             stored.set()
 
-    def submit(pool, function, *arguments):
-        assert stored.wait(120), "The worker did not run beside the accelerator."
-        return at_once(pool, advance, *arguments)
+    def submit(pool, worker, function, *arguments):
+        def later():
+            assert stored.wait(120), "The worker did not run beside the accelerator."
+            return function(*arguments)
+
+        return at_once(pool, worker, later)
 
     at_once = pools.Here.submit
     monkeypatch.setattr(Folder, "save", saving)
@@ -102,13 +112,33 @@ def test_an_error_on_either_side_ends_both_and_the_sweep_resumes(run_both, bsuit
     assert set(run_both().status) <= {"done", "skipped"}
 
 
-def test_a_batchs_leg_grows_with_the_time_to_build_it_but_ends_with_half_its_runs(monkeypatch):
-    def statuses(*lengths):
-        jobs = [plans.expand("catch/0", "random", num_episodes=n)[0] for n in lengths]
-        return [x.status for x in legs.train([*map(legs.Run, jobs)], seconds=0, longest=1e9)]
+def test_a_batch_waits_longer_for_its_checkpoints_than_a_run_alone(monkeypatch):
+    def statuses(ids):
+        jobs, pace = jobs_of(ids, "random", num_episodes=500), training.Pace(1e-9, 1e9)
+        with contextlib.closing(training.Training(jobs, [None] * len(jobs), pace)) as started:
+            return [report.status for report in started.advance().values()]
 
-    assert statuses(500, 500) == ["finished", "finished"]
-    assert statuses(1, 500) == ["finished", "running"]
+    monkeypatch.setattr(training, "_LONGEST_WAIT", 1e18)
+    assert statuses("catch/0-1") == ["finished", "finished"]
+    assert statuses("catch/0") == ["running"]
+
+
+def test_a_batch_is_made_anew_once_half_of_its_runs_are_over(monkeypatch):
+    def batch(backends):
+        lanes.append(len(backends))
+        return Batch(backends)
+
+    lanes, ended = [], {}
+    monkeypatch.setattr(training, "Batch", batch)
+    jobs = [jobs_of("catch/0", "random", num_episodes=n)[0] for n in (1, 500)]
+    started = training.Training(jobs, [None, None], training.Pace(1e9, 0))
+    while len(ended) < 2:
+        ended |= {k: x for k, x in started.advance().items() if x.status != "running"}
+    assert lanes == [2, 1]
+    assert [(x.status, x.rows[-1]["steps"]) for x in ended.values()] == [
+        ("finished", 9),
+        ("finished", 4500),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +150,7 @@ def test_a_gpus_compiler_keeps_its_threads_and_nobody_claims_its_memory(
 ):
     if plugin:
         (tmp_path / "jax_plugins").mkdir()
-    program = f"from bsuite_zoo.experiments.scheduling import processes as p; {setup}"
+    program = f"from bsuite_zoo.experiments.sweeps import pools as p; {setup}"
     program += "import jax, os; p.configure_jax(); get = os.environ.get;"
     program += "print(get('PJRT_NPROC'), jax.config.jax_platforms,"
     program += "get('XLA_PYTHON_CLIENT_PREALLOCATE'))"

@@ -1,5 +1,6 @@
 """A command takes what it does not give from the runs in its folder."""
 
+import contextlib
 import json
 import tarfile
 from pathlib import Path
@@ -9,9 +10,11 @@ import pytest
 
 from bsuite_zoo import agents
 from bsuite_zoo.experiments import study, sweep, trained
-from bsuite_zoo.experiments.scheduling import factories, plans
-from bsuite_zoo.experiments.scheduling.folder import Folder
-from bsuite_zoo.experiments.scheduling.job import Report
+from bsuite_zoo.experiments.sweeps import factory
+from bsuite_zoo.experiments.sweeps.job import Report
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.plan import expand
+from bsuite_zoo.experiments.sweeps.store import Folder
 from bsuite_zoo.formats import revisions
 from bsuite_zoo.formats.log_rows import Totals
 
@@ -19,7 +22,7 @@ from bsuite_zoo.formats.log_rows import Totals
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 pytestmark = [
     pytest.mark.usefixtures("in_process"),
-    pytest.mark.filterwarnings("error::UserWarning", "ignore:.*(standard MNIST|with other code)"),
+    pytest.mark.filterwarnings("error::UserWarning", "ignore:.*standard MNIST"),
 ]
 
 
@@ -33,8 +36,8 @@ def unpack(name):
         archive.extractall(filter="data")
 
 
-def plan(ids="bandit/0", agent=None, **options):
-    return plans.expand(ids, agent, **{"save_path": "out"} | options)
+def plan(ids="bandit/0", agent=None, overwrite=False, **options):
+    return expand(Request(bsuite_id=ids, agent=agent, **{"save_path": "out"} | options), overwrite)
 
 
 def store(*arguments, **options):
@@ -78,7 +81,9 @@ def test_a_sweep_ends_as_the_agent_that_it_began_as(capsys):
 )
 def test_hyperparameters_that_a_record_lacks_are_as_it_ran(folder, agent, expected):
     unpack("defaults_v2")
-    runs = sweep.run("bandit/0", agent, save_path=folder, num_episodes=5, seeds=2, dry_run=True)
+    superseded = pytest.warns(UserWarning, match="superseded revision")  # Its ppo is.
+    with superseded if agent == "mixture" else contextlib.nullcontext():
+        runs = sweep.run("bandit/0", agent, save_path=folder, num_episodes=5, seeds=2, dry_run=True)
     assert runs.status.tolist() == ["skipped", "pending"]
     job = plan(agent=agent, save_path=folder, seeds=2)[1]
     assert {name: job.settings[name] for name in expected} == expected
@@ -99,7 +104,7 @@ def test_hyperparameters_that_a_record_lacks_are_as_it_ran(folder, agent, expect
 def test_each_setting_is_taken_for_old_and_new_ids(options):
     store(**options)
     taken, given = plan("bandit/0-1"), plan("bandit/0-1", save_path="new", **options)
-    assert [job.record() for job in taken] == [job.record() for job in given]
+    assert [job.config for job in taken] == [job.config for job in given]
     assert taken[1].inherited
     assert not given[1].inherited
 
@@ -129,7 +134,7 @@ def test_a_hyperparameter_that_could_not_be_declared_had_its_default():
 def test_the_code_of_a_class_does_not_include_the_defaults_that_it_inherits(monkeypatch):
     def digest(**body):
         made = type("Made", (agents.find("dqn").Algorithm,), {"__module__": "__main__", **body})
-        return factories.of(made).digest
+        return factory.of(made).digest
 
     before, base = digest(epsilon=0.1), agents.find("dqn").Algorithm
     monkeypatch.setitem(base._written, "discount", base._written["discount"]._replace(default=0.5))

@@ -7,10 +7,11 @@ import pytest
 
 from bsuite_zoo.analysis import scores
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import plans
-from bsuite_zoo.experiments.scheduling.folder import Folder
-from bsuite_zoo.experiments.scheduling.job import Report
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.job import Report
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
+from bsuite_zoo.experiments.sweeps.store import Folder
 from bsuite_zoo.formats.log_rows import Totals
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -28,7 +29,8 @@ def run(**options):
 
 def store(agent="dqn", **options):
     """Stores a run for each job of a plan, without training, and returns their folders."""
-    jobs = plans.expand("bandit/0", agent, **{"save_path": "out", "num_episodes": 1} | options)
+    options = {"save_path": "out", "num_episodes": 1} | options
+    jobs = plan.expand(Request(bsuite_id="bandit/0", agent=agent, **options))
     for job in jobs:
         folder = Folder(job.folder, [job])
         folder.create()
@@ -90,8 +92,8 @@ def test_what_a_finished_run_lacks_is_named(flags, message):
 @pytest.mark.parametrize(("before", "missing"), [(False, "up to"), (True, "after")])
 def test_diagnostics_that_a_resumed_run_lacks_are_named(before, missing):
     (first,), (second,) = (
-        plans.expand("bandit/0", "random", backend="dm_env", diagnostics=diagnostics)
-        for diagnostics in (before, not before)
+        plan.unsaved(Request(bsuite_id="bandit/0", agent="random", backend="dm_env", diagnostics=x))
+        for x in (before, not before)
     )
     next(iter(started := Run(first)))
     with pytest.warns(UserWarning, match=f"missing {missing} episode 1"):

@@ -3,6 +3,7 @@
 import importlib
 import json
 import pickle
+import re
 import subprocess
 import sys
 import textwrap
@@ -15,7 +16,9 @@ from bsuite_zoo.agents import random
 from bsuite_zoo.analysis import logs
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import factories, legs, plans
+from bsuite_zoo.experiments.sweeps import factory, plan, training
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.user_code import references
 
 # On discounting_chain/2, action 2 earns 1.1 and any other 1.
 ARM = """
@@ -102,11 +105,16 @@ def test_comments_and_line_endings_are_no_edit_but_a_late_import_is_followed():
 
 
 @pytest.mark.usefixtures("in_process")
-def test_the_file_runs_even_if_an_older_one_was_imported_and_that_import_stays_usable():
+def test_a_name_runs_the_file_and_an_object_what_was_imported_which_stays_usable():
     write(choice=1)
     arm = importlib.import_module("arm")
+    assert run(arm.Arm) == ("done", 1)
+    assert run("arm:Arm") == ("skipped", 1)
     write(choice=2)
-    assert run(arm.Arm) == ("done", 1.1)
+    assert run("arm:Arm", overwrite=True) == ("done", 1.1)
+    with pytest.raises(FileExistsError, match="code of arm:Arm has changed since"):
+        run(arm.Arm)
+    assert run(arm.Arm, overwrite=True) == ("done", 1)
     assert importlib.reload(arm) is arm
 
 
@@ -128,27 +136,27 @@ def test_a_class_from_a_notebook_is_told_apart_by_what_it_refers_to():
 
 @pytest.mark.wide
 def test_a_new_kernel_gives_the_same_digest():
-    program = (
-        "from bsuite_zoo.experiments.scheduling import factories\nprint(factories.of(Arm).digest)"
-    )
+    program = "from bsuite_zoo.experiments.sweeps import factory\nprint(factory.of(Arm).digest)"
     done = subprocess.run(
         [sys.executable, "-c", NOTEBOOK + program], capture_output=True, text=True
     )
     arm = cell(NOTEBOOK)
     cloudpickle.dumps(arm(3))
-    assert done.stdout.strip() == factories.of(arm).digest
+    assert done.stdout.strip() == factory.of(arm).digest
 
 
 @pytest.mark.parametrize("agent", ["arm.py", "arm:Arm", "notebook"])
-def test_a_job_needs_none_of_the_files_that_it_was_planned_from(agent):
+def test_a_job_needs_none_of_the_files_that_it_was_planned_from(agent, monkeypatch):
     write()
     if agent == "notebook":
         agent = cell("import helper\n" + ARM.format(body="return helper.CHOICE, (), ()"))
-    sent = cloudpickle.dumps(plans.expand("discounting_chain/2", agent, num_episodes=1))
+    request = Request(bsuite_id="discounting_chain/2", agent=agent, num_episodes=1)
+    sent = cloudpickle.dumps(plan.unsaved(request))
     write(choice=1)
     Path("arm.py").unlink()
     sys.modules.pop("helper", None)
-    (report,) = legs.advance(pickle.loads(sent), [None], 1e9)
+    monkeypatch.setattr(references, "_loaded", {})  # As in a new worker.
+    report = training.start("sent", pickle.loads(sent), [None], training.Pace(1e9, 1e9))[0]
     assert (report.error, report.rows[-1]["episode_return"]) == (None, pytest.approx(1.1))
 
 
@@ -162,13 +170,14 @@ def test_real_workers_take_a_file_and_a_notebooks_subclass_of_it():
 
 
 @pytest.mark.usefixtures("in_process")
-def test_scoring_warns_of_runs_with_different_code():
+def test_runs_with_different_code_are_scored_apart():
     write()
     run(save_path="out/seed_0")
     write(choice=1)
     run(save_path="out/seed_1", seed=1)
-    with pytest.warns(UserWarning, match="different settings or code"):
-        logs.load("out")
+    with pytest.warns(UserWarning, match="differ, and are scored apart"):
+        loaded = logs.load("out")
+    assert len(set(re.findall(r"\[code=\w{8}\]", repr(loaded)))) == 2
 
 
 @pytest.mark.usefixtures("in_process")

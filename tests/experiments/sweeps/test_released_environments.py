@@ -15,9 +15,7 @@ from bsuite_zoo.experiments import episodes, sweep, trained
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "wrapped_v2.tar.xz"
 ENVIRONMENTS = {name: (f"older.py:{name}", {}) for name in ("frames", "clipped", "flattened")}
 ENVIRONMENTS["limited"] = "gym:older:Cue-v0", {"max_episode_steps": 6}
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(outlasts an episode|other versions|are rerun|Overriding environment)"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(other versions|Overriding environment)")
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import pytest
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.analysis import scores
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps.run import Run
 from bsuite_zoo.formats import revisions
 
 # Written by released versions, so never regenerate them: a new agent gets an archive of its own.
@@ -76,6 +76,6 @@ def test_a_users_factory_resumes_though_its_code_was_not_recorded(
     stored, episodes_played, monkeypatch
 ):
     monkeypatch.syspath_prepend(stored)
-    with pytest.warns(UserWarning, match="before an agent's code was recorded"):
+    with pytest.warns(UserWarning, match="before code was recorded"):
         resume(stored / "released-catch-auto")
     assert episodes_played[0] > 25

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from bsuite_zoo.agents import find
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.environments.catalogue import experiments
-from bsuite_zoo.experiments.scheduling import early_stop, plans
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run, verdict
 from bsuite_zoo.formats import checkpoints, log_rows
 from bsuite_zoo.formats.versions import DamagedError
 
@@ -23,7 +24,8 @@ FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoint_v1"
 @pytest.fixture
 def job_of(tiny):
     def job_of(bsuite_id, agent, **options):
-        return plans.expand(bsuite_id, agent, **{"hyperparameters": tiny(agent)} | options)[0]
+        options = {"hyperparameters": tiny(agent)} | options
+        return plan.unsaved(Request(bsuite_id=bsuite_id, agent=agent, **options))[0]
 
     return job_of
 
@@ -41,18 +43,12 @@ def checkpoint_after(job, episode):
     return run.pause().checkpoint
 
 
-def resumed(job, checkpoint):
-    run = Run(job)
-    run.resume(checkpoint)
-    return run
-
-
 @pytest.mark.sampled
 @pytest.mark.parametrize("backend", ["compiled", "dm_env"])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_agent_resumes_to_the_same_bytes(agent, backend, job_of):
     job = job_of("catch/0", agent, backend=backend, num_episodes=80)
-    run = resumed(job, checkpoint_after(job, 20))
+    run = Run(job, checkpoint_after(job, 20))
     assert 20 <= run.latest["episode"] < 80
     assert finish(run) == finish(Run(job))
 
@@ -62,7 +58,7 @@ def test_every_agent_resumes_to_the_same_bytes(agent, backend, job_of):
 @pytest.mark.parametrize("name", experiments())
 def test_every_experiment_resumes_to_the_same_bytes(name, backend, job_of):
     job = job_of(f"{name}/0", "random", backend=backend, num_episodes=12)
-    run = resumed(job, checkpoint_after(job, 3))
+    run = Run(job, checkpoint_after(job, 3))
     assert run.latest
     assert finish(run) == finish(Run(job))
 
@@ -71,7 +67,7 @@ def test_a_checkpoint_from_before_the_first_episode_ends(job_of):
     job = job_of("cartpole/0", "random", num_episodes=3)
     first = Run(job)
     assert list(itertools.islice(first, 3)) == [[], [], []]
-    run = resumed(job, first.pause().checkpoint)
+    run = Run(job, first.pause().checkpoint)
     assert run.backend.env.steps > 0
     assert finish(run) == finish(Run(job))
 
@@ -84,7 +80,7 @@ def test_format_version_1_resumes(path, job_of):
     small = {"num_ensemble": 3, "replay_capacity": 200, "hidden_sizes": 8}
     small = {name: small[name] for name in small if name in find(agent).Algorithm.declared()}
     job = job_of(f"{experiment}/0", agent, backend=backend, num_episodes=40, hyperparameters=small)
-    run = resumed(job, path.read_bytes())
+    run = Run(job, path.read_bytes())
     assert run.latest["episode"] >= 15
     log, released = finish(run).splitlines(), path.with_suffix(".csv").read_text().splitlines()
     assert (len(log), log[:13]) == (len(released), released[:13])  # Up to episode 14.
@@ -112,7 +108,7 @@ def test_a_damaged_or_foreign_checkpoint_costs_time_only(job_of):
     other = "is of a run that was built differently"
     for content, problem in [(b"junk", "is damaged"), (foreign, other), (elsewhere, other)]:
         with pytest.warns(UserWarning, match=f"random on catch/0, seed 0 {problem}"):
-            run = resumed(job, content)
+            run = Run(job, content)
         assert finish(run) == finish(Run(job))
 
 
@@ -121,22 +117,22 @@ def test_a_change_of_versions_in_mid_run_is_recorded(job_of):
     checkpoint = checkpoints.decode(checkpoint_after(job, 2))
     checkpoint.notes["versions"] = {"jax": "0.1"}
     with pytest.warns(UserWarning, match="other versions"):
-        run = resumed(job, checkpoints.encode(checkpoint))
-    notes = resumed(job, run.pause().checkpoint).report("running").notes
+        run = Run(job, checkpoints.encode(checkpoint))
+    notes = Run(job, run.pause().checkpoint).report("running").notes
     assert notes["resumed_from"] == {"versions": {"jax": "0.1"}}
 
 
 def test_a_newer_checkpoint_is_not_thrown_away(monkeypatch, job_of):
     job = job_of("catch/0", "random", num_episodes=30)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT", checkpoints.FORMAT._replace(version=2))
+        patch.setattr(checkpoints, "FORMAT", checkpoints.FORMAT._replace(version=99))
         content = checkpoint_after(job, 2)
     with pytest.raises(ValueError, match="Upgrade"):
-        resumed(job, content)
+        Run(job, content)
 
 
 @pytest.mark.parametrize(
-    ("bsuite_id", "episode", "bad", "verdict"),
+    ("bsuite_id", "episode", "bad", "expected"),
     [
         ("deep_sea/0", 10, 9, None),
         ("deep_sea/0", 10, 8, "solved"),
@@ -149,16 +145,16 @@ def test_a_newer_checkpoint_is_not_thrown_away(monkeypatch, job_of):
         ("catch/0", 5000, 0, None),
     ],
 )
-def test_when_a_score_is_decided(bsuite_id, episode, bad, verdict):
+def test_when_a_score_is_decided(bsuite_id, episode, bad, expected):
     row = {"episode": episode, "total_bad_episodes": bad}
-    assert early_stop.verdict(bsuite_id, row) == verdict
+    assert verdict(bsuite_id, row) == expected
 
 
 @pytest.mark.parametrize(
-    ("agent", "verdict"),
+    ("agent", "expected"),
     [("random", "too late"), pytest.param("boot_dqn", "solved", marks=pytest.mark.slow)],
 )
-def test_stopping_early_keeps_the_rows_and_bsuites_score(agent, verdict, monkeypatch, job_of):
+def test_stopping_early_keeps_the_rows_and_bsuites_score(agent, expected, monkeypatch, job_of):
     # bsuite's scorer needs this method, which pandas has dropped.
     monkeypatch.setattr(pd.Series, "append", lambda *both: pd.concat(both), raising=False)
     options = {"num_episodes": 1400}
@@ -167,9 +163,9 @@ def test_stopping_early_keeps_the_rows_and_bsuites_score(agent, verdict, monkeyp
     whole = Run(job_of("deep_sea/0", agent, **options))
     short = Run(job_of("deep_sea/0", agent, stop_when_solved=True, **options))
     whole_log, short_log = finish(whole), finish(short)
-    assert short.report("finished").notes["stopped_early"] == verdict
+    assert short.report("finished").notes["stopped_early"] == expected
     assert whole_log.startswith(short_log)
     assert whole_log != short_log
     for run in (whole, short):
         frame = pd.DataFrame(run.report("finished").rows).assign(size=10)
-        assert analysis.score(frame) == (verdict == "solved")
+        assert analysis.score(frame) == (expected == "solved")

@@ -3,7 +3,7 @@ from bsuite import sweep
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsuite_zoo.experiments.scheduling.selection import select
+from bsuite_zoo.experiments.sweeps.selection import select
 
 
 def test_each_of_bsuites_constants_and_tags():

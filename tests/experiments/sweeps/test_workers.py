@@ -16,14 +16,15 @@ import pytest
 
 from bsuite_zoo.agents.runtime import forking
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import plans, pools, processes
-from bsuite_zoo.experiments.scheduling.folder import Folder
+from bsuite_zoo.experiments.sweeps import plan, pools
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.store import Folder
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 
 SCRIPT = [sys.executable, Path(__file__).parents[3] / "run_bsuite.py"]
 PLAN = {"bsuite_id": "catch/0-2", "agent": "dqn", "num_episodes": 1500}
-SHORT_LEGS = "--checkpoint_seconds=0.1"
+OFTEN = "--checkpoint_seconds=0.1"
 
 
 def files(folder):
@@ -40,6 +41,11 @@ def wait_for(condition):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return value
+
+
+def submit(pool, function, *arguments):
+    pool.renew(0)
+    return pool.submit(0, function, *arguments)
 
 
 def gone(process):
@@ -78,8 +84,8 @@ def start():
 
 
 def command(folder, *flags, **changes):
-    plan = [f"--{name}={value}" for name, value in (PLAN | changes).items()]
-    return *SCRIPT, *plan, f"--save_path={folder}", SHORT_LEGS, *flags
+    settings = [f"--{name}={value}" for name, value in (PLAN | changes).items()]
+    return *SCRIPT, *settings, f"--save_path={folder}", OFTEN, *flags
 
 
 @pytest.fixture(scope="module")
@@ -122,11 +128,10 @@ def test_ctrl_c_a_dead_worker_and_kill_9_change_no_byte(start, tmp_path, expecte
     process, children = started_and_checkpointed("--workers=1")
     next(child for child in children if "popen_loky" in " ".join(child.cmdline())).kill()
     output, _ = process.communicate()
-    assert process.returncode == 1
-    assert "1 done, 1 skipped, 1 failed" in output
-    assert re.search(r"Failed: dqn on catch/\d, seed 0: Its worker died of SIGKILL", output)
+    assert process.returncode == 0, output
+    assert "2 done, 1 skipped" in output
+    assert re.search(r"Trying dqn on catch/\d, seed 0 again. Its worker died of SIGKILL", output)
 
-    assert sorted(sweep.run(**PLAN, save_path=tmp_path).status) == ["done", "skipped", "skipped"]
     assert files(tmp_path) == expected
     assert not list(tmp_path.rglob("*.tmp"))
 
@@ -134,7 +139,7 @@ def test_ctrl_c_a_dead_worker_and_kill_9_change_no_byte(start, tmp_path, expecte
 @pytest.mark.slow
 @pytest.mark.parametrize(("bsuite_id", "seconds"), [("catch/0", 0), ("catch/0-2", 0.05)])
 def test_kill_9_at_many_moments(start, tmp_path, expected, bsuite_id, seconds):
-    """In a sweep, a leg of 0 seconds takes only a few steps, and 200 would not finish it."""
+    """A sweep with a checkpoint every few steps is so slow that 200 starts would not end it."""
     for kills in range(200):
         before = checkpoints(tmp_path)
         process = start(*command(tmp_path, f"--checkpoint_seconds={seconds}", bsuite_id=bsuite_id))
@@ -144,7 +149,7 @@ def test_kill_9_at_many_moments(start, tmp_path, expected, bsuite_id, seconds):
             break
         process.kill()
         process.communicate()
-        for job in plans.expand(**PLAN, save_path=tmp_path):
+        for job in plan.expand(Request(**PLAN, save_path=tmp_path)):
             Folder(tmp_path, [job]).stored(job)  # Raises if a file is not whole.
     assert (process.returncode, kills > 3) == (0, True)
     assert files(tmp_path)
@@ -164,9 +169,9 @@ def test_two_commands_share_one_plan_and_folder(start, tmp_path, expected):
 @pytest.mark.parametrize("agent", ["dqn", "boot_dqn", "actor_critic"])
 def test_a_wide_network_learns_the_same_alone_and_in_a_pinned_worker(start, tmp_path, agent):
     """Large products are the ones that XLA would split among threads."""
-    plan = {"agent": agent, "bsuite_id": "mnist_noise/0", "num_episodes": 1000}
-    start(*command(tmp_path / "alone", **plan)).communicate()
-    sweep.run(**plan, save_path=tmp_path / "worker")
+    what = {"agent": agent, "bsuite_id": "mnist_noise/0", "num_episodes": 1000}
+    start(*command(tmp_path / "alone", **what)).communicate()
+    sweep.run(**what, save_path=tmp_path / "worker")
     assert files(tmp_path / "alone") == files(tmp_path / "worker")
 
 
@@ -220,16 +225,18 @@ def test_a_dask_cluster_survives_the_loss_of_a_worker_and_needs_no_copy_of_a_for
     assert not list((tmp_path / "cluster").rglob("bsuite_id*"))
 
 
-@pytest.mark.skipif(len(processes.cores()) < 2, reason="needs two cores to pin to")
+@pytest.mark.wide
+@pytest.mark.skipif(len(pools.cores()) < 2, reason="needs two cores to pin to")
 def test_workers_are_pinned_apart_even_across_sweeps(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with contextlib.closing(pools.Workers(1)) as a, contextlib.closing(pools.Workers(1)) as b:
-        first, second = (pool.submit(processes.cores).result() for pool in (a, b))
+        first, second = (submit(pool, pools.cores).result() for pool in (a, b))
     assert len(first) == len(second) == 1
     assert first != second
 
 
-@pytest.mark.skipif(len(processes.cores()) < 2, reason="BLAS starts no thread on one core")
+@pytest.mark.wide
+@pytest.mark.skipif(len(pools.cores()) < 2, reason="BLAS starts no thread on one core")
 def test_a_worker_that_is_not_pinned_starts_no_threads_for_blas(monkeypatch):
     def threads_that_blas_adds():
         before = psutil.Process().num_threads()
@@ -238,11 +245,12 @@ def test_a_worker_that_is_not_pinned_starts_no_threads_for_blas(monkeypatch):
         return psutil.Process().num_threads() - before
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(processes, "cores", list)
+    monkeypatch.setattr(pools, "cores", list)
     with contextlib.closing(pools.Workers(1)) as pool:
-        assert pool.submit(threads_that_blas_adds).result() == 0
+        assert submit(pool, threads_that_blas_adds).result() == 0
 
 
+@pytest.mark.wide
 def test_a_worker_that_dies_in_mid_message_blocks_nothing():
     def die_while_replying():
         import multiprocessing.connection
@@ -254,17 +262,17 @@ def test_a_worker_that_dies_in_mid_message_blocks_nothing():
         multiprocessing.connection.Connection._send = half
 
     with contextlib.closing(pools.Workers(1)) as pool:
-        future = pool.submit(die_while_replying)
-        wait_for(lambda: pool.capacity() and future.done())
-        assert "worker died" in pool.explain(future.exception())
-        assert pool.submit(len, "new").result() == 3
+        future = submit(pool, die_while_replying)
+        assert "worker died" in str(future.exception(timeout=300))
+        assert submit(pool, len, "new").result() == 3
 
 
+@pytest.mark.wide
 def test_closing_does_not_wait_for_a_worker_to_take_its_work():
     pool = pools.Workers(1)
-    worker = psutil.Process(pool.submit(os.getpid).result())
+    worker = psutil.Process(submit(pool, os.getpid).result())
     worker.suspend()
-    future = pool.submit(len, bytes(10**7))
+    future = submit(pool, len, bytes(10**7))
     wait_for(future.running)
     closing = threading.Thread(target=pool.close, daemon=True)
     closing.start()
@@ -285,7 +293,7 @@ def test_compiled_programs_are_kept_for_the_next_start(start, tmp_path, monkeypa
 
 
 @pytest.mark.wide
-def test_paused_dask_workers_are_no_capacity_and_are_not_waited_for(monkeypatch):
+def test_paused_dask_workers_get_no_runs_and_are_not_waited_for(monkeypatch):
     import dask
     import distributed
 
@@ -296,7 +304,7 @@ def test_paused_dask_workers_are_no_capacity_and_are_not_waited_for(monkeypatch)
     ):
         with contextlib.closing(pools.Cluster(cluster.scheduler_address)) as pool:
             with pytest.warns(UserWarning, match="Dask has paused workers"):
-                wait_for(lambda: pool.capacity() == 0)
+                wait_for(lambda: not pool.workers())
             assert pool.memory_limit() <= 8e9
         monkeypatch.setattr(pools, "_PATIENCE_SECONDS", 1)
         options = {"scheduler": cluster.scheduler_address, "progress": False}
@@ -314,7 +322,7 @@ def test_a_chosen_cache_gets_the_limit_and_the_lock_and_keeps_its_other_entries(
     del variables["JAX_COMPILATION_CACHE_MAX_SIZE"]
     variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     program = (
-        "from bsuite_zoo.experiments.scheduling import processes; processes.configure_jax();"
+        "from bsuite_zoo.experiments.sweeps import pools; pools.configure_jax();"
         "import jax; jax.jit(abs)(1.0); assert jax.config.jax_compilation_cache_max_size == 2**30"
     )
     subprocess.run([sys.executable, "-c", program], env=variables, check=True)

@@ -1,5 +1,6 @@
 """A user's own Gymnasium environment in a sweep."""
 
+import functools
 import json
 import random
 import subprocess
@@ -12,7 +13,6 @@ import pytest
 
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import gym_tasks
 
 MODULE = """
 import random
@@ -81,12 +81,35 @@ def log(folder):
     return path.read_text()
 
 
+def events():
+    return Path("events.txt").read_text().split()
+
+
 def all_closed():
-    events = Path("events.txt").read_text().split()
-    return events == ["made", "closed"] * (len(events) // 2)
+    return events() == ["made", "closed"] * (len(events()) // 2)
 
 
-def test_any_generator_gives_the_same_bytes_in_one_leg_or_many_and_all_is_closed():
+def interrupt(train, **options):
+    """Stops a run after its third episode, of which it leaves a checkpoint."""
+
+    def ctrl_c(row):
+        if row["episode"] == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(callback=ctrl_c, checkpoint_seconds=0, **options)
+    assert list(Path(options["save_path"]).glob(".checkpoints/*.npz"))
+
+
+def resume(train, **options):
+    """Checks that the run goes on from its checkpoint, and returns its row."""
+    episodes = []
+    runs = train(callback=lambda row: episodes.append(row["episode"]), **options)
+    assert (runs.status.tolist(), episodes) == (["done"], [4, 5, 6])
+    return runs
+
+
+def test_any_generator_gives_the_same_bytes_with_checkpoints_or_a_break_and_all_is_closed():
     np.random.seed(1)
     random.seed(1)
     run(save_path="whole")
@@ -94,22 +117,34 @@ def test_any_generator_gives_the_same_bytes_in_one_leg_or_many_and_all_is_closed
         np.random.RandomState(1).random(),
         random.Random(1).random(),
     )
-    made = Path("events.txt").read_text().count("made")
-    run(save_path="legs", checkpoint_seconds=0)
-    assert Path("events.txt").read_text().count("made") > 2 * made
+    made = events().count("made")
+    run(save_path="often", checkpoint_seconds=0)
+    assert events().count("made") == 2 * made
+    interrupt(run, save_path="broken")
+    resume(run, save_path="broken")
     run(save_path="other", seed=1)
-    assert log("whole") == log("legs") != log("other")
+    assert log("whole") == log("often") == log("broken") != log("other")
     assert all_closed()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_what_outlasts_an_episode_is_not_lost_at_a_checkpoint():
-    with pytest.warns(UserWarning, match=r"Curriculum\.level outlasts an episode"):
-        assert run("Curriculum-v0", checkpoint_seconds=0).total_return.tolist() == [sum(range(7))]
+    train = functools.partial(run, "Curriculum-v0")
+    interrupt(train, save_path="out")
+    assert resume(train, checkpoint_seconds=0).total_return.tolist() == [sum(range(7))]
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1"])
-def test_gymnasiums_own_keep_nothing(name):
-    assert gym_tasks.task(f"gym:{name}", {}).recipe.findings.carried is None
+@pytest.mark.parametrize(
+    ("name", "agent"),
+    [(name, "random") for name in ("CartPole-v1", "FrozenLake-v1", "Blackjack-v1")]
+    + [pytest.param("Pendulum-v1", "actor_critic", marks=pytest.mark.wide)],
+)
+def test_gymnasiums_own_resume_to_the_same_bytes(name, agent):
+    train = functools.partial(sweep.run, f"gym:{name}", agent, num_episodes=6, progress=False)
+    train(save_path="whole")
+    interrupt(train, save_path="broken")
+    resume(train, save_path="broken")
+    assert log("whole") == log("broken")
 
 
 def test_two_modules_may_register_one_name():
@@ -130,7 +165,7 @@ def test_a_bad_value_fails_the_command_without_a_traceback(capsys):
 
 
 def test_what_cannot_be_made_or_played_is_refused_before_any_run():
-    with pytest.raises(ValueError, match=r"cannot make .*unexpected keyword argument 'size'"):
+    with pytest.raises(ValueError, match=r"Cannot make .*unexpected keyword argument 'size'"):
         run("Unmakeable-v0")
     with pytest.raises(ValueError, match="muzero"):
         run(agent="shooting")
@@ -150,8 +185,12 @@ def test_the_limit_on_an_episode_is_used_recorded_and_kept():
 def test_an_edited_environment_does_not_pass_for_the_old_one():
     run()
     Path("my_env.py").write_text(MODULE.replace("+ OFFSET", "- OFFSET"))
-    with pytest.warns(UserWarning, match="code of gym:my_env:Noise-v0 has changed"):
+    before = log("out")
+    with pytest.raises(FileExistsError, match="code of gym:my_env:Noise-v0 has changed"):
         run()
+    assert log("out") == before
+    run(overwrite=True)
+    assert log("out") != before
 
 
 def test_a_packages_entry_point_is_part_of_its_code():
@@ -160,10 +199,11 @@ def test_a_packages_entry_point_is_part_of_its_code():
         "import gymnasium\ngymnasium.register('Maze-v0', 'mazes.envs:Noise')"
     )
     Path("mazes/envs.py").write_text(MODULE)
-    assert set(gym_tasks.task("gym:mazes:Maze-v0", {}).recipe.snapshot.sources) == {
-        "mazes",
-        "mazes.envs",
-    }
+    train = functools.partial(sweep.run, "gym:mazes:Maze-v0", "random", num_episodes=1)
+    assert [train().status.item() for _ in range(2)] == ["done", "skipped"]
+    Path("mazes/envs.py").write_text(MODULE.replace("+ OFFSET", "- OFFSET"))
+    with pytest.raises(FileExistsError, match="code of gym:mazes:Maze-v0 has changed"):
+        train()
 
 
 def test_its_memory_is_known_before_anything_is_built():

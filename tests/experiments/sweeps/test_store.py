@@ -7,16 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from bsuite_zoo.experiments.scheduling import plans
-from bsuite_zoo.experiments.scheduling.folder import Folder
-from bsuite_zoo.experiments.scheduling.job import Report
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.job import Report
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.store import Folder
 from bsuite_zoo.formats.log_rows import Totals
 
 STEM = "bsuite_id_-_catch-0"
 
 
 def opened(path, bsuite_id="catch/0", agent="dqn", **options):
-    (job,) = plans.expand(bsuite_id, agent, save_path=path, **{"num_episodes": 5} | options)
+    options = {"num_episodes": 5, "save_path": path} | options
+    (job,) = plan.expand(Request(bsuite_id=bsuite_id, agent=agent, **options))
     folder = Folder(path, [job])
     folder.check()
     folder.create()
@@ -193,8 +195,9 @@ def test_a_file_from_elsewhere_is_neither_replaced_nor_removed(tmp_path, name, f
     (tmp_path / name).parent.mkdir()
     (tmp_path / name).write_text("precious")
     with pytest.raises(FileExistsError, match="belongs to no run here"):
-        folder.check(overwrite)
-    folder.remove(job)
+        Folder(tmp_path, [job], overwrite).check()
+    folder.start_over(job)
+    assert folder.stored(job) is None
     assert (tmp_path / name).read_text() == "precious"
 
 
@@ -214,7 +217,8 @@ def test_a_log_that_a_spreadsheet_saved_still_counts_as_finished(tmp_path, save)
     for row in finished.rows:
         row |= {"steps_overruled": 3, "My own": 0.25}
     folder.save(job, finished)
-    folder.log_path(job).write_bytes(save(folder.log_path(job).read_text()))
+    log = tmp_path / f"{STEM}.csv"
+    log.write_bytes(save(log.read_text()))
     assert folder.stored(job).rows == finished.rows[-1:]
 
 
