@@ -52,6 +52,7 @@ class Outside:
     dropped: tuple[str, ...] = ()  # Those of them that a stored run does without.
     episode_steps: int = 200  # Roughly.
     is_seeded: bool = True  # Whether a run's seed reaches its randomness.
+    holds_key: bool = False
 
     def twin(self, seed_for: Seeds) -> Complete:
         """It is kept, or one that is no pytree would be compiled anew for each run."""
@@ -73,9 +74,14 @@ class Outside:
 
     def examined(self, check: bool) -> Self:
         """Makes it, to learn its specs. With `check`, it looks for faults too."""
-        loaded, steps, seeded = self.code.load(), self.episode_steps, self.is_seeded
+        code, made = self.code.after(lambda loaded: self._made(loaded, lambda _: 0))
+        loaded, environment, steps, seeded = (
+            self.code.load(),
+            made,
+            self.episode_steps,
+            self.is_seeded,
+        )
         with generators.restored(), contextlib.ExitStack() as stack:
-            made = environment = self._made(loaded, lambda _: 0)
             if not (pure := base.is_pure(made)):
                 stack.callback(getattr(made, "close", tuple))
                 environment = self._seeded(made, loaded, lambda _: 0, {})
@@ -85,19 +91,21 @@ class Outside:
                 steps = inspection.play(
                     Stepped(inspection.checked_pure(made), 0) if pure else environment
                 )
-                if not (pure or "seed" in _parameters(loaded.thing)):
+                if not (pure or "seed" in _parameters(loaded.thing).keys() - self.settings):
                     lives = map(self.real, (lambda _: 0, lambda _: 1))
                     seeded = inspection.is_reached_by_seed(lives)
             limited = self.name.startswith(paths.GYM) and "max_episode_steps" in self.settings
             found = (adaptations.TIME_LIMIT,) * limited + adaptations.of(environment)
             return dataclasses.replace(
                 self,
+                code=code,
                 pure=pure,
                 specs=guarded.specs_of(environment),
                 has_compact=hasattr(made, "compact"),
                 adaptations=tuple(name for name in found if name not in self.dropped),
                 episode_steps=steps,
                 is_seeded=seeded,
+                holds_key=not seeded and generators.holds_key(made),
             )
 
     def as_stored(self, record: Mapping[str, Any], to_train: bool) -> Self:
@@ -118,7 +126,11 @@ class Outside:
 
     def _made(self, loaded: Loaded, seed_for: Seeds) -> Any:
         """Returns it as its code gives it."""
-        entry, settings, parameters = loaded.thing, dict(self.settings), _parameters(loaded.thing)
+        entry, settings, parameters = (
+            loaded.thing,
+            loaded.own(self.settings),
+            _parameters(loaded.thing),
+        )
         name = paths.with_settings(self.name, settings)
         if is_environment(entry) and settings:
             raise ValueError(
@@ -245,11 +257,9 @@ def _of_gymnasium(text: str) -> CodeRef:
     before, entry = dict(registry), gym_adapter.find(name)
     code = references.given(functools.partial(gym_adapter.make, entry), needs=_modules_of(entry))
     registry.update(before)  # A second copy of the user's module may have registered its own.
-    return (
-        code
-        if code.files or Fingerprint(entry).is_users
-        else dataclasses.replace(code, digest=None)
-    )
+    parts = entry.entry_point, entry.kwargs, entry.max_episode_steps, entry.additional_wrappers
+    digest = references.digest_of(code.files.values(), Fingerprint(parts).digest)
+    return dataclasses.replace(code, digest=digest)
 
 
 def _registered(name: str, _: ModuleType) -> Any:

@@ -1,10 +1,12 @@
 """Environments around others: a base for ours, and the running statistics of anyone's."""
 
+import inspect
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dm_env
+import jax
 import numpy as np
 
 from .base import Spec, is_pure
@@ -12,6 +14,7 @@ from .checking import spec_of
 
 Statistics = Mapping[str, np.ndarray]  # By names such as "NormalizeObservation/obs_rms/mean".
 
+_DEEPEST = 5
 _FORWARDED = {"bsuite_info", "bsuite_num_episodes", "max_episode_steps"}
 _FORWARDED |= {"zoo_adaptations", "zoo_drop", "zoo_own_return", "zoo_wrappers", "zoo_modules"}
 
@@ -62,6 +65,10 @@ class Wrappers:
             name = type(made).__name__
             self._layers[name + "'" * sum(x.rstrip("'") == name for x in self._layers)] = made
             made = inner[0]
+        # Gymnasium's other wrappers hold only counts and the time of day.
+        for name, layer in list(self._layers.items()):
+            if type(layer).__module__.startswith("gymnasium.") and not _normalises(layer):
+                del self._layers[name]
         self._at_first = self._numbers()
 
     def statistics(self) -> Statistics:
@@ -70,29 +77,32 @@ class Wrappers:
 
     def take(self, statistics: Statistics) -> None:
         """Sets them. Those of Gymnasium's normalisers then stay as they are."""
-        for path, owner, name in self._places():
+        for path, owner, name in _places(self._layers):
             if path in statistics:
-                setattr(owner, name, statistics[path].copy()[()])
+                owner[name] = statistics[path].copy()[()]
         for name in {path.partition("/")[0] for path in statistics} & self._layers.keys():
-            if hasattr(type(self._layers[name]), "update_running_mean"):
+            if _normalises(self._layers[name]):
                 self._layers[name].update_running_mean = False
 
     def _numbers(self) -> dict[str, np.ndarray]:
-        values = {path: getattr(owner, name) for path, owner, name in self._places()}
-        arrays = {
-            k: np.array(x) for k, x in values.items() if isinstance(x, numbers.Real | np.ndarray)
-        }
+        arrays = {path: np.array(owner[name]) for path, owner, name in _places(self._layers)}
         return {path: x for path, x in arrays.items() if x.dtype.kind in "iuf"}
 
-    def _places(self) -> Iterator[tuple[str, Any, str]]:
-        """Yields the attributes of each wrapper, and those of its parts, such as a running mean."""
-        for layer, wrapper in self._layers.items():
-            for name, part in list(vars(wrapper).items()):
-                yield f"{layer}/{name}", wrapper, name
-                if not (callable(part) or _is_stateful(part)):
-                    yield from (
-                        (f"{layer}/{name}/{x}", part, x) for x in getattr(part, "__dict__", ())
-                    )
+
+def _places(members: dict[Any, Any], above: str = "") -> Iterator[tuple[str, dict[Any, Any], Any]]:
+    """Yields where numbers lie among these, or in their parts, such as a running mean."""
+    for name, member in list(members.items()):
+        if isinstance(member, (numbers.Real, np.ndarray, jax.Array)):
+            if not jax.dtypes.issubdtype(getattr(member, "dtype", float), jax.dtypes.prng_key):
+                yield f"{above}{name}", members, name
+        elif above.count("/") < _DEEPEST and not (above and _is_stateful(member)):
+            inner = member if isinstance(member, dict) else getattr(member, "__dict__", None)
+            if isinstance(inner, dict) and not inspect.ismodule(member):
+                yield from _places(inner, f"{above}{name}/")
+
+
+def _normalises(wrapper: Any) -> bool:
+    return hasattr(type(wrapper), "update_running_mean")
 
 
 def _is_stateful(thing: Any) -> bool:

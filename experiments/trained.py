@@ -231,6 +231,10 @@ class _Player:
             if config.code == found.digest and _defines_the_same(found, config.agent):
                 return found
             faults.append(
-                f"The code of {found.name} is not that with which {config.agent} was trained."
+                f"The code of {found.name}{' or of its network' * bool(found.network)} is not that "
+                f"with which {config.agent} was trained."
             )
-        raise ValueError(f"{' '.join(dict.fromkeys(faults))} Say where that code is with --agent.")
+        raise ValueError(
+            f"{' '.join(dict.fromkeys(faults))} Put that back, or say where it is with --agent. To play the "
+            "weights with other code, open them with agents.load."
+        )

@@ -17,6 +17,10 @@ Record = dict[str, Any]
 
 FORMAT = Format("run", 4)
 BY_CALLBACK = "by the callback"  # One reason for `stopped_early`. The others are deep_sea's.
+IGNORES_SEED = (
+    "varies from one episode to the next, but not with the seed, so only each agent's first seed "
+    "is scored. Give it a parameter `seed`, and draw whatever is random from that."
+)
 _KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
 _TYPES = {"agent": str, "environment": str, "seed": int, "revision": int, "num_steps": int}
 _TYPES |= dict.fromkeys(("hyperparameters", "environment_settings", "perturbation"), dict)
@@ -118,11 +122,18 @@ def _unstated(record: Record, values: dict[str, Any]) -> dict[str, Any]:
     }
     # The digests of files are as today's. Those of objects were of another kind, or absent.
     agent, environment = record["agent"], str(record.get("environment", record["bsuite_id"]))
-    if agent.startswith("__main__:") or (":" in agent and "code" not in record):
+    has_network = ":" in str(record["hyperparameters"].get("network"))
+    if (
+        agent.startswith("__main__:")
+        or (":" in agent and "code" not in record)
+        or (has_network and "." not in agent)
+    ):
         found["code"] = UNKNOWN
-    is_file = re.search(r"\.py$|:", environment) and not environment.startswith(paths.GYM)
-    if "environment_code" in record and not is_file:
+    stored = record.get("environment_code")
+    if environment.startswith(paths.GYM) or (stored and not re.search(r"\.py$|:", environment)):
         found["environment_code"] = UNKNOWN
+    elif stored:  # It left out what the environment imports when it is made.
+        found["environment_code"] = _AnyOf(stored, lambda x: str(x).partition("+")[0] == stored)
     if "max_episode_steps" not in record and "adaptations" not in record:
         found["max_episode_steps"] = _AnyOf(
             run_config.UNSET, lambda x: x in (run_config.UNSET, _FORMER_EPISODE_LIMIT)

@@ -21,9 +21,8 @@ from .imports import is_library, path_of
 class Fingerprint(cloudpickle.Pickler):
     def __init__(self, thing: Any) -> None:
         hashed = hashlib.sha256()
-        super().__init__(SimpleNamespace(write=hashed.update), protocol=5)
+        super().__init__(SimpleNamespace(write=hashed.update), protocol=4)
         self.fast = True  # Or it would matter whether two equal texts are one object.
-        self.is_users = False  # Whether any of the code is.
         self.members: dict[tuple[str, str], Any] = {}  # Those it uses of the user's modules.
         self.modules: set[str] = set()  # Those that it refers to, or that its functions import.
         self.generators: list[Any] = []
@@ -63,9 +62,11 @@ class Fingerprint(cloudpickle.Pickler):
         steps = list(_instructions(function.__code__))
         self.modules |= {x.argval for x in steps if x.opname == "IMPORT_NAME"}
         names = dict.fromkeys(x.argval for x in steps if x.opcode in dis.hasname)
-        values += [scope[x] for x in names if x in scope and not x.startswith("__")]
-        for used in [x for x in values if isinstance(x, ModuleType)]:
-            if self._note(used.__name__, path_of(used)):
+        read = dict.fromkeys(x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+        values += [scope[x] for x in read if x in scope and not x.startswith("__")]
+        for place, used in enumerate(values):  # It grows, as a module may hold further ones.
+            is_new = isinstance(used, ModuleType) and not any(x is used for x in values[:place])
+            if is_new and self._note(used.__name__, path_of(used)):
                 members = {(used.__name__, x): vars(used)[x] for x in names if x in vars(used)}
                 self.members |= members
                 values += members.values()
@@ -91,7 +92,7 @@ class Fingerprint(cloudpickle.Pickler):
             own = [x for x in members.values() if isinstance(x, FunctionType)]
             return members["__wrapped__"], *(x for x in own if not is_library(x.__module__, None))
         try:
-            return name if isinstance(name := thing.__reduce_ex__(5), str) else None
+            return name if isinstance(name := thing.__reduce_ex__(4), str) else None
         except Exception:  # Such as a lock, which has no value to hash.
             return type(thing)
 
@@ -99,7 +100,6 @@ class Fingerprint(cloudpickle.Pickler):
         """Says whether a module is the user's."""
         if is_library(module, path):
             return False
-        self.is_users = True
         if module != "__main__" and path_of(sys.modules.get(module)):
             self.modules.add(module)
             if member and getattr(sys.modules[module], name := member.__name__, None) is member:

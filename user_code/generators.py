@@ -23,33 +23,40 @@ def global_state() -> Any:
     return random.getstate(), np.random.get_state()
 
 
+def set_global_state(state: Any) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+
+
 @contextlib.contextmanager
 def restored(state: Any = None) -> Iterator[None]:
     """Gives the caller the global generators back as they were. Until then they have `state`."""
-
-    def set_state(state: Any) -> None:
-        random.setstate(state[0])
-        np.random.set_state(state[1])
-
     before = global_state()
     try:
-        set_state(state or before)
+        set_global_state(state or before)
         yield
     finally:
-        set_state(before)
+        set_global_state(before)
 
 
 def seed_held(owners: Iterable[Any], seed: int) -> None:
-    """Gives a stream of its own to each generator and each JAX key that these objects hold."""
+    """Gives a stream of its own to each generator that these objects hold."""
     streams = np.random.default_rng(seed)
     for held in _held_by(owners):
         if isinstance(held, np.random.Generator):
             held.bit_generator.state = type(held.bit_generator)(streams.integers(2**63)).state
         elif isinstance(held, (np.random.RandomState, random.Random)):
             held.seed(int(streams.integers(2**32)))
-        elif type(held) is dict:  # A key cannot change, so it is replaced.
-            for name in [name for name, x in held.items() if _is_key(x)]:
-                held[name] = jax.random.fold_in(held[name], streams.integers(2**31))
+
+
+def holds_key(owner: Any) -> bool:
+    """A JAX key cannot be seeded from outside, as it may stand for a fixed thing such as a maze."""
+    arrays = (x for x in _held_by([owner]) if isinstance(x, jax.Array))
+    return any(
+        jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+        or (x.dtype, x.shape) == (np.uint32, (2,))
+        for x in arrays
+    )
 
 
 def _held_by(owners: Iterable[Any]) -> list[Any]:
@@ -57,16 +64,7 @@ def _held_by(owners: Iterable[Any]) -> list[Any]:
     queue = list(found.values())
     for owner in queue:
         if not isinstance(owner, (*_SHARED, *KINDS)):
-            with contextlib.suppress(Exception):  # Until it is asked for, an object has no dict.
-                object.__getattribute__(owner, "__dict__")
             new = {id(x): x for x in gc.get_referents(owner) if id(x) not in found}
             found |= new
             queue += new.values()
     return queue
-
-
-def _is_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and (
-        (jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ())
-        or (value.dtype == np.uint32 and value.shape == (2,))
-    )

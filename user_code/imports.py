@@ -115,6 +115,10 @@ class Modules(importlib.abc.MetaPathFinder):
         if _active[-1:] != [self] or name not in self.files:
             return None
         file = str(self.files[name].path)
+        if not Path(
+            file
+        ).parent.exists():  # Another machine may have it elsewhere, beside its data.
+            file = _origin(PathFinder.find_spec(name.rpartition(".")[2], path)) or file
         return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file, self))
 
     def import_within(

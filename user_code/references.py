@@ -3,9 +3,12 @@
 import ast
 import contextlib
 import dataclasses
+import enum
 import functools
 import hashlib
 import importlib
+import io
+import operator
 import os
 import pickle
 import re
@@ -13,14 +16,12 @@ import secrets
 import sys
 import traceback
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
-import jax
 
 from . import generators, imports
 from .fingerprints import Fingerprint
@@ -36,6 +37,21 @@ class Loaded(NamedTuple):
     thing: Any
     modules: Modules
     generators: list[Any]  # Those that are globals of the user's code.
+
+    def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns them with this copy's members of any enum, which equal no other copy's."""
+
+        def own(value: Any) -> Any:
+            module = isinstance(value, enum.Enum) and self.modules.loaded.get(
+                type(value).__module__
+            )
+            return (
+                operator.attrgetter(type(value).__qualname__)(module)[value.name]
+                if module
+                else value
+            )
+
+        return {name: own(value) for name, value in settings.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -59,6 +75,17 @@ class CodeRef:
         """Returns a copy whose modules' globals no other run has changed."""
         with (modules := Modules(self.files, self.folders)).importable():
             return _load(self.entry, modules)
+
+    def after(self, use: Callable[[Loaded], Any]) -> tuple["CodeRef", Any]:
+        """Returns it with the files that this call goes on to import, and the call's result."""
+        modules, loaded = Modules(self.files, self.folders), self.load()
+        modules.loaded |= loaded.modules.loaded
+        with modules.recording({}, ()):
+            result = use(loaded._replace(modules=modules))
+        if not (new := [x for name, x in modules.files.items() if name not in self.files]):
+            return self, result
+        digest = f"{self.digest or ''}+{digest_of(new)[:16]}"
+        return CodeRef(self.entry, modules.files, self.folders, digest), result
 
     def importable(self) -> contextlib.AbstractContextManager[None]:
         return self.load().modules.importable()
@@ -100,10 +127,16 @@ def given(thing: Any, pick: Pick | None = None, needs: Sequence[str] = ()) -> Co
         entry = functools.partial(_import, module, module, pick)
         digest = digest_of(modules.files.values()) if modules.files else None
         return CodeRef(entry, modules.files, folders, digest)
+    if not as_on_disk:
+        warnings.warn(
+            f"{', '.join(sorted({module for module, _ in found.members}))} in memory is not as in "
+            "the file. It runs as it is in memory. For the file's code, reload it.",
+            stacklevel=1,
+        )
     edited = [] if as_on_disk else [sys.modules[x] for x in found.modules & sys.modules.keys()]
     pickled = _dumps((thing, found.generators), [x for x in edited if x.__name__ in modules.files])
     digest = digest_of(modules.files.values(), found.digest)
-    return CodeRef(_Pickled(pickled, (thing, found.generators)), modules.files, folders, digest)
+    return CodeRef(functools.partial(_unpickle, pickled), modules.files, folders, digest)
 
 
 def of_library(thing: Any) -> CodeRef:
@@ -146,7 +179,6 @@ def looking_in(folder: Path) -> Iterator[None]:
 
 _folders: list[str] = []
 _loaded: dict[str, Loaded] = {}
-_compiled: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def _keep(reference: CodeRef, loaded: Loaded) -> Loaded:
@@ -160,7 +192,9 @@ def _load(entry: Callable[[], tuple[Any, list[Any]]], modules: Modules) -> Loade
     with generators.restored():
         generators.seed_global(0)  # What a module draws must not depend on which run came before.
         thing, shipped = entry()
-    members = (x for module in modules.loaded.values() for x in vars(module).values())
+    members = [x for module in modules.loaded.values() for x in vars(module).values()]
+    own = (x for x in members if isinstance(x, type) and x.__module__ in modules.loaded)
+    members += [x for cls in own for x in vars(cls).values()]
     return Loaded(thing, modules, shipped + [x for x in members if isinstance(x, generators.KINDS)])
 
 
@@ -198,20 +232,15 @@ def _dumps(thing: Any, by_value: list[ModuleType]) -> bytes:
             ) from error
 
 
-class _Pickled:
-    """Is the original in the process that has one, where unpickling would rewrite its classes."""
+def _unpickle(content: bytes) -> Any:
+    return _Copier(io.BytesIO(content)).load()
 
-    def __init__(self, content: bytes, original: Any = None) -> None:
-        self._content, self._original = content, original
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Pickled, (self._content,)
+class _Copier(pickle.Unpickler):
+    """Makes new classes, where cloudpickle would rewrite those that this process has."""
 
-    def __call__(self) -> Any:
-        thing, _ = loaded = self._original or pickle.loads(self._content)
-        # A global that its code uses may have changed since JAX compiled it in this process.
-        kind = thing if hasattr(thing, "__name__") else type(thing)
-        if _compiled.setdefault(kind, digest := Fingerprint(kind).digest) != digest:
-            _compiled[kind] = digest
-            jax.clear_caches()
-        return loaded
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != "_make_skeleton_class":
+            return found
+        return lambda *parts: found(*parts[:-2], None, parts[-1])  # Without the id of the original.

@@ -85,10 +85,7 @@ def _independent(runs: Sequence[_AnyRun], notes: list[str]) -> Iterator[_AnyRun]
     seen = set()
     for run in runs:
         if run.record.get("ignores_seed") and (run.agent, run.bsuite_id) in seen:
-            notes.append(
-                f"The seed does not reach the randomness of {run.bsuite_id}, so only the first "
-                "seed of each agent is scored. Give it a parameter `seed`, and draw from that."
-            )
+            notes.append(f"{run.bsuite_id} {records.IGNORES_SEED}")
         else:
             seen.add((run.agent, run.bsuite_id))
             yield run

@@ -46,11 +46,12 @@ def execute(
     """Returns the result of each job in this shard, in the plan's order."""
     pools.share_accelerators()
     shown, folders = shown or Shown(), _checked_folders(plan, how.overwrite)
-    jobs = sorted(plan, key=resources.cost, reverse=True)
-    if how.shard:  # They are dealt out like cards from a sorted deck.
-        part, parts = map(int, how.shard.split("/"))
-        jobs = jobs[part::parts]
-    ours = set(jobs)
+    part, parts = map(int, (how.shard or "0/1").split("/"))
+    # Shards are dealt like cards from a sorted deck, by nothing that one of them has measured.
+    deck = sorted(
+        plan, key=lambda x: x.budget.length if x.task.outside else resources.cost(x), reverse=True
+    )
+    ours = set(jobs := sorted(deck[part::parts], key=resources.cost, reverse=True))
     results = {job: _look_up(job, folders, how.overwrite) for job in plan if job in ours}
     pending = [job for job in jobs if results[job].status == "pending"]
     placement = resources.place(pending, how, shown.alone)
@@ -173,9 +174,10 @@ def _prepare_folders(
     for job in plan:
         if job.folder and job.position is not None:
             folder = job.folder.parent if job.task.bsuite_id in catalogue.EXTRA else job.folder
-            labels[folder] = label_files.Label(job.label, job.position)
-    for folder in filter(Path.is_dir, labels):
-        label_files.write(folder, labels[folder])
+            labels[folder.parent] = label_files.Label(job.label, job.position)
+    for home, label in labels.items():  # Also for the seeds that this plan leaves out.
+        for folder in filter(Path.is_dir, home.glob("seed_*")):
+            label_files.write(folder, label)
 
 
 class _Assignment(NamedTuple):

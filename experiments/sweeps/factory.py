@@ -79,7 +79,7 @@ class Factory:
         if module not in self._networks and references.is_module(module):
             code = references.named(module, _itself)
             sources = {*self.code.files.items(), *code.files.items()}
-            earlier = self.digest or _digest_of_installed(module) or ""
+            earlier = self.digest or ("" if code.files else _digest_of_installed(module) or "")
             digest = references.digest_of((source for _, source in sources), earlier)
             self._networks[module] = dataclasses.replace(self, network=code, digest=digest)
         return self._networks.get(module, self)
@@ -136,7 +136,7 @@ class Factory:
         self, settings: Settings, obs_spec: base.Spec, action_spec: base.Spec, seed: int
     ) -> tuple[Any, bool]:
         """Returns the agent, and whether the compiled backend is its default."""
-        keywords = dict(settings)
+        keywords = self.code.load().own(settings)
         if self.algorithm:  # Left to the function, so that any default of its own comes to light.
             keywords = self.algorithm.changed(settings)
         keywords |= {"seed": seed} if "seed" in self._keywords(["seed"]) else {}
@@ -146,12 +146,16 @@ class Factory:
             raise ValueError(
                 f"{self.name} cannot be called as (obs_spec, action_spec): {error}."
             ) from error
+        before = generators.global_state()
         with self.importable(), warnings.catch_warnings():
             if self.algorithm:  # `complete` has said once what every run would say again.
                 warnings.simplefilter("ignore", NoEffectWarning)
             if self.digest or not self.algorithm:  # Agents such as bsuite's draw from these.
                 generators.seed_global(seed)
+                generators.seed_held(self.code.load().generators, seed)
             made = self._entry.function(obs_spec, action_spec, **keywords)
+        if is_pure(made) or not hasattr(made, "select_action"):  # They stay the environment's.
+            generators.set_global_state(before)
 
         if isinstance(made, type):
             raise ValueError(
@@ -217,6 +221,12 @@ def of(agent: Agent) -> Factory:
             str(agent), references.of_library(_Entry(module.default_agent, module.Algorithm))
         )
     place, attribute = references.split(os.fspath(agent))
+    if place == "__main__":  # As recorded for what a notebook or a script defines.
+        if not callable(found := getattr(sys.modules[place], str(attribute), None)):
+            raise ValueError(
+                f"{attribute} is from a script or a notebook. Pass it again, as agent."
+            )
+        return of(found)
     if attribute and references.is_module(place):
         code = references.named(place, functools.partial(_pick, str(agent), attribute))
         return Factory(str(agent), code, code.digest or _digest_of_installed(place))

@@ -95,6 +95,7 @@ class Result:
     unit: str  # The column that its budget counts.
     status: str = "pending"  # Then done, skipped or failed.
     error: str | None = None
+    is_refused: bool = False  # It has failed because it cannot go on from its checkpoint.
     stopped_early: str | None = None
     latest: Row = dataclasses.field(default_factory=dict)
     before_last_tenth: Row | None = None
@@ -105,6 +106,7 @@ class Result:
     def add(self, report: Report, status_if_finished: str = "done") -> None:
         statuses = {"finished": status_if_finished, "failed": "failed", "refused": "failed"}
         self.status, self.error = statuses.get(report.status, "pending"), report.error
+        self.is_refused = report.status == "refused"
         self.stopped_early = report.notes.get("stopped_early")
         self.latest = report.rows[-1] if report.rows else self.latest
         early = [row for row in report.rows if row[self.unit] <= 0.9 * self.latest[self.unit]]

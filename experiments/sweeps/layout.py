@@ -37,6 +37,7 @@ class Variant(NamedTuple):
     label: str
     given: dict[str, Any]  # Its hyperparameters, as far as the command gives them.
     perturbation: Perturbation
+    backend: str
 
 
 @dataclasses.dataclass(eq=False)
@@ -98,6 +99,8 @@ class Tree:
         for (label, seed), job in typical.items():
             new = self.root if len(typical) == 1 else self.root / label / f"seed_{seed}"
             relatives = self.relatives(job)
+            if self._overwrite and not relatives and len({x for x, _ in typical}) == 1:
+                relatives = [x for x in self.folders if not x.label]  # Those that it replaces.
             if same := [x.path for x in relatives if x.runs[0]["seed"] == seed]:
                 if same[1:]:
                     warnings.warn(
@@ -122,6 +125,7 @@ class Tree:
         """A label is only a name, so it goes to the runs with its config, unless `others` do."""
         free = {x.path.parent: x for x in self.folders if x.label and x.label not in others}
         renamed: dict[Path, str] = {}
+        wanted = sorted(wanted, key=lambda x: x[1].backend == "auto")  # Those fit either backend.
         for own_only in (True, False):
             for agent, variant in (x for x in wanted if x[1].label not in renamed.values()):
                 homes = (
@@ -323,7 +327,9 @@ def _is_run_of(run: Record, agent: Factory, variant: Variant) -> bool:
     own |= {"code": agent.with_network(settings.get("network")).digest}
     wanted = run | records.FORMAT.header | own | {"perturbation": variant.perturbation.changes()}
     stored = records.config_of(run, {k: x for k, x in agent.defaults.items() if k in settings})
-    return not stored.differences(records.config_of(wanted), run_config.AGENT)
+    return variant.backend in ("auto", run["backend"]) and not stored.differences(
+        records.config_of(wanted), run_config.AGENT
+    )
 
 
 def _declared(agent: Factory, run: Record) -> dict[str, Any]:

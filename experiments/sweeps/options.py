@@ -63,7 +63,7 @@ NAMES = Kind(
 )
 SETTINGS = Kind("a table such as { name = 0.1 }", lambda x: {**x}, lambda _: True)
 GRID = Kind(
-    "a table of lists, such as { name = [0.1, 0.2] }",
+    "a table of lists, with one or more values for each name",
     lambda x: {name: axis(values) for name, values in {**x}.items()},
     lambda x: all(x.values()),
 )

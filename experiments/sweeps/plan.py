@@ -115,7 +115,11 @@ def variants(agent: Factory, request: Request, label: str | None) -> list[Varian
             f"{key}={_brief(agent.checked(key, given[key]))}" for key in sorted(request.grid or {})
         ]
         name = "-".join(map(layout.file_name, [agent.title, *place, *_parts_of(how)]))
-        found.append(Variant(", ".join([label.strip(), *place]) if label else name, given, how))
+        found.append(
+            Variant(
+                ", ".join([label.strip(), *place]) if label else name, given, how, request.backend
+            )
+        )
     return found
 
 

@@ -14,7 +14,7 @@ from ...checks import names
 from ...environments import catalogue, families, mnist_data, outside
 from ...environments.perturbations import Perturbation
 from ...environments.tasks import Task, check_id
-from ...formats import paths
+from ...formats import paths, records
 from . import options
 from .options import Request
 
@@ -44,7 +44,9 @@ def tasks(request: Request) -> list[Task]:
         )
     else:
         points = [*map(options.recordable, options.points(fixed, axes))]
-        found = _distinct(task for term in terms for task in _environments(term, points))
+        found = _distinct(
+            task for term in terms for task in _environments(term, points, request.seeds)
+        )
     needs_mnist = any(task.family == "mnist" for task in found)
     pixels = request.mnist_pixels or mnist_data.DEFAULT_PIXELS
     mnist = mnist_data.load(request.mnist_dir, pixels) if needs_mnist else None
@@ -87,7 +89,7 @@ def _terms(selection: Any) -> list[Any]:
     return terms
 
 
-def _environments(term: Any, points: list[dict[str, Any]]) -> Iterator[Task]:
+def _environments(term: Any, points: list[dict[str, Any]], seeds: int) -> Iterator[Task]:
     """Each is made, so that wrong settings are refused at once. Only the first is checked too."""
     if isinstance(term, str) and (name := term.lower()).startswith(paths.BSUITE):
         for point in points:
@@ -95,16 +97,19 @@ def _environments(term: Any, points: list[dict[str, Any]]) -> Iterator[Task]:
             yield Task(paths.with_settings(name, settings), name=name, chosen=settings)
         return
     found = outside.find(term)
-    name, given = found.name, term if isinstance(term, str) else found.name
+    name, code, given = found.name, found.code, term if isinstance(term, str) else found.name
     for point in points:
-        found = dataclasses.replace(found, settings=point).examined(check=point is points[0])
-        yield Task(paths.with_settings(name, point), name=given, chosen=point, outside=found)
-    if not found.is_seeded:
-        warnings.warn(
-            f"{name} varies from one episode to the next, but not with the seed. So only the first "
-            "seed of each agent will be scored. Give it a parameter `seed`, and draw from that.",
-            stacklevel=1,
+        found = dataclasses.replace(found, code=code, settings=point).examined(
+            check=point is points[0]
         )
+        yield Task(paths.with_settings(name, point), name=given, chosen=point, outside=found)
+    if found.holds_key and seeds > 1:
+        raise ValueError(
+            f"{name} draws from a JAX key of its own, so all seeds would meet the same episodes. "
+            "Give it a parameter `seed`, and make the key from that."
+        )
+    if not found.is_seeded:
+        warnings.warn(f"{name} {records.IGNORES_SEED}", stacklevel=1)
 
 
 def _distinct(found: Iterable[Task]) -> list[Task]:

@@ -90,21 +90,22 @@ class RunFiles:
             if content:
                 _write(path, content)
 
-    def remove(self) -> None:
-        """Leaves the record, which vouches for what a kill would leave."""
-        self.log.unlink(missing_ok=True)
+    def remove(self, recorded: bool = True) -> None:
+        """Leaves the record. Without one, an agent or curves may be someone else's."""
         for path in filter(_looks_like_ours, self.beside):
             path.unlink()
-        if self.record_path.exists():
+        if recorded:
             self.remove_state()
             for path in self.events():
                 path.unlink()
             with contextlib.suppress(OSError):
                 self.board.rmdir()
+        self.log.unlink(missing_ok=True)
 
-    def remove_all(self) -> None:
-        self.remove()
+    def discard(self) -> None:
+        """Removes a replacement. What a kill leaves of it has no record, and does not count."""
         self.record_path.unlink(missing_ok=True)
+        self.remove()
 
     def remove_state(self) -> None:
         self.checkpoint.unlink(missing_ok=True)
@@ -115,12 +116,13 @@ class RunFiles:
 
     def replace_with(self, new: "RunFiles") -> None:
         """It can be repeated after a kill. Meanwhile there is no log, which comes last."""
-        self.remove()
+        self.log.unlink(missing_ok=True)
+        self.remove(recorded=self.record_path.exists())
         agent = sorted(new.agent.glob("[!.]*"), reverse=True)  # Its index after its arrays.
         for path in [*new.beside, *agent, *new.events(), new.checkpoint, new.record_path, new.log]:
             if path.exists():
                 _write(self.log.parent / path.relative_to(new.log.parent), path.read_bytes())
-        new.remove_all()
+        new.discard()
 
 
 class Folder:
@@ -174,6 +176,8 @@ class Folder:
         own, new = self._both(_stem(job))
         if record := self._replacement(_stem(job)):
             return Report("interrupted", rows=new.last_row(record))
+        if new.log.exists() and not new.record_path.exists():
+            return Report("interrupted")  # Only tidying up is left.
         if not ((record := own.record()) and own.log.exists()):
             return None
         self._compare(record, job)
@@ -209,6 +213,8 @@ class Folder:
                 files.remove_scratch(path)
         if new.is_finished():
             own.replace_with(new)
+        elif not new.record_path.exists():
+            new.discard()
         return True
 
     def release(self, job: Job) -> None:
@@ -226,10 +232,11 @@ class Folder:
     def start_over(self, job: Job) -> None:
         """Notes that the job's run is to be replaced, which holds even after a kill."""
         own, new = self._both(_stem(job))
-        new.remove_all()
+        new.discard()
         with contextlib.suppress(ValueError):  # A damaged record may be that of a finished run.
             if not own.log.exists() or (own.record() and not own.is_finished()):
-                own.remove_all()
+                own.remove(recorded=own.record_path.exists())
+                own.record_path.unlink(missing_ok=True)
                 return
         self._write_record(new, job, {"status": "running", "error": None})
 
@@ -237,7 +244,7 @@ class Folder:
         """Returns what a claimed job goes on from. One without a record has unknown settings."""
         own, new = self._both(_stem(job))
         if (source := self.files_of(job)).log == new.log and not self._replacement(_stem(job)):
-            new.remove_all()
+            new.discard()
             for path in own.events() if job.outputs.tensorboard and own.checkpoint.exists() else ():
                 _write(new.board / path.name, path.read_bytes())
         if not (source.checkpoint.exists() and source.record()):
@@ -253,6 +260,8 @@ class Folder:
     def save(self, job: Job, report: Report) -> None:
         """Stores a report. One without an episode or a checkpoint adds no run to the folder."""
         run, own = self.files_of(job), self._both(_stem(job))[0]
+        if run.is_finished():  # Ctrl-C has come just after the last save.
+            return
         if report.rows or report.checkpoint:
             # Two commands that both found the folder empty meet here, and the second is refused.
             lock = locks.acquire(self.path, "settings", self._can_lock, wait=True)
@@ -264,9 +273,7 @@ class Folder:
             finally:
                 lock.release()
             run.write(report)
-        record = run.record()
-        # Ctrl-C may come just after the last save.
-        if record and record["status"] != "finished" and report.status != "running":
+        if report.status != "running" and (record := run.record()):
             ended = {"status": report.status, "error": report.error}
             self._write_record(run, job, records.notes_of(record) | ended)
         if report.status == "finished":
@@ -380,7 +387,9 @@ def check_agrees(
         )
     stored, same_id = records.config_of(record), record["bsuite_id"] == job.task.bsuite_id
     unknown = stored.code is records.UNKNOWN and job.config.code
-    if unknown or (same_id and stored.environment_code is records.UNKNOWN):
+    if unknown or (
+        same_id and stored.environment_code is records.UNKNOWN and "environment_code" in record
+    ):
         name = stored.agent if unknown else stored.bsuite_id
         warnings.warn(
             f"{folder} holds runs from before code was recorded as it is now. If {name} has "
@@ -390,13 +399,16 @@ def check_agrees(
 
 
 def records_in(folder: Path) -> list[Record]:
-    """A replacement stands for its run. A damaged record is refused when its folder is checked."""
-    found = {}
+    """Those that are being replaced come last. A damaged one is left for `check` to refuse."""
+    found = []
     for parent in (folder, folder / paths.EXTRA_FOLDER):
-        for path in (*sorted(parent.glob("*_-_*.json")), *parent.glob(f"{REPLACING}/*.json")):
+        replaced = {path.stem for path in parent.glob(f"{REPLACING}/*.json")}
+        for path in sorted(parent.glob("*_-_*.json"), key=lambda x: (x.stem in replaced, x)):
+            is_whole = path.stem in replaced and not path.with_suffix(".csv").exists()
             with contextlib.suppress(OSError, ValueError):
-                found[path.name] = records.parse(path, files.read(path))
-    return list(found.values())
+                path = parent / REPLACING / path.name if is_whole else path
+                found.append(records.parse(path, files.read(path)))
+    return found
 
 
 def _with_kept_agent(run: RunFiles, job: Job) -> bytes | None:

@@ -63,6 +63,9 @@ def run(planned: Plans, workers: Workers) -> dict[Path, Outcome]:
     with warnings.catch_warnings():  # An agent in Python starts over at each stage.
         warnings.filterwarnings("ignore", ".* cannot go on from their")
         results = dispatch.execute([job for jobs in planned.values() for job in jobs], *workers)
+        # So does a run in an environment that does not repeat itself.
+        discard_state(refused := [job for job, result in results.items() if result.is_refused])
+        results |= dispatch.execute(refused, *workers) if refused else {}
     outcomes = {}
     for folder, jobs in planned.items():
         failed = [job for job in jobs if results[job].status == "failed"]

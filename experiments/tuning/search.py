@@ -16,6 +16,7 @@ from . import runner, strategy
 from .space import Space
 
 TRIALS, HELD_OUT = "trials", "held_out"  # Folders.
+_ASKED = ("agent", "search", "tasks", "seeds", "stages", *run_config.LENGTH)  # See `inherit`.
 _REPLACED = ".replaced"  # Holds the tuning that --overwrite replaces, until this one has ended.
 
 
@@ -62,7 +63,9 @@ class Search:
                 )
             return
         question, trials = tuning_files.read(self._path)
-        found = records.differences({x: question.get(x) for x in self._question}, self._question)
+        found = records.differences(
+            *({k: x.get(k) for k in _ASKED} for x in (question, self._question))
+        )
         # A tuning that never got under way, as with a fault in the agent, has nothing to lose.
         if overwrite or (found and not _is_under_way(self._root)):
             self._set_aside()
@@ -97,6 +100,8 @@ class Search:
                     if found := store.differences(run, job, ("seed", *run_config.LENGTH)):
                         self._refuse(found)
             return taken
+        if any(trial.values for trial in self.trials):
+            self._refuse([f"the runs in {TRIALS} are gone, so it is unknown what they ran"])
         return {}
 
     def run(
