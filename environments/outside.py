@@ -9,7 +9,7 @@ import inspect
 import numbers
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -68,8 +68,7 @@ class Outside:
         """One in Python is to train on, with modules of its own, unless it has `statistics`."""
         if self.pure:
             return Stepped(self.twin(seed_for), seed_for("environment"))
-        with _registering_again():
-            loaded = self.code.load_anew() if statistics is None else self.code.load()
+        loaded = self.code.load_anew() if statistics is None else self.code.load()
         return self._seeded(self._made(loaded, seed_for), loaded, seed_for, statistics or {})
 
     def examined(self, check: bool) -> Self:
@@ -128,7 +127,7 @@ class Outside:
         """Returns it as its code gives it."""
         entry, settings, parameters = (
             loaded.thing,
-            loaded.own(self.settings),
+            loaded.adopt(self.settings),
             _parameters(loaded.thing),
         )
         name = paths.with_settings(self.name, settings)
@@ -183,21 +182,20 @@ _twins: dict[Any, Complete] = {}
 
 
 def find(given: Any) -> Outside:
-    with _registering_again():
-        if not isinstance(given, str):
-            pick = functools.partial(_pick, "", getattr(given, "__name__", None))
-            return Outside(_name_of(given), references.given(given, pick))
-        if given.startswith(paths.GYM):
-            return Outside(given, _of_gymnasium(given))
-        if given.startswith(paths.GYMNAX):
-            return Outside(given, references.of_library(functools.partial(from_gymnax, given)))
-        place, attribute = references.split(given)
-        if place.endswith(".py") and not Path(place).expanduser().is_file():
-            raise FileNotFoundError(f"There is no environment in {place}: the file does not exist.")
-        if not (place.endswith(".py") or (attribute and references.is_module(place))):
-            raise ValueError(f"Unknown environment {given!r}. Write {paths.FORMS}.")
-        name = Path(place).name + given[len(place) :]
-        return Outside(name, references.named(place, functools.partial(_pick, name, attribute)))
+    if not isinstance(given, str):
+        pick = functools.partial(_pick, "", getattr(given, "__name__", None))
+        return Outside(_name_of(given), references.given(given, pick))
+    if given.startswith(paths.GYM):
+        return Outside(given, _of_gymnasium(given))
+    if given.startswith(paths.GYMNAX):
+        return Outside(given, references.of_library(functools.partial(from_gymnax, given)))
+    place, attribute = references.split(given)
+    if place.endswith(".py") and not Path(place).expanduser().is_file():
+        raise FileNotFoundError(f"There is no environment in {place}: the file does not exist.")
+    if not (place.endswith(".py") or (attribute and references.is_module(place))):
+        raise ValueError(f"Unknown environment {given!r}. Write {paths.FORMS}.")
+    name = Path(place).name + given[len(place) :]
+    return Outside(name, references.named(place, functools.partial(_pick, name, attribute)))
 
 
 def is_environment(thing: Any) -> bool:
@@ -271,11 +269,3 @@ def _registered(name: str, _: ModuleType) -> Any:
 def _modules_of(entry: Any) -> list[str]:
     points = entry.entry_point, *(wrapper.entry_point for wrapper in entry.additional_wrappers)
     return [point.partition(":")[0] for point in points if isinstance(point, str)]
-
-
-@contextlib.contextmanager
-def _registering_again() -> Iterator[None]:
-    """Each copy of a module registers its environments with Gymnasium."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Overriding environment")
-        yield

@@ -235,6 +235,6 @@ class _Player:
                 f"with which {config.agent} was trained."
             )
         raise ValueError(
-            f"{' '.join(dict.fromkeys(faults))} Put that back, or say where it is with --agent. To play the "
-            "weights with other code, open them with agents.load."
+            f"{' '.join(dict.fromkeys(faults))} Put that back, or say where it is with --agent. "
+            "To play the weights with other code, open them with agents.load."
         )

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import math
 import sys
 import warnings
@@ -78,14 +79,15 @@ def run(
 
     with _alone_in(root), contextlib.closing(pools.Reserve()) as reserve:
         quietly = dataclasses.replace(how, progress=False, overwrite=False)
-        workers = runner.Workers(quietly, dispatch.Shown(bar=how.progress), reserve)
+        shown = dispatch.Shown(bar=how.progress)
+        execute = functools.partial(dispatch.execute, how=quietly, shown=shown, reserve=reserve)
         tuner.resume(how.overwrite)
         taken = tuner.inherit() | taken
         over = sum(trial.status != RUNNING for trial in tuner.trials)
         say(f"Tuning {found.name} in {root}: {over} of {max(trials, over)} trials are over")
         if taken:
             say(f"As in its earlier trials: {findings.assignments(taken)}")
-        tuner.run(trials, at_once, workers, lambda x: say(findings.line(x, tuner.share_run(x))))
+        tuner.run(trials, at_once, execute, lambda x: say(findings.line(x, tuner.share_run(x))))
         winner = _winner(tuner.trials)
         best, folder = tuner.settings(winner), root / HELD_OUT / f"trial_{winner.number}"
         say(f"Running trial {winner.number} and the defaults on {len(fresh)} new seeds")
@@ -93,7 +95,7 @@ def run(
             place: tuner.problem.jobs(x, fresh, place)
             for place, x in [(folder, best), (defaults, {})]
         }
-        outcomes = runner.run(tests, workers)
+        outcomes = runner.run(tests, execute)
         tuner.drop_replaced()
 
     flags = findings.naming_flags(bsuite_id, agent, tasks[0].is_id)

@@ -31,7 +31,7 @@ class Fingerprint(cloudpickle.Pickler):
         self.digest = hashed.hexdigest()
 
     def persistent_id(self, thing: Any) -> Any:
-        """Returns what is hashed in place of an object, or None for the object itself."""
+        """Pickle asks this of each object, and takes any answer but None in the object's place."""
         if type(thing) in (str, bytes, int, float, bool, tuple, NoneType):
             return None
         if id(thing) in self._seen:

@@ -59,7 +59,10 @@ def users_modules() -> dict[str, Path]:
 
 
 class Modules(importlib.abc.MetaPathFinder):
-    """One copy of the modules with these `files`. `folders` come first for any other import."""
+    """One copy of the modules with these `files`. `folders` come first for any other import.
+
+    They are in `sys.modules` only while they are `importable`, and in `loaded` for good.
+    """
 
     def __init__(self, files: Mapping[str, Source], folders: Sequence[str] = ()) -> None:
         self.files, self._folders = dict(files), folders

@@ -3,12 +3,10 @@
 import ast
 import contextlib
 import dataclasses
-import enum
 import functools
 import hashlib
 import importlib
 import io
-import operator
 import os
 import pickle
 import re
@@ -22,6 +20,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import jax
 
 from . import generators, imports
 from .fingerprints import Fingerprint
@@ -34,24 +33,25 @@ _MOST_KEPT = 32
 
 
 class Loaded(NamedTuple):
+    """One copy of the code."""
+
     thing: Any
     modules: Modules
-    generators: list[Any]  # Those that are globals of the user's code.
+    members: list[Any]  # Its globals, classes and their attributes.
 
-    def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns them with this copy's members of any enum, which equal no other copy's."""
+    @property
+    def generators(self) -> list[Any]:
+        return [x for x in self.members if isinstance(x, generators.KINDS)]
 
-        def own(value: Any) -> Any:
-            module = isinstance(value, enum.Enum) and self.modules.loaded.get(
-                type(value).__module__
-            )
-            return (
-                operator.attrgetter(type(value).__qualname__)(module)[value.name]
-                if module
-                else value
-            )
-
-        return {name: own(value) for name, value in settings.items()}
+    def adopt(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns them as instances of this copy's classes, since `isinstance` knows no others."""
+        classes = {_key_of(x): x for x in self.members if isinstance(x, type)}
+        pickler = cloudpickle.Pickler(content := io.BytesIO())
+        pickler.persistent_id = lambda x: key if (key := _key_of(x)) in classes else None
+        pickler.dump(dict(settings))
+        unpickler = _Copier(io.BytesIO(content.getvalue()))
+        unpickler.persistent_load = classes.get  # type: ignore[method-assign]
+        return unpickler.load()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class CodeRef:
     A class that is pickled by value would no longer be a pytree, if it had been registered as one.
     """
 
-    entry: Callable[[], tuple[Any, list[Any]]]  # Gives the thing, and generators that came with it.
+    entry: Callable[[], tuple[Any, list[Any]]]  # Gives the thing, and members that came with it.
     files: Mapping[str, Source] = dataclasses.field(default_factory=dict)  # By module.
     folders: Sequence[str] = ()
     digest: str | None = None  # None for a library's code.
@@ -189,13 +189,17 @@ def _keep(reference: CodeRef, loaded: Loaded) -> Loaded:
 
 
 def _load(entry: Callable[[], tuple[Any, list[Any]]], modules: Modules) -> Loaded:
-    with generators.restored():
+    with generators.restored(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # As each copy registers it.
         generators.seed_global(0)  # What a module draws must not depend on which run came before.
-        thing, shipped = entry()
-    members = [x for module in modules.loaded.values() for x in vars(module).values()]
-    own = (x for x in members if isinstance(x, type) and x.__module__ in modules.loaded)
-    members += [x for cls in own for x in vars(cls).values()]
-    return Loaded(thing, modules, shipped + [x for x in members if isinstance(x, generators.KINDS)])
+        thing, members = entry()
+    members = members + [x for module in modules.loaded.values() for x in vars(module).values()]
+    classes = [x for x in members if isinstance(x, type) and x.__module__ in modules.loaded]
+    return Loaded(thing, modules, members + [x for cls in classes for x in vars(cls).values()])
+
+
+def _key_of(cls: Any) -> tuple[str, str] | None:
+    return (cls.__module__.removeprefix(FROM_FILE), cls.__name__) if isinstance(cls, type) else None
 
 
 def _import(module: str, place: str, pick: Pick) -> tuple[Any, list[Any]]:
@@ -232,15 +236,25 @@ def _dumps(thing: Any, by_value: list[ModuleType]) -> bytes:
             ) from error
 
 
-def _unpickle(content: bytes) -> Any:
-    return _Copier(io.BytesIO(content)).load()
+def _unpickle(content: bytes) -> tuple[Any, list[Any]]:
+    thing, members = (copier := _Copier(io.BytesIO(content))).load()
+    return thing, members + copier.classes
 
 
 class _Copier(pickle.Unpickler):
     """Makes new classes, where cloudpickle would rewrite those that this process has."""
 
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.classes: list[type] = []
+
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        if name != "_make_skeleton_class":
-            return found
-        return lambda *parts: found(*parts[:-2], None, parts[-1])  # Without the id of the original.
+
+        def copy(*parts: Any) -> type:
+            original, new = found(*parts), found(*parts[:-2], None, parts[-1])  # Without its id.
+            is_pytree = jax.tree_util.is_tree_node  # A copy would lose a registration as one.
+            self.classes.append(original if is_pytree(original) and not is_pytree(new) else new)
+            return self.classes[-1]
+
+        return copy if name == "_make_skeleton_class" else found

@@ -136,7 +136,7 @@ class Factory:
         self, settings: Settings, obs_spec: base.Spec, action_spec: base.Spec, seed: int
     ) -> tuple[Any, bool]:
         """Returns the agent, and whether the compiled backend is its default."""
-        keywords = self.code.load().own(settings)
+        keywords = self.code.load().adopt(settings)
         if self.algorithm:  # Left to the function, so that any default of its own comes to light.
             keywords = self.algorithm.changed(settings)
         keywords |= {"seed": seed} if "seed" in self._keywords(["seed"]) else {}
@@ -146,7 +146,6 @@ class Factory:
             raise ValueError(
                 f"{self.name} cannot be called as (obs_spec, action_spec): {error}."
             ) from error
-        before = generators.global_state()
         with self.importable(), warnings.catch_warnings():
             if self.algorithm:  # `complete` has said once what every run would say again.
                 warnings.simplefilter("ignore", NoEffectWarning)
@@ -154,9 +153,6 @@ class Factory:
                 generators.seed_global(seed)
                 generators.seed_held(self.code.load().generators, seed)
             made = self._entry.function(obs_spec, action_spec, **keywords)
-        if is_pure(made) or not hasattr(made, "select_action"):  # They stay the environment's.
-            generators.set_global_state(before)
-
         if isinstance(made, type):
             raise ValueError(
                 f"{self.name} returned the class {made.__name__}, not an instance of it."

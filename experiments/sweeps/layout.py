@@ -97,25 +97,27 @@ class Tree:
         assert self.root
         typical, folders = {(job.label, job.task.seed): job for job in jobs}, {}
         for (label, seed), job in typical.items():
-            new = self.root if len(typical) == 1 else self.root / label / f"seed_{seed}"
             relatives = self.relatives(job)
             if self._overwrite and not relatives and len({x for x, _ in typical}) == 1:
                 relatives = [x for x in self.folders if not x.label]  # Those that it replaces.
-            if same := [x.path for x in relatives if x.runs[0]["seed"] == seed]:
-                if same[1:]:
-                    warnings.warn(
-                        f"{same[0]} and {same[1]} both hold {label} with seed {seed}, and are "
-                        "scored apart. Move one of them away.",
-                        stacklevel=1,
-                    )
-                new = new if new in same else same[0]
-            elif relatives and new not in self._paths:
-                above = [x.path.parent for x in relatives if x.path.name.startswith("seed_")]
-                new = (
-                    new if new.parent in above else [*above, relatives[0].path][0] / f"seed_{seed}"
-                )
-            folders[label, seed] = new
+            new = self.root if len(typical) == 1 else self.root / label / f"seed_{seed}"
+            folders[label, seed] = self._folder_for(job, relatives, new)
         return self._placed(jobs, folders)
+
+    def _folder_for(self, job: Job, relatives: list[Stored], new: Path) -> Path:
+        seed = job.task.seed
+        if same := [x.path for x in relatives if x.runs[0]["seed"] == seed]:
+            if len(same) > 1:
+                warnings.warn(
+                    f"{same[0]} and {same[1]} both hold {job.label} with seed {seed}, and are "
+                    "scored apart. Move one of them away.",
+                    stacklevel=1,
+                )
+            return new if new in same else same[0]
+        homes = [_home(x.path) for x in relatives]
+        if not homes or new in self._paths or (new != self.root and new.parent in homes):
+            return new
+        return homes[-1] / f"seed_{seed}"  # Beside its other seeds.
 
     def relatives(self, job: Job) -> list[Stored]:
         """Returns the folders of this agent and hyperparameters. The store checks all the rest."""

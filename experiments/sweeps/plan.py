@@ -198,9 +198,8 @@ def _try_out(jobs: Sequence[Job]) -> Callable[[Job], Job]:
         except MemoryError:
             raise
         except Exception as error:
-            _build(
-                job := dataclasses.replace(sparse, compact=(compact := False))
-            )  # Any other fault.
+            job, compact = dataclasses.replace(sparse, compact=False), False
+            _build(job)  # Raises if the fault is another.
             first_line = str(error).partition("\n")[0]
             warnings.warn(
                 f"{job.label} cannot take compact observations ({type(error).__name__}: "

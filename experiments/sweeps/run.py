@@ -45,7 +45,10 @@ def build_agent(job: Job, real: dm_env.Environment | None) -> tuple[Any, str, di
     environment = job.task.outline() if real is None else real
     obs_spec, action_spec = environment.observation_spec(), environment.action_spec()
     seen = job.task.outline().compact().observation_spec() if job.compact else obs_spec
+    as_seeded = generators.global_state()
     agent, compiled = job.factory.build(job.settings, seen, action_spec, job.task.seed_for("agent"))
+    if is_pure(agent) and not job.task.has_twin:  # So that every agent meets the same environment.
+        generators.set_global_state(as_seeded)
     taken = loading.with_stored_defaults(agent, job.kept, seen, action_spec) if job.kept else {}
     if isinstance(agent, AlgorithmAgent) and isinstance(agent.stepper.obs_spec, OneHot):
         agent.stepper.dense_spec = spaces.for_jax(obs_spec)

@@ -2,6 +2,15 @@
 
 Whenever it dies, each file is whole, no record calls a short log finished, and a finished run is
 still there unless its replacement is whole. Other people's files are never replaced or removed.
+
+A job has its `own` files, and `new` ones in the folder `.replacing`:
+
+    own                                   the job writes   and goes on from
+    none, or unfinished                   own              own checkpoint
+    finished, and shorter                 new              new checkpoint, or else own
+    finished, and to be overwritten       new              new checkpoint
+
+Once the new ones are finished they are copied over its own, if need be by the next command.
 """
 
 import contextlib

@@ -3,20 +3,21 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...analysis import objective
 from ...environments.tasks import Task
 from ...formats.log_rows import Budget
-from ..sweeps import dispatch, layout, plan, pools
+from ..sweeps import layout, plan
 from ..sweeps.factory import Factory
-from ..sweeps.job import Job
-from ..sweeps.options import Request, Resources
+from ..sweeps.job import Job, Result
+from ..sweeps.options import Request
 from ..sweeps.store import Folder
 
 Plans = Mapping[Path, Sequence[Job]]  # The jobs of each setting, by its folder.
+Execute = Callable[[Sequence[Job]], dict[Job, Result]]
 
 
 class Outcome(NamedTuple):
@@ -45,12 +46,6 @@ class Problem(NamedTuple):
         return [layout.with_folder(job, folder / f"seed_{job.task.seed}") for job in jobs]
 
 
-class Workers(NamedTuple):
-    how: Resources
-    shown: dispatch.Shown
-    reserve: pools.Reserve
-
-
 def shortened(job: Job, share: float) -> Job:
     """Returns the first part of a job, which keeps what it takes to go on. The last keeps none."""
     length = math.ceil(share * job.budget.length)
@@ -59,13 +54,13 @@ def shortened(job: Job, share: float) -> Job:
     return dataclasses.replace(job, budget=budget, outputs=outputs)
 
 
-def run(planned: Plans, workers: Workers) -> dict[Path, Outcome]:
+def run(planned: Plans, execute: Execute) -> dict[Path, Outcome]:
     with warnings.catch_warnings():  # An agent in Python starts over at each stage.
         warnings.filterwarnings("ignore", ".* cannot go on from their")
-        results = dispatch.execute([job for jobs in planned.values() for job in jobs], *workers)
+        results = execute([job for jobs in planned.values() for job in jobs])
         # So does a run in an environment that does not repeat itself.
         discard_state(refused := [job for job, result in results.items() if result.is_refused])
-        results |= dispatch.execute(refused, *workers) if refused else {}
+        results |= execute(refused) if refused else {}
     outcomes = {}
     for folder, jobs in planned.items():
         failed = [job for job in jobs if results[job].status == "failed"]

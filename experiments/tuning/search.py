@@ -105,14 +105,14 @@ class Search:
         return {}
 
     def run(
-        self, count: int, at_once: int, workers: runner.Workers, show: Callable[[Trial], None]
+        self, count: int, at_once: int, execute: runner.Execute, show: Callable[[Trial], None]
     ) -> None:
         """Goes on until there are `count` trials, or no settings are left to try."""
         if self._faults and (self._running() or count > len(self.trials)):
             self._refuse([f"its trials are of an earlier revision. {' '.join(self._faults)[:-1]}"])
         while self._running() or self._begin_round(min(at_once, count - len(self.trials))):
             current = self._running()
-            self._advance(current, workers)
+            self._advance(current, execute)
             for trial in (trial for trial in current if trial.status != RUNNING):
                 show(trial)
 
@@ -145,7 +145,7 @@ class Search:
             self._store()
         return bool(self._running())
 
-    def _advance(self, current: list[Trial], workers: runner.Workers) -> None:
+    def _advance(self, current: list[Trial], execute: runner.Execute) -> None:
         stage, planned = len(current[0].values), {}
         for trial in current:
             try:
@@ -153,7 +153,7 @@ class Search:
             except ValueError as error:
                 trial.status, trial.error = FAILED, str(error)
         current = [trial for trial in current if trial.status == RUNNING]
-        outcomes = runner.run(planned, workers) if planned else {}
+        outcomes = runner.run(planned, execute) if planned else {}
         for trial, outcome in zip(current, outcomes.values(), strict=True):
             trial.steps, trial.error = outcome.steps, outcome.error
             if outcome.error:
