@@ -13,8 +13,9 @@ from collections.abc import Callable
 import jax
 
 from bsuite_zoo.experiments.backends.batching import Batch
-from bsuite_zoo.experiments.scheduling import legs, plans, processes
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan, pools, training
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 
 WARM_UP_STEPS = 1_000
 EPISODES = 10**7  # More than a run gets through here.
@@ -22,9 +23,12 @@ EPISODES = 10**7  # More than a run gets through here.
 
 def timer(bsuite_id: str, agent: str, size: int) -> Callable[[float], float]:
     """Returns a function that trains for some seconds, and gives the steps per second."""
-    runs = [Run(job) for job in plans.jobs(bsuite_id, agent, seeds=size, num_episodes=EPISODES)]
+    request = Request(bsuite_id=bsuite_id, agent=agent, seeds=size, num_episodes=EPISODES)
+    runs = [Run(job) for job in plan.unsaved(request)]
     chunks = (
-        iter(runs[0]) if size == 1 else legs.in_lockstep(runs, Batch([run.backend for run in runs]))
+        iter(runs[0])
+        if size == 1
+        else training.in_lockstep(runs, Batch([run.backend for run in runs]))
     )
 
     def steps() -> int:
@@ -49,7 +53,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.6, help="for each size in a round")
     given = parser.parse_args()
-    processes.configure_jax()
+    pools.configure_jax()
 
     print(f"{given.bsuite_id} on {jax.devices()[0].device_kind}, with JAX {jax.__version__}")
     print("| agent | runs | steps/s | ratio to one run (range) |\n|---|---|---|---|")

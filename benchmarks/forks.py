@@ -21,8 +21,9 @@ import optax
 from bsuite_zoo import agents, networks
 from bsuite_zoo.agents.parts import optimizers
 from bsuite_zoo.agents.runtime import forking
-from bsuite_zoo.experiments.scheduling import plans, processes
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan, pools
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 from bsuite_zoo.networks import kernel
 from bsuite_zoo.replay import windows
 
@@ -44,8 +45,11 @@ TRICKS: dict[str, tuple[str, Any, str, Callable[..., Any]]] = {
 
 
 def warmed_up(agent: Any, bsuite_id: str, **settings: Any) -> Iterator[list[Any]]:
-    (job,) = plans.jobs(bsuite_id, agent, hyperparameters=settings, num_episodes=10**8)
-    with job.with_users_code():
+    request = Request(
+        bsuite_id=bsuite_id, agent=agent, hyperparameters=settings, num_episodes=10**8
+    )
+    (job,) = plan.unsaved(request)
+    with job.factory.importable():
         chunks = iter(Run(job))
     next(rows for rows in chunks if rows and rows[-1]["steps"] > WARM_UP_STEPS)
     return chunks
@@ -106,7 +110,7 @@ def main() -> None:
     tables = parser.parse_args().tables
     with contextlib.suppress(AttributeError):  # Not every system can pin a process.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    processes.configure_jax()
+    pools.configure_jax()
     print("| what | id | speed, as a ratio (range) |\n|---|---|---|")
     for table in tables:
         {"forks": forks, "tricks": tricks}[table]()

@@ -15,7 +15,7 @@ from typing import Any
 
 from forks import compare, rate, warmed_up
 
-from bsuite_zoo.experiments.scheduling import processes
+from bsuite_zoo.experiments.sweeps import pools
 
 CATCH = str(Path(__file__).parents[1] / "examples" / "pure_catch.py")
 BREAKOUT = "gymnax:Breakout-MinAtar"
@@ -36,7 +36,7 @@ def main() -> None:
     python = parser.parse_args().rejax
     with contextlib.suppress(AttributeError):  # Not every system can pin a process.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    processes.configure_jax()
+    pools.configure_jax()
     print("| what | on | speed, as a ratio (range) |\n|---|---|---|")
     ratios = [
         compare(

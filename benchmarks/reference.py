@@ -44,7 +44,7 @@ def one_of_each_setting(selection: str) -> str:
     """Leaves out each id that differs from an earlier one only in its seeds."""
     from bsuite import sweep
 
-    from bsuite_zoo.experiments.scheduling.selection import select
+    from bsuite_zoo.experiments.sweeps.selection import select
 
     first: dict[Any, str] = {}
     for bsuite_id in select(selection):
@@ -60,7 +60,7 @@ def train(agent: str, folder: Path, selection: str, workers: int | None) -> None
     """Goes one family of experiments at a time, so that an interruption loses few timings."""
     from bsuite_zoo.environments.tasks import family_name
     from bsuite_zoo.experiments import sweep
-    from bsuite_zoo.experiments.scheduling.selection import select
+    from bsuite_zoo.experiments.sweeps.selection import select
 
     times, ids = read_times(folder), pd.Series(select(selection))
     seeds = range(SEEDS.get(agent, 1))

@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).parents[1]
 BASELINE = "8ece5f3"  # The last release without the kernel.
@@ -28,17 +29,31 @@ SETTINGS = {"boot_dqn": {"mask_prob": 0.5}}  # The baseline's default, so that b
 NO_SLOWER = 0.95  # The target of any other case.
 
 
-def serve(agent: str, bsuite_id: str, warm_up: int) -> None:
-    """Trains for as many seconds as each line of input says, and answers with its rate."""
-    try:
+def new_run(agent: str, bsuite_id: str) -> Any:
+    """Returns a `Run` of whichever release is on the path."""
+    from bsuite_zoo import experiments
+
+    # Trying an import would not tell, as an editable install supplies what a release lacks.
+    folder = Path(experiments.__file__).parent
+    options = {"hyperparameters": SETTINGS.get(agent), "num_episodes": 10**8}
+    if (folder / "sweeps" / "run.py").exists():
+        from bsuite_zoo.experiments.sweeps import plan
+        from bsuite_zoo.experiments.sweeps.options import Request
+        from bsuite_zoo.experiments.sweeps.run import Run
+
+        return Run(*plan.unsaved(Request(bsuite_id=bsuite_id, agent=agent, **options)))
+    if (folder / "scheduling" / "run.py").exists():
         from bsuite_zoo.experiments.scheduling.plans import expand
         from bsuite_zoo.experiments.scheduling.run import Run
-    except ImportError:
+    else:
         from bsuite_zoo.experiments._plan import expand
         from bsuite_zoo.experiments._run import Run
+    return Run(*expand(bsuite_id, agent, **options))
 
-    (job,) = expand(bsuite_id, agent, hyperparameters=SETTINGS.get(agent), num_episodes=10**8)
-    run = Run(job)
+
+def serve(agent: str, bsuite_id: str, warm_up: int) -> None:
+    """Trains for as many seconds as each line of input says, and answers with its rate."""
+    run = new_run(agent, bsuite_id)
     counts = (int(run.backend.snapshot()["steps"]) for _ in run)
     steps = next(count for count in counts if count > warm_up)
     for line in sys.stdin:

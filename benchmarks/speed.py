@@ -35,8 +35,9 @@ from bsuite.baselines.jax import boot_dqn as their_boot_dqn  # noqa: E402
 from bsuite_zoo.agents import find  # noqa: E402
 from bsuite_zoo.agents.runtime.registry import AGENTS  # noqa: E402
 from bsuite_zoo.environments.tasks import Task  # noqa: E402
-from bsuite_zoo.experiments.scheduling import plans  # noqa: E402
-from bsuite_zoo.experiments.scheduling.run import Run  # noqa: E402
+from bsuite_zoo.experiments.sweeps import plan  # noqa: E402
+from bsuite_zoo.experiments.sweeps.options import Request  # noqa: E402
+from bsuite_zoo.experiments.sweeps.run import Run  # noqa: E402
 
 # The least speed-up over the baseline, by id and backend.
 TARGETS = {
@@ -122,7 +123,8 @@ def baseline_loop(agent: Any, task: Task) -> Iterator[int]:
 
 def our_loop(name: str, backend: str, task: Task) -> Iterator[int]:
     """Yields steps as the command line gets them, with a log row made for every episode."""
-    (job,) = plans.jobs(task.bsuite_id, name, backend=backend, num_episodes=10**9)
+    request = Request(bsuite_id=task.bsuite_id, agent=name, backend=backend, num_episodes=10**9)
+    (job,) = plan.unsaved(request)
     for rows in Run(job):
         yield sum(row["episode_len"] for row in rows)
 
@@ -151,7 +153,7 @@ def operations_per_step(name: str, task: Task) -> float | None:
     """Counts the products that a step needs: none for one-hot inputs, padding or masked rows."""
     if name not in ("dqn", "boot_dqn", "actor_critic"):
         return None
-    (job,) = plans.jobs(task.bsuite_id, name)
+    (job,) = plan.unsaved(Request(bsuite_id=task.bsuite_id, agent=name))
     settings, twin = job.settings, task.twin().compact()
     inputs = math.prod(getattr(twin.observation_spec(), "shape", [0]))
     outputs = twin.action_spec().num_values + (name == "actor_critic")

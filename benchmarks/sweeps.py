@@ -7,6 +7,7 @@ The exit status is 1 if a target is missed. `memory` needs MNIST, and Linux or m
 
 import argparse
 import contextlib
+import math
 import resource
 import statistics
 import sys
@@ -17,7 +18,8 @@ from typing import Any
 import jax
 
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import legs, plans, pools
+from bsuite_zoo.experiments.sweeps import plan, pools, training
+from bsuite_zoo.experiments.sweeps.options import Request
 
 SPEED_UP, GIGABYTES = 1.7, 2.0
 
@@ -49,14 +51,19 @@ def peak_gigabytes() -> float:
 
 def memory(agents: str) -> float:
     """Takes one worker through a checkpoint of each agent's two largest runs."""
+    pace = training.Pace(checkpoint_seconds=0.5, report_seconds=math.inf)
     with contextlib.closing(pools.Workers(1)) as pool:
-        for job in plans.jobs("mnist/0,deep_sea/20", agents):
+        for job in plan.unsaved(Request(bsuite_id="mnist/0,deep_sea/20", agent=agents)):
             checkpoint = None
             for _ in range(2):
-                (report,) = pool.submit(legs.advance, [job], [checkpoint], 0.5).result()
+                pool.renew(0)
+                report = pool.submit(0, training.start, "run", [job], [checkpoint], pace).result()[
+                    0
+                ]
+                pool.submit(0, training.abandon, "run").result()
                 assert report.status == "running", report.error
                 checkpoint = report.checkpoint
-            peak = pool.submit(peak_gigabytes).result()
+            peak = pool.submit(0, peak_gigabytes).result()
             print(f"Peak after {job}: {peak:.2f} GB", flush=True)
     return peak
 

@@ -8,8 +8,9 @@ import pytest
 
 from bsuite_zoo import agents, environments
 from bsuite_zoo.experiments import compiled, experiment
-from bsuite_zoo.experiments.scheduling import plans
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 
 both_backends = pytest.mark.parametrize("backend", ["compiled", "dm_env"])
 
@@ -52,7 +53,11 @@ def test_hyper_dqn_explores_a_real_deep_sea_in_which_no_observation_repeats():
 
 def episodes(bsuite_id, agent, backend, num_episodes=None):
     """Yields the three seeds' rows for one episode after another."""
-    jobs = plans.expand(bsuite_id, agent, seeds=3, backend=backend, num_episodes=num_episodes)
+    jobs = plan.unsaved(
+        Request(
+            bsuite_id=bsuite_id, agent=agent, seeds=3, backend=backend, num_episodes=num_episodes
+        )
+    )
     return zip(*(itertools.chain.from_iterable(Run(job)) for job in jobs), strict=True)
 
 

@@ -18,7 +18,8 @@ from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import compiled, sweep
-from bsuite_zoo.experiments.scheduling import estimates, plans, trials
+from bsuite_zoo.experiments.sweeps import plan, resources
+from bsuite_zoo.experiments.sweeps.options import Request
 from bsuite_zoo.replay.steps import Step
 
 ROOT = Path(__file__).parents[2]
@@ -56,17 +57,21 @@ def test_an_unedited_fork_gives_the_originals_logs_and_record(name, tiny):
     assert logs("runs/mine") == logs(f"runs/{name}")
     ours, theirs = record(f"runs/{name}"), record("runs/mine")
     assert theirs.pop("code")
-    ours.pop("revision", None)  # A fork has the digest of its code for that.
-    assert theirs | {"agent": name, "version": ours["version"]} == ours
+    assert Path(theirs.pop("agent_file", theirs["agent"])).stem == "mine"
+    for one in (ours, theirs):
+        one.pop("revision", None)  # A fork has the digest of its code for that.
+    assert theirs | {"agent": name} == ours
 
 
 @pytest.mark.wide
 def test_a_fork_is_compact_batched_sized_and_diagnosed_like_the_original(tiny):
     mine, options = fork("dqn"), {"hyperparameters": tiny("dqn"), "num_episodes": 20}
-    ours, theirs = (trials.settle(plans.expand("deep_sea/20", x))[0] for x in ("dqn", mine))
-    assert estimates.is_compact(theirs)
-    assert estimates.footprint(theirs).size == estimates.footprint(ours).size
-    assert estimates.cost(theirs) == estimates.cost(ours)
+    ours, theirs = (
+        plan.unsaved(Request(bsuite_id="deep_sea/20", agent=x))[0] for x in ("dqn", mine)
+    )
+    assert resources.is_compact(theirs)
+    assert resources.footprint(theirs).size == resources.footprint(ours).size
+    assert resources.cost(theirs) == resources.cost(ours)
     with pytest.raises(MemoryError, match="mine on catch/0, seed 0 needs"):
         sweep.run("catch/0", mine, hyperparameters={"replay_capacity": 2e9})
 

@@ -5,7 +5,7 @@ from bsuite.logging import csv_load
 from bsuite_zoo.analysis import comparison, report, scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
-from bsuite_zoo.experiments.scheduling import selection
+from bsuite_zoo.experiments.sweeps import selection
 
 
 def add_extra(folder, late_regret=300):

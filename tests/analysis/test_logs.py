@@ -102,21 +102,18 @@ def test_a_record_from_a_later_release_is_refused(tmp_path, write):
         logs.load(write(tmp_path, ONE, record={"version": 99}))
 
 
-def test_seeds_that_scaled_their_pixels_differently_are_named(tmp_path, write):
-    write(tmp_path / "seed_0", ONE, record={"seed": 0})
-    write(tmp_path / "seed_1", ONE, record={"seed": 1, "pixel_ranges": [255]})
-    with pytest.warns(UserWarning, match="its pixels' scale"):
-        logs.load(tmp_path)
-
-
 def test_unlike_records_get_a_warning(tmp_path, write):
     for pixels in ("int8", "unsigned"):
         write(tmp_path / pixels, ["mnist/0"], record={"mnist": {"pixels": pixels}})
     with pytest.warns(UserWarning, match="MNIST pixel modes differ"):
         logs.load(tmp_path)
     write(tmp_path / "int8", ONE, record={"hyperparameters": {"epsilon": 1}})
-    with pytest.warns(UserWarning, match="int8 mixes runs with different settings"):
-        logs.load(tmp_path / "int8")
+    with pytest.warns(UserWarning, match="runs of int8 differ, and are scored apart"):
+        frame = logs.load(tmp_path / "int8").to_frame()
+    assert dict(zip(frame.bsuite_id, frame.agent, strict=True)) == {
+        "catch/0": "int8 [epsilon=1]",
+        "mnist/0": "int8 [epsilon=unset]",
+    }
 
 
 def test_limits_are_checked_before_any_file_is_read(tmp_path, write, monkeypatch):

@@ -71,12 +71,14 @@ def test_score(study, capsys):
     assert rows.mnist_pixels.tolist() == ["unsigned", "int8", "unsigned"]
 
 
-def test_todays_revision_is_not_marked_and_a_mix_of_two_is_named(tmp_path, write):
+def test_todays_revision_is_not_marked_and_two_are_scored_apart(tmp_path, write):
     write(tmp_path, ["catch/0"], record={"agent": "ppo", "revision": 99})
     assert "superseded" not in tables.markdown(tmp_path).lower()
     write(tmp_path, ["catch/1"], record={"agent": "ppo"})
-    with pytest.warns(UserWarning, match="mixes runs with different settings or code"):
-        assert "(superseded)" in tables.markdown(tmp_path)
+    with pytest.warns(UserWarning, match="scored apart: revision=99; revision=1"):
+        text = tables.markdown(tmp_path).replace("\\", "")
+    assert "[revision=1] (superseded)" in text
+    assert "[revision=99] (superseded)" not in text
 
 
 @pytest.mark.parametrize("other", [{}, {"revision": 99}, {"mnist": {"pixels": "int8"}}])

@@ -38,6 +38,15 @@ def study(tmp_path):
     return tmp_path
 
 
+def test_seeds_that_scaled_their_pixels_differently_are_scored_apart(study):
+    path = study / "a/seed_2/env_-_maze.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"pixel_ranges": [255]}))
+    with pytest.warns(UserWarning, match=r"runs of a differ.*pixel_ranges=\[255\]"):
+        table = returns.by_environment(study)
+    assert table.seeds.tolist() == [2, 1, 3]
+    assert table.final_return.tolist() == pytest.approx([11, 17, 2])
+
+
 def test_mean_and_final_returns_have_students_intervals_widened(study):
     a, b = returns.by_environment(study).itertuples()
     assert (a.environment, a.seeds, a.finished) == (NAME, 3, True)

@@ -94,7 +94,7 @@ def test_the_default_run_writes_a_log_that_bsuite_loads(capsys):
     )
 
 
-def test_format_version_1_is_still_written_and_loads():
+def test_todays_files_have_all_that_version_1_had():
     """The fixture was written by a released version, so never regenerate it."""
     fixture = ROOT / "tests" / "fixtures" / "run_v1"
     run("--agent=random --num_episodes=15 --save_path=new")
@@ -105,7 +105,7 @@ def test_format_version_1_is_still_written_and_loads():
     )
     machine = dict.fromkeys(["versions", "device", "kernel", "matmul_precision"])
     assert (record("new")["kernel"], record("new")["matmul_precision"]) == (in_use(), "highest")
-    assert record("new") | machine == record(fixture) | machine
+    assert record("new") | machine == record(fixture) | machine | {"version": 4, "revision": 1}
     assert record("new")["versions"].keys() == record(fixture)["versions"].keys()
 
 
@@ -209,7 +209,7 @@ def test_a_finished_run_is_skipped_and_replaced_only_with_overwrite(capsys):
         ("--agent=random --set x=1", "there are none"),
         ("--num_episodes=0", "num_episodes must be"),
         ("--seed=-1", "seed must be"),
-        ("--backend=gpu", "auto|compiled|dm_env"),
+        ("--backend=gpu", "backend must be auto, compiled or dm_env"),
         ("--overwite", "Did you mean: overwrite"),
         ("catch/0", "Unexpected argument"),
         ("--bsuite_id=mnist/0 --mnist_dir=nowhere", "MNIST is missing"),
@@ -228,7 +228,7 @@ def test_a_finished_run_is_skipped_and_replaced_only_with_overwrite(capsys):
         ("--agent=random,mine:needy", "'width'"),
         ("--agent=dqn,actor_critic --set epsilon=0", "For actor_critic: Unknown hyperparameter"),
         ("--grid epsilon", "name=value1,value2"),
-        ("--grid epsilon=", "list of values for epsilon"),
+        ("--grid epsilon=", "one or more values for each name"),
         ("--grid epsilon=0,2", "epsilon must be a number from 0 to 1, not 2"),
         ("--grid epsilon=0 --grid epsilon=1", "in the grid twice"),
         ("--grid epsilon=0,1 --set epsilon=1", "both set"),
@@ -237,7 +237,7 @@ def test_a_finished_run_is_skipped_and_replaced_only_with_overwrite(capsys):
         ("--seeds=2 --seed=4294967295", "The last seed must be"),
         ("--seeds=1000000000 --bsuite_id=SWEEP", "the limit is 100,000"),
         ("--workers=0", "workers must be"),
-        ("--workers=2 --scheduler=tcp://127.0.0.1:1", "brings its own workers"),
+        ("--workers=2 --scheduler=unused", "brings its own workers"),
         ("--shard=2/2", "i from 0 to n - 1"),
         ("--memory_gb=-1", "memory_gb must be"),
         ("--seeds=2 --vmap --memory_gb=0.001", "Raise --memory_gb"),
@@ -247,7 +247,8 @@ def test_a_finished_run_is_skipped_and_replaced_only_with_overwrite(capsys):
         ("--seeds=2 --agent=random --save_path=mine.py", "Cannot write to the folder"),
     ],
 )
-def test_bad_input_gets_one_message_before_training(flags, message, capsys):
+def test_bad_input_gets_one_message_before_training(flags, message, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)  # So that no case can connect.
     with pytest.raises(SystemExit) as stop:
         run(flags)
     assert message in stop.value.code

@@ -124,7 +124,6 @@ def test_the_return_is_the_environments_own(outer, expected):
 
 
 @pytest.mark.usefixtures("in_process")
-@pytest.mark.filterwarnings("ignore:.*outlasts an episode")
 def test_a_sweep_reports_own_returns_and_its_agent_gets_the_wrappers_rewards(tmp_path):
     wishes = {"record_episodes": 1, "evaluate_every": 2, "save_path": tmp_path, "progress": False}
     assert sweep.run(clipped, "random", num_episodes=2, **wishes).total_return.item() == 20
@@ -144,7 +143,7 @@ def test_the_setting_max_episode_steps_replaces_the_registered_limit(limit, tmp_
         trained.evaluate(tmp_path, 1, env_set={"max_episode_steps": 0})
 
 
-@pytest.mark.filterwarnings("ignore:An episode had not ended", "ignore:.*outlasts an episode")
+@pytest.mark.filterwarnings("ignore:An episode had not ended")
 def test_watch_says_when_it_shows_only_the_start(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "car.py").write_text(

@@ -14,8 +14,9 @@ from bsuite_zoo.agents import random
 from bsuite_zoo.analysis import returns
 from bsuite_zoo.environments import limits
 from bsuite_zoo.experiments import compiled, episodes, experiment, sweep, trained
-from bsuite_zoo.experiments.scheduling import legs, plans
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan, training
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 
 ENDLESS = -1
 
@@ -146,12 +147,17 @@ def test_a_sweep_does_not_call_a_run_finished_that_met_the_limit(backend, tmp_pa
 
 
 @pytest.mark.usefixtures("patience_of_300")
-def test_a_batch_meets_the_limit_as_one_run_does_though_its_legs_end_within_the_episode():
+def test_a_batch_meets_the_limit_as_one_run_does_though_it_is_resumed_within_the_episode():
+    def advance(jobs, checkpoints):
+        pace = training.Pace(checkpoint_seconds=0, report_seconds=np.inf)
+        return list(training.Training(jobs, checkpoints, pace).advance().values())
+
     def last_reports(**budget):
-        jobs = list(plans.expand(Long, "random", env_set={"length": ENDLESS}, seeds=2, **budget))
-        reports = legs.advance(jobs, [None, None], seconds=0)
+        request = Request(env=Long, agent="random", env_set={"length": ENDLESS}, seeds=2, **budget)
+        reports = advance(jobs := plan.unsaved(request), [None, None])
+        assert reports[0].checkpoint
         while reports[0].status == "running":
-            reports = legs.advance(jobs, [report.checkpoint for report in reports], seconds=0)
+            reports = advance(jobs, [report.checkpoint for report in reports])
         return reports
 
     for report in last_reports(num_steps=200):
@@ -163,7 +169,8 @@ def test_a_batch_meets_the_limit_as_one_run_does_though_its_legs_end_within_the_
 
 
 def test_a_very_long_episode_is_summed_rightly_across_checkpoints():
-    (job,) = plans.expand(Long, "random", env_set={"length": 300_000}, num_steps=400_000)
+    request = Request(env=Long, agent="random", env_set={"length": 300_000}, num_steps=400_000)
+    (job,) = plan.unsaved(request)
     run, sizes = Run(job), []
     for _ in run:
         if run.can_pause and int(run.backend.env.steps) > 140_000 * (len(sizes) + 1):

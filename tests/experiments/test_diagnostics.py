@@ -13,8 +13,9 @@ from bsuite_zoo.agents.runtime import calls
 from bsuite_zoo.analysis import logs, plots, report
 from bsuite_zoo.experiments import sweep
 from bsuite_zoo.experiments.backends import compiled_backend
-from bsuite_zoo.experiments.scheduling import plans
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 
 # Written by a released version, so never regenerate it.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "diagnostics_v1"
@@ -61,7 +62,11 @@ def test_they_lie_at_the_log_points_and_change_nothing(agent, backend, columns, 
 @pytest.mark.wide
 def test_they_are_those_of_the_agents_own_weights_and_values():
     """On a bandit every observation is the same, so a batch's values are those of any one."""
-    run = Run(*plans.expand("bandit/0", "dqn", num_episodes=140, diagnostics=True))
+    run = Run(
+        *plan.unsaved(
+            Request(bsuite_id="bandit/0", agent="dqn", num_episodes=140, diagnostics=True)
+        )
+    )
     list(run)
     last, agent = run.report("finished").diagnostics[-1], run.agent
     weights = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(agent.state.params)])
@@ -78,7 +83,9 @@ def test_when_off_they_are_never_computed(tmp_path, monkeypatch):
 
 def test_a_resumed_run_has_the_same(monkeypatch):
     monkeypatch.setattr(compiled_backend, "chunk_lengths", lambda: itertools.repeat(50))
-    (job,) = plans.expand("catch/0", "dqn", num_episodes=40, diagnostics=True)
+    (job,) = plan.unsaved(
+        Request(bsuite_id="catch/0", agent="dqn", num_episodes=40, diagnostics=True)
+    )
     whole, first, second = Run(job), Run(job), Run(job)
     list(itertools.islice(first, 15))
     second.resume(first.pause().checkpoint)

@@ -14,8 +14,9 @@ from bsuite_zoo.analysis import logs
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import episodes, experiment, sweep
 from bsuite_zoo.experiments.backends import recording
-from bsuite_zoo.experiments.scheduling import plans
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 from bsuite_zoo.formats import episode_files
 from bsuite_zoo.replay import prioritised, sequences, uniform
 from bsuite_zoo.replay.steps import Entry, Step
@@ -86,7 +87,8 @@ def test_fills_a_replay_buffer():
 def test_a_run_records_its_last_episodes_and_trains_the_same(bsuite_id, backend):
     options = {"backend": backend, "num_episodes": 20}
     plain, run = (
-        Run(*plans.expand(bsuite_id, "dqn", record_episodes=n, **options)) for n in (0, 3)
+        Run(*plan.unsaved(Request(bsuite_id=bsuite_id, agent="dqn", record_episodes=n, **options)))
+        for n in (0, 3)
     )
     rows = [row for chunk in run for row in chunk]
     assert rows == [row for chunk in plain for row in chunk]
@@ -112,7 +114,7 @@ def test_a_run_records_its_last_episodes_and_trains_the_same(bsuite_id, backend)
 
 def test_a_resumed_run_records_the_same_even_from_a_checkpoint_that_is_too_late():
     def job(count):
-        return plans.expand("catch/0", "random", num_episodes=9, record_episodes=count)[0]
+        return plan.unsaved(Request(agent="random", num_episodes=9, record_episodes=count))[0]
 
     def recorded(run):
         list(run)

@@ -14,7 +14,7 @@ from bsuite_zoo import agents
 from bsuite_zoo.analysis import scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import compiled, episodes, experiment, sweep, trained
-from bsuite_zoo.experiments.scheduling import pools
+from bsuite_zoo.experiments.sweeps import pools
 
 REAL_WORKERS = pools.Workers
 EXAMPLE = Path(__file__).parents[2] / "examples" / "pure_catch.py"
@@ -89,7 +89,7 @@ def test_from_the_command_line_to_a_table_a_page_and_a_gif(capsys):
     record = json.loads(
         Path(folder, "random/seed_1/env_-_my_env-columns=3-rows=5.json").read_text()
     )
-    assert (record["backend"], record["num_steps"], record["version"]) == ("compiled", 200, 3)
+    assert (record["backend"], record["num_steps"], record["version"]) == ("compiled", 200, 4)
     capsys.readouterr()
     main(["score", folder, "--format=json"])
     table = pd.DataFrame(json.loads(capsys.readouterr().out)["by_environment"])
@@ -136,11 +136,11 @@ def test_resuming_recording_and_watching_change_no_byte(environment, options, ti
         "seeds": 2,
     }
     run(environment, "whole", "dqn", **options)
-    run(environment, "legs", "dqn", checkpoint_seconds=0, **options)
+    run(environment, "paused", "dqn", checkpoint_seconds=0, **options)
     watched = {"record_episodes": 2, "tensorboard": True, "callback": len, "evaluate_every": 30}
     last = run(environment, "watched", "dqn", **watched, **options).iloc[0]
     whole = logs_in("whole")
-    assert whole == logs_in("legs")
+    assert whole == logs_in("paused")
     assert whole.items() < logs_in("watched").items()
     assert len(set(whole.values())) == 2
     recorded = episodes.load(next(Path(last.folder).glob("episodes/*")))
@@ -148,10 +148,11 @@ def test_resuming_recording_and_watching_change_no_byte(environment, options, ti
     assert recorded[-1].rewards.sum() == pytest.approx(last.episode_return)
 
 
-def test_a_dm_env_that_no_checkpoint_could_hold_is_not_given_one():
-    with pytest.warns(UserWarning, match=r"Dice\.history outlasts an episode"):
-        done = run("dice.py", "out", env_set={"remember": True}, checkpoint_seconds=0)
-    assert done.total_return.item() == 2 * sum(range(61))
+@pytest.mark.filterwarnings("ignore:dice.py varies", "error:The checkpoint")
+def test_a_dm_env_keeps_what_it_remembers_across_checkpoints_and_a_resumption():
+    options = {"env_set": {"remember": True}, "checkpoint_seconds": 0, "keep": "all"}
+    assert run("dice.py", "out", **options).total_return.item() == 2 * sum(range(61))
+    assert run("dice.py", "out", num_steps=90, **options).total_return.item() == 2 * sum(range(91))
 
 
 @pytest.mark.wide
@@ -269,7 +270,7 @@ def test_real_workers_and_dask_need_no_copy_of_the_environment_or_the_network(mo
 def test_an_edited_environment_is_not_spliced_onto_the_earlier_one():
     run("my_env.py", "out", keep="all")
     Path("my_env.py").write_text(EXAMPLE.read_text().replace("1.0, -1.0", "5.0, -5.0"))
-    with pytest.raises(FileExistsError, match="environment's code has changed"):
+    with pytest.raises(FileExistsError, match=r"code of my_env\.py has changed"):
         run("my_env.py", "out", num_steps=120)
 
 

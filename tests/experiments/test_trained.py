@@ -15,7 +15,7 @@ from bsuite_zoo import agents, environments
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.analysis import intervals, logs, returns
 from bsuite_zoo.experiments import compiled, episodes, experiment, sweep, trained
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps.run import Run
 
 # Written by a released version, so never regenerate it.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "kept_v2.tar.xz"
@@ -91,7 +91,7 @@ def test_a_run_that_was_kept_whole_goes_on_to_the_bytes_of_a_longer_one(options,
 def test_any_other_is_rerun_and_a_shorter_one_is_refused(run):
     run("long", None, num_steps=400)
     run("extended", None, num_steps=200, record_episodes=1, evaluate_every=99, tensorboard=True)
-    with pytest.warns(UserWarning, match="rerun from the start"):
+    with warnings.catch_warnings(action="error", category=UserWarning):
         run("extended", None, num_steps=400)
     assert files_in("extended") == files_in("long")
     with pytest.raises(FileExistsError, match="num_steps is 400 there and 300 here"):

@@ -15,7 +15,8 @@ from bsuite_zoo.environments.catalogue import experiments
 from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.environments.twins.altered_reward import AlteredReward
 from bsuite_zoo.experiments.backends.compiled_backend import Ledger
-from bsuite_zoo.experiments.scheduling import selection
+from bsuite_zoo.experiments.sweeps import selection
+from bsuite_zoo.experiments.sweeps.options import Request
 
 BSUITE = {name: ids for name, ids in experiments().items() if ids[0] in sweep.SETTINGS}
 
@@ -281,7 +282,7 @@ def test_every_chain_pays_like_bsuite(index, mnist_arrays):
 )
 @pytest.mark.filterwarnings("ignore:Environment is in debug mode")
 def test_a_family_matches_bsuite_with_any_settings(family, settings, mnist_arrays):
-    (task,) = selection.tasks(f"bsuite:{family}", settings)
+    (task,) = selection.tasks(Request(env=f"bsuite:{family}", env_set=settings))
     pair = Pair(task.bsuite_id, mnist_arrays, task)
     assert pair.twin.observation_spec().shape == pair.real.observation_spec().shape
     for _ in range(3):
@@ -300,4 +301,4 @@ def test_a_family_matches_bsuite_with_any_settings(family, settings, mnist_array
 )
 def test_a_familys_settings_are_checked(family, settings, message):
     with pytest.raises(ValueError, match=message):
-        selection.tasks(f"bsuite:{family}", settings)
+        selection.tasks(Request(env=f"bsuite:{family}", env_set=settings))

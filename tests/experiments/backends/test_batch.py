@@ -10,10 +10,27 @@ from jax.extend import core
 from bsuite_zoo.agents.runtime import named_arrays, xla
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.experiments.backends import batching, compiled_loop
-from bsuite_zoo.experiments.scheduling import estimates, legs, plans, resources
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan, resources, training
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 
 SMALL = {"num_ensemble": 3, "replay_capacity": 200}
+
+
+def jobs_of(bsuite_id, agent, **options):
+    return plan.unsaved(Request(bsuite_id=bsuite_id, agent=agent, **options))
+
+
+def in_a_batch(runs):
+    batch = batching.Batch([run.backend for run in runs])
+    list(training.in_lockstep(runs, batch))
+    batch.hand_back()
+    return [run.conclude() for run in runs]
+
+
+def first_reports(jobs, checkpoint_seconds=np.inf):
+    pace = training.Pace(checkpoint_seconds, report_seconds=np.inf)
+    return list(training.Training(jobs, [None] * len(jobs), pace).advance().values())
 
 
 def alone(job):
@@ -42,10 +59,10 @@ def assert_same_log(ours, theirs):
 )
 def test_ids_and_rates_in_one_batch_learn_as_they_do_alone(agent, ids, settings):
     grid = {"learning_rate": [1e-3, 2e-3]}
-    jobs = plans.expand(ids, agent, hyperparameters=settings, grid=grid, num_episodes=17)[:3]
+    jobs = jobs_of(ids, agent, hyperparameters=settings, grid=grid, num_episodes=17)[:3]
     assert resources.batches(jobs, memory_gb=1) == [jobs]
     runs = [Run(job) for job in jobs]
-    for job, run, report in zip(jobs, runs, legs.train(runs, seconds=1e9), strict=True):
+    for job, run, report in zip(jobs, runs, in_a_batch(runs), strict=True):
         single, expected = alone(job)
         assert_same_log(report, expected)
         assert run.agent.losses
@@ -54,8 +71,8 @@ def test_ids_and_rates_in_one_batch_learn_as_they_do_alone(agent, ids, settings)
 
 def test_a_nan_stops_only_its_own_lane():
     grid = {"learning_rate": [1e-3, 1e30, 2e-3]}
-    jobs = plans.expand("catch_noise/0", "dqn", grid=grid, num_episodes=17)
-    reports = legs.train([Run(job) for job in jobs], seconds=1e9)
+    jobs = jobs_of("catch_noise/0", "dqn", grid=grid, num_episodes=17)
+    reports = first_reports(jobs)
     assert [report.status for report in reports] == ["finished", "failed", "finished"]
     assert "NaN or infinite at step 101" in reports[1].error
     for job, report in zip(jobs, reports, strict=True):
@@ -64,8 +81,8 @@ def test_a_nan_stops_only_its_own_lane():
 
 @pytest.mark.wide
 def test_a_checkpoint_from_a_batch_goes_on_alone():
-    jobs = plans.expand("cartpole/0", "random", seeds=2, num_episodes=5)
-    for job, report in zip(jobs, legs.train([*map(Run, jobs)], seconds=0), strict=True):
+    jobs = jobs_of("cartpole/0", "random", seeds=2, num_episodes=5)
+    for job, report in zip(jobs, first_reports(jobs, checkpoint_seconds=0), strict=True):
         run = Run(job)
         run.resume(report.checkpoint)
         assert run.backend.env.steps > 0
@@ -80,11 +97,11 @@ def test_a_lane_that_ends_early_is_left_exactly_as_it_would_be_alone(agent, tiny
     # A search magnifies rounding once it has learned, so its lane ends with its first update.
     short = 1 if agent in ("alphazero", "muzero") else 3
     jobs = [
-        plans.expand("catch/0", agent, hyperparameters=settings, num_episodes=length)[0]
+        jobs_of("catch/0", agent, hyperparameters=settings, num_episodes=length)[0]
         for length in (short, 30)
     ]
     runs = [*map(Run, jobs)]
-    legs.train(runs, seconds=1e9)
+    in_a_batch(runs)
     both = (named_arrays.of_agent(run.agent.stepper) for run in (runs[0], alone(jobs[0])[0]))
     chex.assert_trees_all_close(*both, atol=1e-3, rtol=1e-3)
 
@@ -106,7 +123,7 @@ def test_on_a_gpu_a_block_has_no_branch_no_copy_of_the_replay_and_full_precision
     """PPO, the planners and the generalist have open-ended loops of their own."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     settings = tiny(agent, replay_capacity=4321)
-    (job,) = plans.expand("catch/0", agent, hyperparameters=settings)
+    (job,) = jobs_of("catch/0", agent, hyperparameters=settings)
     backend = Run(job).backend
     lanes = jax.tree.map(
         lambda x: np.stack([x, x]), (backend.stepper.bundle, backend.setup, backend.env)
@@ -124,10 +141,10 @@ def test_on_a_gpu_a_block_has_no_branch_no_copy_of_the_replay_and_full_precision
 
 def test_batches_keep_to_one_program_and_to_the_budget():
     grid = {"batch_size": [8, 16], "epsilon": [0.1, 0.2]}
-    jobs = plans.expand("catch/0-2,bandit/0", "dqn", grid=grid)
+    jobs = jobs_of("catch/0-2,bandit/0", "dqn", grid=grid)
     assert sorted(map(len, resources.batches(jobs, memory_gb=1))) == [2, 2, 6, 6]
     # Two float32 observations of 50 entries, an action, a reward and a discount, 10,000 times.
-    assert estimates.footprint(jobs[1]).size == pytest.approx(10_000 * 4 * 103, rel=0.05)
+    assert resources.footprint(jobs[1]).size == pytest.approx(10_000 * 4 * 103, rel=0.05)
     assert sorted(map(len, resources.batches(jobs, memory_gb=0.1))) == [2, 2, 2, 2, 4, 4]
 
 

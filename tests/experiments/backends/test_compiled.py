@@ -14,8 +14,9 @@ from bsuite_zoo.environments.catalogue import experiments
 from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import compiled, experiment
 from bsuite_zoo.experiments.backends.compiled_backend import Compiled, Ledger
-from bsuite_zoo.experiments.scheduling import plans
-from bsuite_zoo.experiments.scheduling.run import Run
+from bsuite_zoo.experiments.sweeps import plan
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
 from bsuite_zoo.formats.log_rows import Budget
 
 
@@ -25,7 +26,9 @@ def specs_of(bsuite_id):
 
 
 def last_row(bsuite_id, agent, backend, num_episodes):
-    (job,) = plans.expand(bsuite_id, agent, backend=backend, num_episodes=num_episodes)
+    (job,) = plan.unsaved(
+        Request(bsuite_id=bsuite_id, agent=agent, backend=backend, num_episodes=num_episodes)
+    )
     return [row for rows in Run(job) for row in rows][-1]
 
 
@@ -43,7 +46,7 @@ def test_every_experiment_runs_with_the_columns_of_the_real_one(name):
 @pytest.mark.parametrize("name", experiments())
 @pytest.mark.parametrize("agent", ["dqn", "boot_dqn", "actor_critic"])
 def test_every_agent_takes_sgd_steps_on_every_experiment(agent, name, backend):
-    run = Run(*plans.expand(f"{name}/0", agent, backend=backend))
+    run = Run(*plan.unsaved(Request(bsuite_id=f"{name}/0", agent=agent, backend=backend)))
     for rows in run:
         if rows and rows[-1]["steps"] > 150:
             break
