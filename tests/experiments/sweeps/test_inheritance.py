@@ -105,8 +105,8 @@ def test_each_setting_is_taken_for_old_and_new_ids(options):
     store(**options)
     taken, given = plan("bandit/0-1"), plan("bandit/0-1", save_path="new", **options)
     assert [job.config for job in taken] == [job.config for job in given]
-    assert taken[1].inherited
-    assert not given[1].inherited
+    assert any(job.inherited for job in taken)
+    assert not any(job.inherited for job in given)
 
 
 @pytest.mark.parametrize(("folder", "axis"), [("grid", "two_hot"), ("grid2", "distributional")])

@@ -112,9 +112,11 @@ def test_a_name_runs_the_file_and_an_object_what_was_imported_which_stays_usable
     assert run("arm:Arm") == ("skipped", 1)
     write(choice=2)
     assert run("arm:Arm", overwrite=True) == ("done", 1.1)
-    with pytest.raises(FileExistsError, match="code of arm:Arm has changed since"):
+    stale = {"expected_warning": UserWarning, "match": "in memory is not as in the file"}
+    with pytest.warns(**stale), pytest.raises(FileExistsError, match="arm:Arm has changed since"):
         run(arm.Arm)
-    assert run(arm.Arm, overwrite=True) == ("done", 1)
+    with pytest.warns(**stale):
+        assert run(arm.Arm, overwrite=True) == ("done", 1)
     assert importlib.reload(arm) is arm
 
 

@@ -19,7 +19,7 @@ FIXTURES = sorted((Path(__file__).parents[2] / "fixtures").glob("unfinished_v1*.
 CASES = [f"{name}-catch-compiled" for name in AGENTS]
 CASES += [f"{name}-catch-dm_env" for name in AGENTS if name != "mixture"]
 CASES += [f"{name}-deep_sea-compiled" for name in ("boot_dqn", "ppo", "generalist")]
-pytestmark = pytest.mark.filterwarnings("ignore:.*other versions")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(other versions|superseded revision)")
 
 
 @pytest.fixture(scope="module")
