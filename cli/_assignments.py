@@ -9,7 +9,7 @@ from absl import flags
 
 from ..checks import kinds
 from ..experiments.sweeps import options
-from ..experiments.sweeps.options import FLAGS, OPTIONS
+from ..experiments.sweeps.options import OPTIONS
 
 _FORMS = {options.SETTINGS: " Each is name=value.", options.GRID: " Each is name=value1,value2."}
 
@@ -34,9 +34,9 @@ def define(values: flags.FlagValues, names: Collection[str] = OPTIONS, **helps: 
 def given(values: flags.FlagValues, names: Collection[str] = OPTIONS) -> dict[str, Any]:
     """Returns the options that were typed, as the keywords of `sweep.run`."""
     found: dict[str, Any] = {}
-    for flag, name in FLAGS.items():
-        if name in names and values[flag].present:
-            read: Any = {options.SETTINGS: settings, options.GRID: grid}.get(OPTIONS[name].kind)
+    for name, option in options.declared(names).items():
+        if option.flag is not None and values[flag := option.flag or name].present:
+            read: Any = {options.SETTINGS: settings, options.GRID: grid}.get(option.kind)
             found[name] = read(values[flag].value, f"--{flag}") if read else values[flag].value
     return found
 

@@ -9,7 +9,6 @@ from ..experiments.sweeps import options
 from . import _assignments, _errors, _tables
 
 _AS_FOR_RUN = (*options.OF_TUNING, "agent", "bsuite_id", "env")
-_OWN = ("trials", "at_once", "prune", "held_out")
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -18,10 +17,6 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "search", [], "name=low:high, name=log:low:high or name=value1,value2", **ours
     )
-    flags.DEFINE_integer("trials", 40, "How many settings to try.", **ours)
-    flags.DEFINE_integer("at_once", 8, "How many of them run side by side.", **ours)
-    flags.DEFINE_boolean("prune", True, "Give up on trials that start badly.", **ours)
-    flags.DEFINE_integer("held_out", 5, "New seeds on which the winner is tested.", **ours)
     flags.DEFINE_enum("format", "table", ["table", "json"], "Of the output.", **ours)
 
 
@@ -38,7 +33,6 @@ def main(values: flags.FlagValues) -> None:
         given = _assignments.given(values, _AS_FOR_RUN)
         options.Request.among(given)  # Refuses both --env and --bsuite_id.
         given["bsuite_id"] = given.pop("env", values.bsuite_id)
-        given |= {name: values[name].value for name in _OWN if values[name].present}
         result = tune.run(search=_assignments.search(values.search), **given)
         for suffix, content in theme.for_print(plots.tuning(result)).items():
             files.write(result.folder / f"tuning.{suffix}", content)

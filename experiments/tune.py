@@ -16,13 +16,12 @@ import pandas as pd
 
 from ..analysis import intervals
 from ..analysis.models import final_returns
-from ..checks.kinds import FLAG, WHOLE, Kind
 from ..environments.tasks import Task
 from ..formats import locks, run_config
 from ..formats.tuning_files import FAILED, FINISHED, RUNNING, Trial
 from .sweeps import dispatch, factory, layout, options, plan, pools, selection
 from .sweeps.factory import Agent
-from .sweeps.options import OF_TUNING, OPTIONS, Request, Resources
+from .sweeps.options import OF_TUNING, Request, Resources
 from .tuning import findings, runner, space
 from .tuning.findings import Tuning
 from .tuning.search import HELD_OUT, Search, stored_keywords
@@ -30,39 +29,26 @@ from .tuning.search import HELD_OUT, Search, stored_keywords
 __all__ = ["Tuning", "run"]
 
 _STAGES = (0.25, 0.5, 1)
-_TRIALS = Kind("a whole number from 1 to 1,000", WHOLE.convert, lambda n: 1 <= n <= 1000)
-_HELD_OUT = Kind("a number of seeds from 2 to 1,000", WHOLE.convert, lambda n: 2 <= n <= 1000)
 
 
 @options.as_keywords(OF_TUNING)
 def run(
-    bsuite_id: Any,
-    agent: Agent | None = None,
-    *,
-    search: Mapping[str, Any],
-    trials: int = 40,
-    at_once: int = 8,
-    prune: bool | None = None,
-    held_out: int = 5,
-    **keywords: Any,
+    bsuite_id: Any, agent: Agent | None = None, *, search: Mapping[str, Any], **keywords: Any
 ) -> Tuning:
     """Does what `bsuite-zoo tune` does with flags of these names.
 
     `search` maps each hyperparameter to a range, such as "0:0.2" or "log:1e-5:1e-1", or to a list.
     What is None is as in the tuning that the folder holds, or else has its flag's default.
     """
-    trials, at_once = _TRIALS.check("trials", trials), _TRIALS.check("at_once", at_once)
-    given = options.given(
-        keywords | {"agent": agent, "prune": prune}, (*OF_TUNING, "agent", "prune")
-    )
+    given = options.given(keywords, OF_TUNING) | ({"agent": agent} if agent else {})
     how = Resources.among(given)
     if factory.listed(agent or plan.DEFAULT_AGENT)[1:]:
         raise ValueError("Tune one agent at a time. To be fair, give each as many trials.")
     root = Path(given.get("save_path") or _default_root(agent or plan.DEFAULT_AGENT)).expanduser()
     taken = {} if how.overwrite else _taken(stored_keywords(root), given)
     request = Request.among(given | taken | {"bsuite_id": bsuite_id})
-    choosing = request.all_seeds
-    fresh = range(choosing.stop, choosing.stop + _HELD_OUT.check("held_out", held_out))
+    choosing, asked = request.all_seeds, options.Searching.among(given | taken)
+    fresh = range(choosing.stop, choosing.stop + asked.held_out)
     found = factory.of(agent := factory.listed(request.agent or plan.DEFAULT_AGENT)[0])
     axes, tasks = space.of(search, found, request.hyperparameters or {}), selection.tasks(request)
     problem, defaults = runner.Problem(tasks, found, request), root / HELD_OUT / "defaults"
@@ -70,7 +56,7 @@ def run(
     plan.on_tasks(
         tasks, [found], dataclasses.replace(request, seed=fresh[-1], seeds=1), layout.Tree(None)
     )
-    stages = _STAGES if FLAG.check("prune", (given | taken).get("prune", True)) else (1,)
+    stages = (1,) if asked.prune is False else _STAGES
     tuner = Search(problem, axes, choosing, stages, root)
 
     def say(line: str) -> None:
@@ -84,10 +70,15 @@ def run(
         tuner.resume(how.overwrite)
         taken = tuner.inherit() | taken
         over = sum(trial.status != RUNNING for trial in tuner.trials)
-        say(f"Tuning {found.name} in {root}: {over} of {max(trials, over)} trials are over")
+        say(f"Tuning {found.name} in {root}: {over} of {max(asked.trials, over)} trials are over")
         if taken:
             say(f"As in its earlier trials: {findings.assignments(taken)}")
-        tuner.run(trials, at_once, execute, lambda x: say(findings.line(x, tuner.share_run(x))))
+        tuner.run(
+            asked.trials,
+            asked.at_once,
+            execute,
+            lambda x: say(findings.line(x, tuner.share_run(x))),
+        )
         winner = _winner(tuner.trials)
         best, folder = tuner.settings(winner), root / HELD_OUT / f"trial_{winner.number}"
         say(f"Running trial {winner.number} and the defaults on {len(fresh)} new seeds")
@@ -123,7 +114,7 @@ def _default_root(agent: Agent) -> Path:
 
 def _taken(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the stored keywords that stand in for a default."""
-    defaults = {name: OPTIONS[name].default for name in (*OF_TUNING, "agent")} | {"prune": True}
+    defaults = {name: x.default for name, x in options.declared((*OF_TUNING, "agent")).items()}
     fixed = {*given, *(run_config.LENGTH if given.keys() & run_config.LENGTH else ())}
     return {
         k: stored[k]

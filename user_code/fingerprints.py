@@ -9,7 +9,7 @@ import dis
 import hashlib
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType, NoneType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -32,8 +32,12 @@ class Fingerprint(cloudpickle.Pickler):
 
     def persistent_id(self, thing: Any) -> Any:
         """Pickle asks this of each object, and takes any answer but None in the object's place."""
-        if type(thing) in (str, bytes, int, float, bool, tuple, NoneType):
+        if type(thing) in (str, bytes, int, float, bool, tuple):
             return None
+        # Each run seeds a generator anew, and one may be None until it is first used.
+        if thing is None or isinstance(thing, generators.KINDS):
+            self.generators += [thing] if thing else []
+            return "None"
         if id(thing) in self._seen:
             return self._seen[id(thing)][0]
         self._seen[id(thing)] = len(self._seen), thing
@@ -83,9 +87,6 @@ class Fingerprint(cloudpickle.Pickler):
         )
 
     def _of_other(self, thing: Any) -> Any:
-        if isinstance(thing, generators.KINDS):  # Each run seeds it anew.
-            self.generators.append(thing)
-            return type(thing)
         if type(thing) in (list, dict) or type(thing) in self.dispatch_table:
             return None
         if "__wrapped__" in (members := getattr(thing, "__dict__", {})):  # By `jax.jit`, say.

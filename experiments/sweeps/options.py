@@ -51,6 +51,12 @@ def points(fixed: Mapping[str, Any], grid: Mapping[str, list[Any]]) -> Iterator[
         yield {**fixed, **dict(zip(grid, values, strict=True))}
 
 
+def _up_to_1000(least: int) -> Kind:
+    return Kind(
+        f"a whole number from {least} to 1,000", COUNT.convert, lambda n: least <= n <= 1000
+    )
+
+
 def _is_shard(text: str) -> bool:
     match = re.fullmatch(r"\s*([0-9]+)\s*/\s*([0-9]+)\s*", text)
     return bool(match and int(match[1]) < int(match[2]))
@@ -90,7 +96,7 @@ class _Options:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None:
-                object.__setattr__(self, name, OPTIONS[name].kind.check(name, value))
+                object.__setattr__(self, name, _ALL[name].kind.check(name, value))
 
     @classmethod
     def among(cls, keywords: Mapping[str, Any]) -> Self:
@@ -105,7 +111,7 @@ def _option(
     return dataclasses.field(default=default, metadata={"option": option})
 
 
-def _inherited(table: str, kind: Kind, meaning: str, default: Any) -> Any:
+def _inherited(table: str | None, kind: Kind, meaning: str, default: Any) -> Any:
     """Declares one that stays None until it is known that no stored run has it."""
     return dataclasses.field(default=None, metadata=_option(table, kind, meaning, default).metadata)
 
@@ -184,13 +190,25 @@ class Resources(_Options):
             raise ValueError("A scheduler brings its own workers: drop workers or scheduler.")
 
 
-OPTIONS: dict[str, Option] = {
-    field.name: field.metadata["option"]
-    for field in sorted(
-        (*dataclasses.fields(Request), *dataclasses.fields(Resources)),
-        key=lambda x: hasattr(Outputs, x.name),
-    )
-}
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Searching(_Options):
+    """What `tune` takes besides."""
+
+    trials: int = _option(None, _up_to_1000(1), "How many settings to try.", 40)
+    at_once: int = _option(None, _up_to_1000(1), "How many of them run side by side.", 8)
+    prune: bool | None = _inherited(None, FLAG, "Give up on trials that start badly.", True)
+    held_out: int = _option(None, _up_to_1000(2), "New seeds on which the winner is tested.", 5)
+
+
+def _of(*classes: Any) -> dict[str, Option]:
+    fields = (field for cls in classes for field in dataclasses.fields(cls))
+    return {
+        x.name: x.metadata["option"] for x in sorted(fields, key=lambda x: hasattr(Outputs, x.name))
+    }
+
+
+OPTIONS = _of(Request, Resources)  # Those of `run`.
+_ALL = OPTIONS | _of(Searching)
 FLAGS = {x.flag or name: name for name, x in OPTIONS.items() if x.flag is not None}
 # Those that name one run, those of `evaluate` and `watch`, and those of `tune`.
 OF_ONE_RUN = (
@@ -212,7 +230,7 @@ OF_PLAYING = {
 }
 OF_TUNING = (
     *(*OF_ONE_RUN, "seeds", "num_episodes", "num_steps", "max_episode_steps", "save_path"),
-    *("workers", "scheduler", "overwrite", "progress"),
+    *("workers", "scheduler", "overwrite", "progress", *_of(Searching)),
 )
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -221,7 +239,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def declared(names: Collection[str]) -> dict[str, Option]:
     """`names` may map each to a meaning of its own, with which it has no default."""
     if names is OPTIONS or not isinstance(names, Mapping):
-        return {name: x for name, x in OPTIONS.items() if name in names}
+        return {name: x for name, x in _ALL.items() if name in names}
     return {name: OPTIONS[name]._replace(help=text, default=None) for name, text in names.items()}
 
 
@@ -230,7 +248,7 @@ def as_keywords(names: Collection[str] = OPTIONS) -> Callable[[_Function], _Func
 
     def decorate(function: _Function) -> _Function:
         *own, _ = (signature := inspect.signature(function)).parameters.values()
-        more = [name for name in OPTIONS if name in names and name not in signature.parameters]
+        more = [name for name in _ALL if name in names and name not in signature.parameters]
         own += [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in more
         ]
