@@ -20,14 +20,18 @@ def define(values: flags.FlagValues, names: Collection[str] = OPTIONS, **helps: 
             continue
         flag = flag or name
         definition: Any = flags.DEFINE_string
+        is_repeated = kind in (*_FORMS, options.CHANGES)  # absl goes on with the sentence.
         if kind is kinds.FLAG:
             definition = flags.DEFINE_boolean
-        elif kind in (*_FORMS, options.CHANGES):
+        elif is_repeated:
             definition = flags.DEFINE_multi_string
         elif kind.convert in (float, kinds.WHOLE.convert):
             definition = _define_number
         definition(
-            flag, default, helps.get(flag, meaning + _FORMS.get(kind, "")), flag_values=values
+            flag,
+            default,
+            (helps.get(flag, meaning) + _FORMS.get(kind, "")).removesuffix("." * is_repeated),
+            flag_values=values,
         )
 
 

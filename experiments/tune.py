@@ -40,7 +40,7 @@ def run(
     `search` maps each hyperparameter to a range, such as "0:0.2" or "log:1e-5:1e-1", or to a list.
     What is None is as in the tuning that the folder holds, or else has its flag's default.
     """
-    given = options.given(keywords, OF_TUNING) | ({"agent": agent} if agent else {})
+    given = options.given(keywords | {"agent": agent}, (*OF_TUNING, "agent"))
     how = Resources.among(given)
     if factory.listed(agent or plan.DEFAULT_AGENT)[1:]:
         raise ValueError("Tune one agent at a time. To be fair, give each as many trials.")
