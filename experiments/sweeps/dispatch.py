@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ...environments import catalogue
-from ...formats import label_files, revisions
+from ...formats import revisions
 from ..backends import in_place
-from . import display, pools, resources, training
+from . import display, layout, pools, resources, training
 from .display import Display
 from .job import Job, Report, Result
 from .options import Resources
@@ -170,14 +169,7 @@ def _prepare_folders(
     for job in replaced:
         with folders[job.folder].claimed(job):
             folders[job.folder].start_over(job)
-    labels = {}
-    for job in plan:
-        if job.folder and job.position is not None:
-            folder = job.folder.parent if job.task.bsuite_id in catalogue.EXTRA else job.folder
-            labels[folder.parent] = label_files.Label(job.label, job.position)
-    for home, label in labels.items():  # Also for the seeds that this plan leaves out.
-        for folder in filter(Path.is_dir, home.glob("seed_*")):
-            label_files.write(folder, label)
+    layout.store_labels(plan)
 
 
 class _Assignment(NamedTuple):

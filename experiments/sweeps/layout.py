@@ -28,6 +28,7 @@ from .job import Job
 from .options import Request
 
 _LONGEST_NAME = 120  # In bytes.
+_FORMERLY = "formerly "  # Goes before a label that has passed to other runs.
 _SUFFIXES = "|".join([r"\w+=", *Perturbation._fields])  # What a plan adds to an agent's name.
 
 
@@ -140,7 +141,7 @@ class Tree:
                     del free[home]
         for folder in self.folders:
             displaced = (
-                f"formerly {folder.label}" if folder.label in renamed.values() else folder.label
+                _FORMERLY + folder.label if folder.label in renamed.values() else folder.label
             )
             folder.label = folder.label and renamed.get(folder.path.parent, displaced)
 
@@ -303,6 +304,23 @@ def with_folder(job: Job, folder: Path) -> Job:
     """Takes the folder of the job's agent and seed."""
     extra = job.task.bsuite_id in catalogue.EXTRA
     return dataclasses.replace(job, folder=folder / paths.EXTRA_FOLDER if extra else folder)
+
+
+def store_labels(plan: Sequence[Job]) -> None:
+    """Writes a study's labels for all seeds, and takes each from any other runs that had it."""
+    labels = {}
+    for job in plan:
+        if job.folder and job.position is not None:
+            folder = job.folder.parent if job.task.bsuite_id in catalogue.EXTRA else job.folder
+            labels[folder.parent] = label_files.Label(job.label, job.position)
+    in_use = {label.text for label in labels.values()}
+    folders = [x for root in {home.parent for home in labels} for x in root.glob("*/seed_*/")]
+    for folder in (x for x in folders if x.parent not in labels):
+        with contextlib.suppress(DamagedError):
+            if (old := label_files.read(folder)) and old.text in in_use:
+                label_files.write(folder, old._replace(text=_FORMERLY + old.text))
+    for folder in (x for x in folders if x.parent in labels):
+        label_files.write(folder, labels[folder.parent])
 
 
 def is_of(stored: str, label: str | None, title: str) -> bool:
