@@ -288,6 +288,11 @@ def test_a_new_label_finds_the_finished_run_behind_an_abandoned_replacement():
     assert check(commands, in_study=True) == ["done", "killed", "skipped"]
 
 
+def test_a_label_is_not_shared_with_the_runs_that_it_has_displaced():
+    commands = [Command(), Command(agent=1, label="theirs"), Command(agent=1)]
+    assert check(commands, in_study=True) == ["done", "done", "skipped"]
+
+
 def blind_to_environments(monkeypatch):
     flat = RunConfig.flat
     monkeypatch.setattr(
