@@ -3,11 +3,11 @@
 from types import ModuleType
 
 from .runtime import registry
-from .runtime.agent import AlgorithmAgent, algorithm_of
+from .runtime.agent import AlgorithmAgent, ConfigurableAgent, algorithm_of
 from .runtime.loading import load
 from .runtime.registry import find
 
-__all__ = ["AlgorithmAgent", "algorithm_of", "find", "load"]
+__all__ = ["AlgorithmAgent", "ConfigurableAgent", "algorithm_of", "find", "load"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -4,7 +4,6 @@ Silver et al., "A general reinforcement learning algorithm that masters chess, s
 self-play", 2018.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -18,7 +17,7 @@ from .. import networks
 from ..networks import two_hot
 from ..replay import prioritised
 from ..replay.steps import Entry
-from . import AlgorithmAgent
+from . import ConfigurableAgent
 from .base import AgentState, Aux, Decision, Metrics, Observation, Simulator, Spec, Transition
 from .parts import diagnostics, keys, optimizers, replays, unrolls
 from .parts import hyperparameters as hp
@@ -198,11 +197,6 @@ class Algorithm(hp.Configurable):
     def check_together(self) -> None:
         replays.check_sizes(self.min_replay_size, self.replay_capacity)
 
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        yield from self.priorities.without_effect()
-        if self.search == "puct":
-            yield "with search=puct", ["value_scale"]
-
     # Inspection. Training uses none of these.
 
     def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
@@ -224,19 +218,8 @@ class Algorithm(hp.Configurable):
         )
 
 
-class AlphaZero(AlgorithmAgent, algorithm=Algorithm):
+class AlphaZero(ConfigurableAgent, algorithm=Algorithm):
     """Takes any hyperparameter by name, and an `optimizer` and a `network` like `predict`."""
-
-    def __init__(
-        self,
-        obs_spec: Spec,
-        action_spec: Spec,
-        seed: int = 0,
-        *,
-        algorithm: type[Algorithm] = Algorithm,
-        **settings: Any,
-    ) -> None:
-        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
     def policy(self, observation: Observation) -> np.ndarray:
         """Returns the network's action probabilities [num_actions], without a search."""

@@ -4,7 +4,7 @@ Mnih et al., "Human-level control through deep reinforcement learning", 2015.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -202,21 +202,6 @@ class Algorithm(hp.Configurable):
 
     def check_together(self) -> None:
         replays.check_sizes(self.min_replay_size, self.replay_capacity)
-
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        random_actions = ["epsilon", "epsilon_steps"]
-        yield ("with noisy", random_actions) if self.noisy else ("without noisy", ["initial_noise"])
-        yield from self.replay_buffer.without_effect()
-        if self.target_update_period == 1 and not self.noisy:
-            yield "with target_update_period=1", ["double"]
-        if self.distributional:
-            yield "with distributional", ["two_hot", "squashed_mean", "num_bins"]
-            if self.v_max is not None:
-                yield "with v_max", ["max_value", "value_unit"]
-        else:
-            yield "without distributional", ["num_atoms", "v_max"]
-            if not self.two_hot:
-                yield "without two_hot", ["squashed_mean", "num_bins", "max_value", "value_unit"]
 
     # Evaluation and inspection. Training uses none of these.
 

@@ -19,7 +19,7 @@ from dm_env import TimeStep
 from .. import networks
 from ..replay import uniform
 from ..replay.steps import Step
-from . import AlgorithmAgent
+from . import ConfigurableAgent
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
 from .parts import diagnostics, keys, optimizers, policies, replays
 from .parts import hyperparameters as hp
@@ -261,19 +261,8 @@ def unit_vectors(key: jax.Array, *shape: int) -> jax.Array:
     return normalised(jax.random.normal(key, shape, jnp.float32))
 
 
-class HyperDqn(AlgorithmAgent, algorithm=Algorithm):
+class HyperDqn(ConfigurableAgent, algorithm=Algorithm):
     """Takes any hyperparameter by name, a `network` and an `optimizer`."""
-
-    def __init__(
-        self,
-        obs_spec: Spec,
-        action_spec: Spec,
-        seed: int = 0,
-        *,
-        algorithm: type[Algorithm] = Algorithm,
-        **settings: Any,
-    ) -> None:
-        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
     def q_values(self, observation: Observation) -> np.ndarray:
         """Returns the members' mean action values [num_actions]."""

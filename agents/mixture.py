@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -87,12 +87,6 @@ class Algorithm(hp.Configurable):
     @property
     def respects_masks(self) -> bool:  # type: ignore[override]
         return all(member.respects_masks for member in self.algorithms)
-
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        if len(self.algorithms) == 1:
-            yield "with one member", ["weights"]
-        for name in sorted(json.loads(self.member_settings).keys() - self.members.split(",")):
-            yield f"on {name}, which is no member", ["member_settings"]
 
     def check_together(self) -> None:
         count = len(self.algorithms)

@@ -5,7 +5,7 @@ Ye et al., "Mastering Atari games with limited data", 2021, for the consistency 
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from dm_env import TimeStep
 
 from .. import networks
 from ..networks import model, two_hot
-from . import AlgorithmAgent, alphazero
+from . import ConfigurableAgent, alphazero
 from .alphazero import TrainingState
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec
 from .parts import diagnostics, policies, spaces, unrolls
@@ -208,27 +208,9 @@ class Algorithm(alphazero.Algorithm):
     def decoding(self, size: int) -> networks.Network:
         return networks.Network(model.decoder, self.hidden_sizes, size)
 
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        yield from super().without_effect()
-        if not self.decoder:
-            yield "without decoder", ["decoder_cost"]
-        elif self.decoder_cost == 0:
-            yield "on learning with decoder_cost=0", ["decoder"]
 
-
-class MuZero(AlgorithmAgent, algorithm=Algorithm):
+class MuZero(ConfigurableAgent, algorithm=Algorithm):
     """Takes any hyperparameter by name, an `optimizer`, and as `network` the representation."""
-
-    def __init__(
-        self,
-        obs_spec: Spec,
-        action_spec: Spec,
-        seed: int = 0,
-        *,
-        algorithm: type[Algorithm] = Algorithm,
-        **settings: Any,
-    ) -> None:
-        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
     def initial_inference(self, observation: Observation) -> Inference:
         """Returns the latent state of one observation, with its value and policy."""

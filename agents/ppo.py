@@ -4,7 +4,7 @@ Schulman et al., "Proximal policy optimization algorithms", 2017.
 Schulman et al., "High-dimensional continuous control using generalized advantage estimation", 2016.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -225,12 +225,6 @@ class Algorithm(hp.Configurable):
             self.own_network, networks.Torso | None
         ):
             raise ValueError("initial_rnn_state needs the recurrent network that it belongs to.")
-
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        if self.core == "none":
-            yield "without a core", ["core_size"]
-        if self.value_cost == 0:
-            yield "with value_cost=0", ["clip_value"]
 
     # Evaluation and inspection. Training uses none of these.
 

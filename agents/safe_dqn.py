@@ -6,7 +6,6 @@ Alshiekh et al., "Safe reinforcement learning via shielding", 2018.
 Srinivasan et al., "Learning to be safe: deep RL with a safety critic", 2020.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -196,11 +195,6 @@ class Algorithm(dqn.Algorithm):
     @property
     def off_policy(self) -> bool:  # type: ignore[override]
         return self.guarded.off_policy
-
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        yield from super().without_effect()
-        if self.risk_discount == 0:
-            yield "with risk_discount=0", ["risk_noise"]
 
     # Evaluation and inspection. Training uses none of these.
 

@@ -168,9 +168,7 @@ class _Player:
         task, found = self._task(run.record), self._factory(run.record)
         index = saved_agents.read_index(folder := paths.agent_path(run.path))
         stored = run.record["hyperparameters"]
-        settings = found.complete(
-            stored if found.algorithm else run_config.decoded(stored), warn=False
-        )
+        settings = found.complete(stored if found.algorithm else run_config.decoded(stored))
         with generators.restored():
             agent = found.build(settings, *loading.specs_of(index), loading.seed_of(index))[0]
             loading.with_stored_defaults(agent, index, *loading.specs_of(index))

@@ -8,7 +8,6 @@ Dabney et al., "Temporally-extended ε-greedy exploration", 2021.
 van Hasselt et al., "Learning values across many orders of magnitude", 2016, for the units.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -20,7 +19,7 @@ from dm_env import TimeStep
 from ... import networks
 from ...networks import standardise
 from ...replay import stream, uniform
-from .. import AlgorithmAgent
+from .. import ConfigurableAgent
 from ..base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
 from ..parts import diagnostics, keys, optimizers, policies, q_lambda, spaces, summaries, units
 from ..parts import hyperparameters as hp
@@ -257,18 +256,6 @@ class Algorithm(hp.Configurable):
     def planner(self) -> TablePlanner:
         return TablePlanner(self.table_discount, self.optimism, self.prior_spread)
 
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        if not self.table:
-            yield "without the table", ["table_size", "table_discount", "optimism", "prior_spread"]
-        elif self.optimism == 0:
-            yield "with optimism=0", ["prior_spread"]
-        if self.exploration == 0:
-            yield "with exploration=0", ["longest_run"]
-        if self.memory_scale == 0:
-            yield "with memory_scale=0", ["memory_size", "memory_decay"]
-        elif self.memory_decay == 0:
-            yield "with memory_decay=0", ["memory_size", "memory_scale"]
-
     # Evaluation and inspection. Training uses none of these.
 
     def act_greedily(
@@ -296,19 +283,8 @@ def _pace(buffer: _Buffer) -> jax.Array:
     return jax.lax.rsqrt(1 + buffer.replay.added.astype(jnp.float32))
 
 
-class Generalist(AlgorithmAgent, algorithm=Algorithm):
+class Generalist(ConfigurableAgent, algorithm=Algorithm):
     """Takes any hyperparameter by name, an `optimizer`, and as `network` a torso."""
-
-    def __init__(
-        self,
-        obs_spec: Spec,
-        action_spec: Spec,
-        seed: int = 0,
-        *,
-        algorithm: type[Algorithm] = Algorithm,
-        **settings: Any,
-    ) -> None:
-        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
 
 @hp.documented(Algorithm)

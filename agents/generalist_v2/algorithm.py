@@ -6,7 +6,6 @@ learning. `optimism.py` has its bonus, `parts.q_lambda` its returns, and `episod
 Lengyel and Dayan, "Hippocampal contributions to control: the third way", 2007.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import haiku as hk
@@ -17,7 +16,7 @@ from dm_env import TimeStep
 
 from ... import networks
 from ...replay import stream, uniform
-from .. import AlgorithmAgent
+from .. import ConfigurableAgent
 from ..base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
 from ..parts import diagnostics, keys, optimizers, policies, q_lambda, spaces, summaries, units
 from ..parts import hyperparameters as hp
@@ -280,17 +279,6 @@ class Algorithm(hp.Configurable):
         if not self.hidden_sizes:
             raise ValueError("hidden_sizes needs a layer, as the bonus rests on the last one.")
 
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        if not self.table:
-            of_the_planner = ["table_discount", "optimism", "prior_spread"]
-            yield "without the table", ["table_size", "tolerance", *of_the_planner]
-        elif self.optimism == 0:
-            yield "with optimism=0", ["prior_spread"]
-        if self.trace_scale == self.keyed_scale == 0:
-            yield "with trace_scale=0 and keyed_scale=0", ["memory_decay"]
-        if self.recall_scale == 0:
-            yield "with recall_scale=0", ["recall_span"]
-
     # Evaluation and inspection.
 
     def q_values(self, state: TrainingState, inputs: Inputs) -> jax.Array:
@@ -322,19 +310,8 @@ def _pace(buffer: _Buffer) -> jax.Array:
     return jax.lax.rsqrt(1 + buffer.replay.added.astype(jnp.float32))
 
 
-class GeneralistV2(AlgorithmAgent, algorithm=Algorithm):
+class GeneralistV2(ConfigurableAgent, algorithm=Algorithm):
     """Takes any hyperparameter by name, an `optimizer`, and as `network` a torso."""
-
-    def __init__(
-        self,
-        obs_spec: Spec,
-        action_spec: Spec,
-        seed: int = 0,
-        *,
-        algorithm: type[Algorithm] = Algorithm,
-        **settings: Any,
-    ) -> None:
-        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
 
 @hp.documented(Algorithm)

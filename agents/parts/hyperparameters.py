@@ -7,8 +7,7 @@ all of its values. Everything else is static, and may set shapes or choose betwe
 import copy
 import functools
 import inspect
-import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
 import haiku as hk
@@ -48,10 +47,6 @@ __all__ = [
     "probability",
     "size",
 ]
-
-
-class NoEffectWarning(UserWarning):
-    """A hyperparameter was set that the others have put out of use."""
 
 
 def custom(kind: Kind, default: Any, meaning: str = "", *, traced: bool = False) -> Any:
@@ -208,18 +203,6 @@ class Configurable(base.Algorithm):
 
     def check_together(self) -> None:
         """Raises a ValueError if values that are valid alone do not fit each other."""
-
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        """Yields a reason, such as "with noisy", and the hyperparameters that it makes idle."""
-        return iter(())
-
-    def warn_if_without_effect(self, names: Collection[str] | None = None) -> None:
-        """Warns about these hyperparameters or, by default, those that are not as declared."""
-        if names is None:
-            names = self.changed(self.hyperparameters())
-        for reason, idle in self.without_effect():
-            for name in (name for name in idle if name in names):
-                warnings.warn(f"{name} has no effect {reason}.", NoEffectWarning, stacklevel=1)
 
     @classmethod
     def declared(cls) -> dict[str, Field]:

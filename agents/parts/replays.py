@@ -1,7 +1,6 @@
 """A replay of transitions, with DQN's options: n-step returns, priorities and buckets."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -47,12 +46,6 @@ class Priorities(NamedTuple):
         if errors is None:
             raise ValueError('Prioritised replay needs a loss that returns {"td_errors": ...} too.')
         return prioritised.update(buffer, slots, (jnp.abs(errors) + _LEAST_ERROR) ** self.exponent)
-
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        if self.exponent == 0:
-            yield "with priority_exponent=0", ["importance_exponent", "annealing_steps"]
-        elif self.importance_exponent == 1:
-            yield "with importance_exponent=1", ["annealing_steps"]
 
 
 class Batch(NamedTuple):
@@ -122,13 +115,6 @@ class Replay(NamedTuple):
             return buffer
         inner = self.priorities.update(self._inner(buffer), batch.slots, td_errors)
         return inner if self.n_step == 1 else buffer._replace(replay=inner)
-
-    def without_effect(self) -> Iterator[tuple[str, list[str]]]:
-        if self.kind == "prioritised":
-            yield from self.priorities.without_effect()
-        else:
-            names = ["priority_exponent", "importance_exponent", "annealing_steps"]
-            yield "without replay=prioritised", names
 
     def _add(self, inner: _Buffer, step: Step) -> _Buffer:
         if self.kind == "bucketed":

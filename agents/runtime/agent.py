@@ -25,9 +25,8 @@ from .stepper import Stepper
 class AlgorithmAgent(base.Agent):
     """Drives an algorithm from Python. `rng` stands in for the seed, as in bsuite."""
 
-    log: Any = (
-        None  # The DataFrame of its latest `compiled.run` or `experiment.run`, however it ended.
-    )
+    log: Any = None  # The DataFrame of its latest training, however that ended.
+    _default_algorithm: Any
 
     def __init_subclass__(cls, algorithm: type[Configurable] | None = None, **more: Any) -> None:
         """`class B(AlgorithmAgent, algorithm=A)` makes B the agent of A and of its subclasses.
@@ -36,7 +35,7 @@ class AlgorithmAgent(base.Agent):
         """
         super().__init_subclass__(**more)
         if algorithm:
-            algorithm.agent_class = cls
+            algorithm.agent_class, cls._default_algorithm = cls, algorithm
 
     def __init__(
         self,
@@ -52,7 +51,6 @@ class AlgorithmAgent(base.Agent):
                 raise ValueError(f"rng must be a haiku.PRNGSequence, not {rng!r}.")
             seed = int(jax.random.bits(next(rng), dtype=np.uint32))
         if isinstance(algorithm, Configurable):
-            algorithm.warn_if_without_effect()
             algorithm = algorithm.fitted_to(spaces.for_jax(obs_spec))
         self.algorithm: Any = algorithm
         self.stepper = Stepper(algorithm, obs_spec, action_spec, seed)
@@ -162,6 +160,22 @@ class AlgorithmAgent(base.Agent):
     def check_fit(self, obs_spec: Spec, action_spec: Spec, name: str = "This spec") -> None:
         """Refuses other observations or actions than the agent was built for."""
         self.stepper.check_fit(obs_spec, action_spec, name)
+
+
+class ConfigurableAgent(AlgorithmAgent):
+    """Is built from its `algorithm`'s class, with any hyperparameters and own code by name."""
+
+    def __init__(
+        self,
+        obs_spec: Spec,
+        action_spec: Spec,
+        seed: int = 0,
+        *,
+        algorithm: Any = None,
+        **settings: Any,
+    ) -> None:
+        algorithm = algorithm or self._default_algorithm
+        super().__init__(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
 
 
 def is_pure(agent: object) -> TypeGuard[AlgorithmAgent]:

@@ -8,14 +8,13 @@ import inspect
 import os
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from ...agents import AlgorithmAgent, base
-from ...agents.parts.hyperparameters import Configurable, NoEffectWarning
+from ...agents.parts.hyperparameters import Configurable
 from ...agents.runtime import driver, registry
 from ...agents.runtime.agent import build, is_pure
 from ...checks.names import explain_unknown
@@ -94,11 +93,9 @@ class Factory:
         with self.importable():
             return self.algorithm(action_spec, **settings)
 
-    def complete(
-        self, settings: Settings, warn: bool = True, stored: Settings | None = None
-    ) -> dict[str, Any]:
+    def complete(self, settings: Settings, stored: Settings | None = None) -> dict[str, Any]:
         """Checks the settings, and adds any that are `stored`, and then the declared defaults."""
-        given, settings = settings, options.recordable({**(stored or {}), **settings})
+        settings = options.recordable({**(stored or {}), **settings})
         if "seed" in settings:
             raise ValueError("The seed is no hyperparameter: set it with --seed.")
         valid = [key for key in self.settable(settings) if key != "seed"]
@@ -108,9 +105,7 @@ class Factory:
             )
         if not self.algorithm:
             return settings
-        configured = self.with_network(settings.get("network")).configured(1, settings)
-        configured.warn_if_without_effect(given if warn else ())
-        return configured.hyperparameters()
+        return self.with_network(settings.get("network")).configured(1, settings).hyperparameters()
 
     def checked(self, name: str, value: Any) -> Any:
         """Checks one setting alone. Whether it fits the others is up to `complete`."""
@@ -119,7 +114,7 @@ class Factory:
             return value
         if field := self.algorithm.declared().get(name):
             return field.check(name, value)
-        return self.complete({name: value}, warn=False).get(name)
+        return self.complete({name: value}).get(name)
 
     def settable(self, wanted: Iterable[str]) -> list[str]:
         """Returns the names of its settings, or all the wanted ones if it takes any."""
@@ -146,9 +141,7 @@ class Factory:
             raise ValueError(
                 f"{self.name} cannot be called as (obs_spec, action_spec): {error}."
             ) from error
-        with self.importable(), warnings.catch_warnings():
-            if self.algorithm:  # `complete` has said once what every run would say again.
-                warnings.simplefilter("ignore", NoEffectWarning)
+        with self.importable():
             if self.digest or not self.algorithm:  # Agents such as bsuite's draw from these.
                 generators.seed_global(seed)
                 generators.seed_held(self.code.load().generators, seed)

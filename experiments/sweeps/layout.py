@@ -212,7 +212,7 @@ class Lineage:
         if not (self.folders and self._axes):
             return self
         with contextlib.suppress(ValueError):  # The command's own faults come up again later.
-            wanted = self.agent.complete(point, False, self.hyperparameters(point))
+            wanted = self.agent.complete(point, self.hyperparameters(point))
             if own := self._by_point.get(_text(self.agent.recorded(wanted), self._axes)):
                 return Lineage(self.agent, own)
         return self
@@ -290,7 +290,7 @@ class Lineage:
         stored = _declared(self.agent, folder.runs[0])
         with contextlib.suppress(ValueError):
             rest = run_config.decoded({k: x for k, x in stored.items() if k not in given})
-            wanted = self.agent.recorded(self.agent.complete(given, False, rest))
+            wanted = self.agent.recorded(self.agent.complete(given, rest))
             return _text(stored, names := [x for x in fixed if x in stored]) == _text(wanted, names)
         return False
 
@@ -340,7 +340,7 @@ def _is_run_of(run: Record, agent: Factory, variant: Variant) -> bool:
     """Of what the variant leaves open, only a default that we have since changed may differ."""
     former = revisions.changed_defaults(_declared(agent, run), agent.defaults)
     try:
-        settings = agent.complete(variant.given, False, former if run["version"] < 4 else {})
+        settings = agent.complete(variant.given, former if run["version"] < 4 else {})
     except ValueError:  # The command's own faults come up again later.
         return False
     own: Record = {"agent": agent.name, "hyperparameters": agent.recorded(settings)}

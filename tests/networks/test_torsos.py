@@ -61,7 +61,6 @@ def dropping(observations, is_training):
     return hk.dropout(hk.next_rng_key(), 0.5, features) if is_training else features
 
 
-@pytest.mark.filterwarnings("ignore:.*has no effect")
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=[pytest.mark.wide] * (x != "dqn")) for x in WITH_A_NETWORK]
 )
