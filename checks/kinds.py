@@ -45,6 +45,10 @@ def choice(*names: str) -> Kind:
     return Kind(f"{', '.join(names[:-1])} or {names[-1]}", str, lambda name: name in names)
 
 
+def whole(least: int, most: int) -> Kind:
+    return Kind(f"a whole number from {least} to {most:,}", _whole, lambda n: least <= n <= most)
+
+
 FLAG = Kind("true or false", _flag, lambda x: isinstance(x, bool))
 TEXT = Kind("text", lambda x: x, lambda x: isinstance(x, str))
 NUMBER = Kind("a finite number", float, math.isfinite)

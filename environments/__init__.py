@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .base import Environment, transition
-    from .gym_adapter import from_gymnasium
+    from .gym_registry import from_gymnasium
     from .gymnax_adapter import from_gymnax
     from .inspection import check
     from .perturbations import perturbed
@@ -24,7 +24,7 @@ __all__ = [
 _MODULES = {
     "Environment": ".base",
     "check": ".inspection",
-    "from_gymnasium": ".gym_adapter",
+    "from_gymnasium": ".gym_registry",
     "from_gymnax": ".gymnax_adapter",
     "load": ".tasks",
     "perturbed": ".perturbations",

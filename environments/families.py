@@ -62,7 +62,7 @@ def _first_images(data: MnistData, fraction: float) -> tuple[np.ndarray, np.ndar
 class Family(NamedTuple):
     real: Callable[..., dm_env.Environment] | None  # An extra experiment has only its pure form.
     twin: Callable[..., Twin]
-    fixed: tuple[tuple[str, Any], ...] = ()  # Settings that bsuite's loader adds to the sweep's.
+    fixed: Mapping[str, Any] = {}  # Settings that bsuite's loader adds to the sweep's.
 
 
 # Each `_noise` or `_scale` experiment belongs to the family without that ending.
@@ -72,21 +72,19 @@ FAMILIES = {
     "cartpole_swingup": Family(cartpole_swingup.CartpoleSwingup, CartpoleSwingup),
     "catch": Family(catch.Catch, Catch),
     "deep_sea": Family(deep_sea.DeepSea, DeepSea.create),
-    "deep_sea_stochastic": Family(deep_sea.DeepSea, DeepSea.create, (("deterministic", False),)),
+    "deep_sea_stochastic": Family(deep_sea.DeepSea, DeepSea.create, {"deterministic": False}),
     "discounting_chain": Family(discounting_chain.DiscountingChain, DiscountingChain),
-    "memory_len": Family(memory_chain.MemoryChain, MemoryChain, (("num_bits", 1),)),
-    "memory_size": Family(memory_chain.MemoryChain, MemoryChain, (("memory_length", 2),)),
+    "memory_len": Family(memory_chain.MemoryChain, MemoryChain, {"num_bits": 1}),
+    "memory_size": Family(memory_chain.MemoryChain, MemoryChain, {"memory_length": 2}),
     "mnist": Family(_RealMnist, _twin_mnist),
     "mountain_car": Family(mountain_car.MountainCar, MountainCar),
-    "umbrella_distract": Family(
-        umbrella_chain.UmbrellaChain, UmbrellaChain, (("chain_length", 20),)
-    ),
+    "umbrella_distract": Family(umbrella_chain.UmbrellaChain, UmbrellaChain, {"chain_length": 20}),
     "umbrella_length": Family(umbrella_chain.UmbrellaChain, UmbrellaChain),
     "meta_bandit_independent": Family(None, meta_bandit.Independent),
     "meta_bandit_dependent": Family(None, meta_bandit.Dependent),
     "meta_bandit_informative": Family(None, meta_bandit.Informative),
     "associative_retrieval": Family(None, AssociativeRetrieval),
-    "associative_retrieval_hard": Family(None, AssociativeRetrieval, (("letters_first", True),)),
+    "associative_retrieval_hard": Family(None, AssociativeRetrieval, {"letters_first": True}),
 }
 
 
@@ -95,18 +93,13 @@ ALIASES = {"memory_chain": "memory_len", "umbrella_chain": "umbrella_length"}
 REWARD_SETTINGS = ("noise_scale", "reward_scale")  # Those of bsuite's two wrappers.
 
 
-def _whole(least: int, most: int) -> kinds.Kind:
-    expected = f"a whole number from {least} to {most:,}"
-    return kinds.Kind(expected, kinds.WHOLE.convert, lambda n: least <= n <= most)
-
-
 _KINDS = {
-    **dict.fromkeys(("rows", "size"), _whole(2, 2000)),
-    "columns": _whole(1, 2000),
-    "num_actions": _whole(2, 10**6),
-    "num_bits": _whole(1, 10**6),
-    "n_distractor": _whole(0, 10**6),
-    **dict.fromkeys(("memory_length", "chain_length", "max_steps"), _whole(1, 10**7)),
+    **dict.fromkeys(("rows", "size"), kinds.whole(2, 2000)),
+    "columns": kinds.whole(1, 2000),
+    "num_actions": kinds.whole(2, 10**6),
+    "num_bits": kinds.whole(1, 10**6),
+    "n_distractor": kinds.whole(0, 10**6),
+    **dict.fromkeys(("memory_length", "chain_length", "max_steps"), kinds.whole(1, 10**7)),
     "mapping_seed": kinds.SIZE,
     **dict.fromkeys(("deterministic", "randomize_actions"), kinds.FLAG),
     **dict.fromkeys(("x_threshold", "timescale", "max_time"), kinds.POSITIVE),
@@ -122,12 +115,12 @@ def checked(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(explain_unknown("family of bsuite", name, valid))
     family = FAMILIES[ALIASES.get(name, name)]
     parameters = {key: x for key, x in parameters_of(family).items() if key not in ("seed", "data")}
+    known = [*parameters, *REWARD_SETTINGS]
     for key in settings:
-        if key not in (*parameters, *REWARD_SETTINGS):
-            known = [*parameters, *REWARD_SETTINGS]
+        if key not in known:
             raise ValueError(f"For bsuite:{name}: {explain_unknown('setting', key, known)}")
     for key, parameter in parameters.items():
-        if parameter.default is parameter.empty and key not in {*settings, *dict(family.fixed)}:
+        if parameter.default is parameter.empty and key not in {*settings, *family.fixed}:
             raise ValueError(f"bsuite:{name} needs the setting {key}, as in --env_set {key}=10.")
     values = {key: _KINDS.get(key, kinds.NUMBER).check(key, x) for key, x in settings.items()}
     if values.get("max_time", 10) / values.get("timescale", 0.01) > 10**7:

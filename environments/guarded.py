@@ -10,27 +10,51 @@ import inspect
 import numbers
 import reprlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import dm_env
 import jax
 import jax.numpy as jnp
 import numpy as np
-from dm_env import StepType, specs
+from dm_env import StepType
+from jax.dtypes import canonicalize_dtype
+from jax.tree_util import keystr
 
 from ..formats import log_rows
 from ..networks import OneHot
-from . import adaptations, base, checking, limits, values
-from .base import Spec
-from .complete import Complete, static
-from .values import BadEnvironmentError
+from . import adaptations, base, checking, limits
+from .base import Complete, Spec, static
+from .checking import BadEnvironmentError
 
+_ARRAYS = numbers.Real, np.generic, np.ndarray, jax.Array
 _NEEDS_CONCRETE_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
+
+
+def completed(environment: Any) -> Complete:
+    """Returns any pure environment in the form that the compiled loop takes, or refuses it."""
+    if isinstance(environment, Complete):
+        return environment
+    form, ways = _form_of(environment), [_Constant(environment)]
+    if all(isinstance(leaf, _ARRAYS) for leaf in jax.tree.leaves(environment)):
+        ways.insert(0, environment)
+    # The quickest way that works: a leaf may set a shape, and `poisson` takes only threefry keys.
+    *quicker, last = (Guarded(way, form, threefry) for way in ways for threefry in (False, True))
+    for guarded in quicker:
+        with contextlib.suppress(Exception):  # Any other fault comes up again below.
+            return _traced_once(guarded)
+    try:
+        return _traced_once(last)
+    except _NEEDS_CONCRETE_VALUES as error:
+        cause = str(error).partition("\n")[0]
+        raise BadEnvironmentError(
+            "The environment cannot be compiled, as Python or NumPy code reads a traced value "
+            f"({cause}). Use jax.numpy, and jnp.where in place of if."
+        ) from error
 
 
 class State(NamedTuple):
@@ -50,40 +74,18 @@ class _Form:
     """The specs, which are read once. They are compared by their text, as they have no hash."""
 
     kind: type
+    own_limit: int | None
     text: str
     observations: Spec = dataclasses.field(compare=False)
     actions: Spec = dataclasses.field(compare=False)
     rewards: Spec = dataclasses.field(compare=False)
-    own_limit: int | None
-
-    @classmethod
-    def of(cls, environment: Any) -> Self:
-        members = "observation_spec", "action_spec", "reset", "step"
-        if missing := [name for name in members if not hasattr(environment, name)]:
-            hint = " Pass environments.from_gymnax(...)." * hasattr(environment, "step_env")
-            raise BadEnvironmentError(f"The environment has no {missing[0]}.{hint}")
-        _check_signature(environment.step)
-        names = "observation_spec", "action_spec", "reward_spec"
-        found = [_plain(checking.spec_of(environment, name)) for name in names]
-        for name, spec in zip(names[:2], found, strict=False):
-            leaves = jax.tree.leaves(spec)
-            if not leaves or not all(_is_numeric(leaf) for leaf in leaves):
-                raise BadEnvironmentError(
-                    f"The environment's {name} must be a numeric dm_env.specs.Array, or a dict or "
-                    f"tuple of them, not {reprlib.repr(spec)}."
-                )
-        checking.Checker(found[0])  # Refuses bounds that nothing could lie within.
-        with np.printoptions(threshold=log_rows.UNLIMITED):
-            text = repr(found)
-        own_limit = limits.declared_by(environment)
-        return cls(type(environment), text, found[0], found[1], found[2], own_limit)
 
 
 class Guarded(Complete):
     wrapped: Any
     form: _Form = static()
     threefry: bool = static(default=False)  # It needs keys of JAX's default kind, and not ours.
-    names: tuple[str, ...] = static(default=())
+    column_names: tuple[str, ...] = static(default=())
     limit: int = log_rows.UNLIMITED
     cuts: bool = True
 
@@ -100,8 +102,8 @@ class Guarded(Complete):
     def reset(self, key: jax.Array) -> tuple[State, dm_env.TimeStep]:
         own, given = _pair(self.environment.reset(self._key(key)), "reset")
         timestep = self._as_arrays(given._replace(reward=0.0, discount=1.0))
-        sound = self._fits(timestep) & timestep.first()
-        return State(_arrays(own), jnp.int32(0), sound), timestep
+        own = jax.tree.map_with_path(_state_array, own)
+        return State(own, jnp.int32(0), self._fits(timestep) & timestep.first()), timestep
 
     def step(self, state: State, key: jax.Array, action: Any) -> tuple[State, dm_env.TimeStep]:
         own, given = _pair(self.environment.step(*self._arguments(state, key, action)), "step")
@@ -114,20 +116,14 @@ class Guarded(Complete):
         sound &= (steps < self.limit) | (step_type == int(StepType.LAST))
         return State(_like(state.own, own), steps, sound), timestep._replace(step_type=step_type)
 
-    @property
-    def column_names(self) -> tuple[str, ...]:
-        return self.names
-
     def log_columns(self, state: State, key: jax.Array, action: Any) -> dict[str, Any]:
         if not hasattr(self.environment, "log_columns"):
             return {}
         columns = self.environment.log_columns(*self._arguments(state, key, action))
         if not isinstance(columns, Mapping) or not all(isinstance(x, str) for x in columns):
-            raise BadEnvironmentError(
-                "The environment's log_columns must return a dict of numbers."
-            )
+            raise _fault("log_columns must return a dict of numbers")
         if taken := [name for name in columns if name in log_rows.COLUMNS or name[:1] in "_"]:
-            raise BadEnvironmentError(f"The environment's log cannot have a column {taken[0]!r}.")
+            raise _fault(f"log cannot have a column {taken[0]!r}")
         return {name: _array(x, (), np.float32, f"column {name}") for name, x in columns.items()}
 
     @property
@@ -138,17 +134,13 @@ class Guarded(Complete):
         return self.environment.failed(state.own) if self.knows_failures else False
 
     def compact(self) -> Complete:
-        if not hasattr(self.environment, "compact"):
-            return self
-        return self._compacted
+        return self._compacted if hasattr(self.environment, "compact") else self
 
     @functools.cached_property
     def _compacted(self) -> Complete:
         compact = completed(self.environment.compact())
         if not isinstance(compact.observation_spec(), OneHot):
-            raise BadEnvironmentError(
-                "The observations of its compact() must be a networks.OneHot."
-            )
+            raise _fault("compact() must have observations that are a networks.OneHot")
         return compact
 
     @property
@@ -174,7 +166,7 @@ class Guarded(Complete):
     ) -> Exception:
         """A wrapper that has changed the observation passes None for it."""
         spec = None if timestep.observation is None else self.form.observations
-        checker = checking.Checker(spec, reward_spec=self.form.rewards)
+        checker = checking.Checker(spec, self.form.rewards)
         checker.steps, checker.episodes, checker.length = steps, episode, int(state.steps)
         expected = (StepType.MID, StepType.LAST) if state.steps else (StepType.FIRST,)
         try:
@@ -183,7 +175,7 @@ class Guarded(Complete):
             return error
         if state.steps >= self.limit and not self.cuts:
             return checker.error(limits.ENDLESS)
-        return checker.error(f"observation lies outside its spec, {self.form.observations}.")
+        return checker.error(f"observation lies outside its spec, {self.form.observations}")
 
     def _arguments(self, state: State, key: jax.Array, action: Any) -> tuple[Any, jax.Array, Any]:
         """It gets containers of its own, as it may assign to a dict."""
@@ -196,80 +188,52 @@ class Guarded(Complete):
         return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
 
     def _as_arrays(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
-        spec, observation = self.form.observations, _plain(timestep.observation)
-        structure: Any = jax.tree.structure(spec)
+        def convert(path: Any, spec: Spec, value: Any) -> jax.Array:
+            return _array(value, spec.shape, spec.dtype, f"observation{keystr(path)}")
+
+        observation = _plain(timestep.observation)
+        structure: Any = jax.tree.structure(self.form.observations)
         try:
-            given = structure.flatten_up_to(observation)
+            structure.flatten_up_to(observation)
         except ValueError:
-            raise BadEnvironmentError(
-                f"The environment's observation has the parts {jax.tree.structure(observation)}, "
-                f"but its spec has {structure}."
-            ) from None
-        leaves = [
-            _array(value, leaf.shape, leaf.dtype, f"observation{jax.tree_util.keystr(path)}")
-            for (path, leaf), value in zip(jax.tree.leaves_with_path(spec), given, strict=True)
-        ]
+            parts = jax.tree.structure(observation)
+            raise _fault(f"observation has the parts {parts}, but its spec {structure}") from None
         return dm_env.TimeStep(
             _array(timestep.step_type, (), np.int32, "step_type"),
             _array(timestep.reward, (), np.float32, "reward"),
             _array(timestep.discount, (), np.float32, "discount"),
-            structure.unflatten(leaves),
+            jax.tree.map_with_path(convert, self.form.observations, observation),
         )
 
     def _fits(self, timestep: dm_env.TimeStep) -> jax.Array:
+        """Holds values to the bounds that `checking` has for them."""
         rewards = checking.reward_bounds(self.form.rewards)
         fits = timestep.first() | _within(timestep.reward, *rewards)
         fits &= _within(timestep.discount, 0, 1)
         leaves = map(jax.tree.leaves, (self.form.observations, timestep.observation))
         for spec, array in zip(*leaves, strict=True):
             if spec.dtype != bool:
-                fits &= _within(array, *values.tolerated_bounds(spec))
+                low, high = checking.bounds(spec, "observation")
+                fits &= _within(array, low.astype(array.dtype), high.astype(array.dtype))
         return fits
-
-
-def completed(environment: Any) -> Complete:
-    """Returns any pure environment in the form that the compiled loop takes, or refuses it."""
-    if isinstance(environment, Complete):
-        return environment
-    form = _Form.of(environment)
-    arrays = all(
-        isinstance(x, (numbers.Real, np.ndarray, jax.Array)) for x in jax.tree.leaves(environment)
-    )
-    # The quickest form that works: a leaf may set a shape, and `poisson` takes only threefry keys.
-    forms = [environment] * arrays + [_Constant(environment)]
-    *quicker, last = (Guarded(one, form, threefry) for one in forms for threefry in (False, True))
-    for guarded in quicker:
-        with contextlib.suppress(Exception):  # Any other fault comes up again below.
-            return _traced_once(guarded)
-    try:
-        return _traced_once(last)
-    except _NEEDS_CONCRETE_VALUES as error:
-        cause = str(error).partition("\n")[0]
-        raise BadEnvironmentError(
-            "The environment cannot be compiled, as Python or NumPy code reads a traced value "
-            f"({cause}). Use jax.numpy, and jnp.where in place of if."
-        ) from error
 
 
 def specs_of(environment: Any) -> tuple[Spec, Spec]:
     """Returns those of any environment's observations and actions."""
-    observations, actions = (
-        checking.spec_of(environment, f"{x}_spec") for x in ("observation", "action")
-    )
-    return _plain(observations), _plain(actions)
+    observations = base.spec_of(environment, "observation_spec")
+    return _plain(observations), _plain(base.spec_of(environment, "action_spec"))
 
 
 def one_step(environment: Complete, key: jax.Array) -> Any:
     """Calls each of its functions once."""
     state, first = environment.reset(key)
-    action = blank_action(environment.action_spec())
+    action = jax.tree.map(
+        lambda spec: jnp.zeros(spec.shape, canonicalize_dtype(spec.dtype)),
+        environment.action_spec(),
+    )
     columns = environment.log_columns(state, key, action)
     state, timestep = environment.step(state, key, action)
     return first, state, timestep, environment.failed(state), columns
-
-
-def blank_action(spec: Spec) -> Any:
-    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, _canonical(leaf.dtype)), spec)
 
 
 def _traced_once(guarded: Guarded) -> Guarded:
@@ -279,7 +243,26 @@ def _traced_once(guarded: Guarded) -> Guarded:
         names.extend(one_step(guarded, key)[-1])
 
     jax.eval_shape(trace, guarded, jax.random.key(0, impl=base.GENERATOR))
-    return dataclasses.replace(guarded, names=tuple(names))
+    return dataclasses.replace(guarded, column_names=tuple(names))
+
+
+def _form_of(environment: Any) -> _Form:
+    for name in ("observation_spec", "action_spec", "reset", "step"):
+        if not hasattr(environment, name):
+            is_gymnax = hasattr(environment, "step_env")
+            hint = " Pass environments.from_gymnax(...)." if is_gymnax else ""
+            raise BadEnvironmentError(f"The environment has no {name}.{hint}")
+    _check_signature(environment.step)
+    observations, actions = specs_of(environment)
+    for name, spec in [("observation_spec", observations), ("action_spec", actions)]:
+        leaves = jax.tree.leaves(spec)
+        if not leaves or not all(map(checking.is_numeric, leaves)):
+            expected = "a numeric dm_env.specs.Array, or a dict or tuple of them"
+            raise _fault(f"{name} must be {expected}, not {reprlib.repr(spec)}")
+    checking.Checker(observations)  # Refuses bounds that nothing could lie within.
+    found = observations, actions, base.spec_of(environment, "reward_spec")
+    with np.printoptions(threshold=log_rows.UNLIMITED):
+        return _Form(type(environment), limits.declared_by(environment), repr(found), *found)
 
 
 def _check_signature(step: Any) -> None:
@@ -287,87 +270,64 @@ def _check_signature(step: Any) -> None:
     with contextlib.suppress(TypeError):
         if next(iter(signature.bind(0, 0, 0).arguments)) not in ("key", "rng"):
             return
-    raise BadEnvironmentError(
-        f"The environment's step must take (state, key, action), not {signature}."
-    )
+    raise _fault(f"step must take (state, key, action), not {signature}")
 
 
 def _pair(result: Any, method: str) -> tuple[base.State, dm_env.TimeStep]:
     if not (isinstance(result, tuple) and len(result) == 2 and hasattr(result[1], "step_type")):
-        raise BadEnvironmentError(
-            f"The environment's {method} must return (state, timestep), with a dm_env.TimeStep."
-        )
+        raise _fault(f"{method} must return (state, timestep), with a dm_env.TimeStep")
     return result[0], dm_env.TimeStep(*(getattr(result[1], x) for x in dm_env.TimeStep._fields))
 
 
-def _arrays(state: base.State) -> base.State:
-    def convert(path: Any, leaf: Any) -> jax.Array:
-        if not isinstance(leaf, (numbers.Real, np.generic, np.ndarray, jax.Array)):
-            raise BadEnvironmentError(
-                f"The environment's state{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, "
-                "but a state must be arrays, or tuples and dicts of them."
-            )
-        array = jnp.asarray(leaf)
-        return array.astype(array.dtype)  # Which is no longer weakly typed.
-
-    return jax.tree.map_with_path(convert, state)
+def _state_array(path: Any, leaf: Any) -> jax.Array:
+    if not isinstance(leaf, _ARRAYS):
+        expected = "arrays, or tuples and dicts of them"
+        raise _fault(f"state{keystr(path)} is a {type(leaf).__name__}, but must be {expected}")
+    array = jnp.asarray(leaf)
+    return array.astype(array.dtype)  # Which is no longer weakly typed.
 
 
 def _like(old: base.State, new: base.State) -> base.State:
-    def keep(path: Any, before: jax.Array, given: Any, after: jax.Array) -> jax.Array:
-        same = after.dtype == before.dtype or (
-            jax.typeof(given).weak_type and jnp.result_type(before, given) == before.dtype
-        )
-        if after.shape != before.shape or not same:
-            raise BadEnvironmentError(
-                f"The environment's state{jax.tree_util.keystr(path)} is {jax.typeof(before)} "
-                f"after reset and {jax.typeof(after)} after a step. Its shape and dtype must stay."
-            )
+    """Returns the new state in the old one's dtypes. Only a weak type, as of `0`, may adapt."""
+
+    def convert(path: Any, before: jax.Array, given: Any) -> jax.Array:
+        after = _state_array(path, given)
+        adapts = jax.typeof(given).weak_type and jnp.result_type(before, given) == before.dtype
+        if after.shape != before.shape or not (after.dtype == before.dtype or adapts):
+            change = f"{jax.typeof(before)} after reset and {jax.typeof(after)} after a step"
+            raise _fault(f"state{keystr(path)} is {change}. Its shape and dtype must stay")
         return after.astype(before.dtype)
 
-    structures: list[Any] = [jax.tree.structure(old), jax.tree.structure(new)]
-    if structures[0] != structures[1]:
-        raise BadEnvironmentError(
-            f"The environment's state is {structures[0]} after reset and {structures[1]} after a "
-            "step. It must keep its structure and shapes."
-        )
-    return jax.tree.map_with_path(keep, old, new, _arrays(new))
+    first, then = map(jax.tree.structure, (old, new))
+    if first != then:
+        change = f"{first} after reset and {then} after a step"
+        raise _fault(f"state is {change}. It must keep its structure and shapes")
+    return jax.tree.map_with_path(convert, old, new)
 
 
 def _array(value: Any, shape: tuple[int, ...], dtype: Any, field: str) -> jax.Array:
     """Axes of length 1 may come and go, and a type may widen."""
     try:
-        array, dtype = jnp.asarray(value), _canonical(dtype)
+        array, dtype = jnp.asarray(value), np.dtype(canonicalize_dtype(dtype))
     except (TypeError, ValueError):
-        raise BadEnvironmentError(
-            f"The environment's {field} is {reprlib.repr(value)}, but must be numbers."
-        ) from None
-    if array.squeeze().shape != tuple(size for size in shape if size != 1):
-        raise BadEnvironmentError(
-            f"The environment's {field} has the shape {array.shape}, but must have {shape}."
-        )
-    if dtype.kind != "f" and not np.can_cast(_canonical(array.dtype, narrow=True), dtype):
-        raise BadEnvironmentError(
-            f"The environment's {field} has the dtype {array.dtype}, but must have {dtype}."
-        )
+        raise _fault(f"{field} is {reprlib.repr(value)}, but must be numbers") from None
+    if not checking.has_shape(array, shape):
+        raise _fault(f"{field} has the shape {array.shape}, but must have {shape}")
+    # Python's whole numbers count as 32 bits, even if JAX is set to 64.
+    given = np.int32 if array.dtype == np.int64 else array.dtype
+    if dtype.kind != "f" and not np.can_cast(given, dtype):
+        raise _fault(f"{field} has the dtype {array.dtype}, but must have {dtype}")
     return array.reshape(shape).astype(dtype)
-
-
-def _canonical(dtype: Any, narrow: bool = False) -> np.dtype:
-    """With `narrow`, Python's whole numbers count as 32 bits, even if JAX is set to 64."""
-    return np.dtype(
-        np.int32 if narrow and dtype == np.int64 else jax.dtypes.canonicalize_dtype(dtype)
-    )
 
 
 def _within(array: jax.Array, low: Any, high: Any) -> jax.Array:
     return ((array >= low) & (array <= high)).all()
 
 
-def _is_numeric(spec: Any) -> bool:
-    return isinstance(spec, specs.Array) and spec.dtype.kind in "biuf"
-
-
 def _plain(tree: Any) -> Any:
     """JAX tells a dict from other mappings, and users need not."""
     return {name: _plain(x) for name, x in tree.items()} if isinstance(tree, Mapping) else tree
+
+
+def _fault(problem: str) -> BadEnvironmentError:
+    return BadEnvironmentError(f"The environment's {problem}.")

@@ -1,117 +1,52 @@
 """Offers a Gymnasium environment as a seeded dm_env."""
 
 import contextlib
-import dataclasses
-import os
-import sys
-import traceback
-from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
+import inspect
+import itertools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import dm_env
+import gymnasium
 import numpy as np
+from dm_env import specs
+from gymnasium.wrappers import FrameStackObservation, RecordEpisodeStatistics
 
-from ..checks.kinds import COUNT, SEED
-from ..formats import paths
-from . import _spaces, adaptations, values
-from ._gym_masks import GymMasks
-from ._gym_wrappers import OwnReturn, stacked_images
-from .checking import Checker
-from .values import BadEnvironmentError
+from ..networks.pure import MASK
+from . import _gym_spaces, adaptations, checking, masks
+from .checking import BadEnvironmentError
 
 _OLD_API = "Is it written for the interface of the older Gym?"
+# Stable Baselines asks an environment for its mask by the first of these.
+_MASK_MEMBERS = ("action_masks", "action_mask", "valid_action_mask")
+_LATE_MASK = (
+    f"An {MASK} is obeyed only if it is at the top of info from the first reset on, or in the "
+    "observation_space."
+)
 
 
-def from_gymnasium(environment: Any, seed: int = 0) -> dm_env.Environment:
-    """Takes a Gymnasium environment, or the name of one such as "CartPole-v1".
-
-    It is seeded once, at its first reset. Only a termination has discount 0.
-    """
-    seed = SEED.check("seed", seed)
-    if isinstance(environment, str):
-        with _in_our_words(environment), _looking_in_current_folder():
-            environment = make(environment.removeprefix(paths.GYM))
-    return adapt(environment, seed)
-
-
-def adapt(environment: Any, seed: int) -> dm_env.Environment:
-    if not isinstance(environment, import_gymnasium().Env):
-        raise ValueError(f"Expected one gymnasium.Env, or its name, not {environment!r}.")
-    return _Adapter(environment, seed)
-
-
-def make(entry: Any, /, **keywords: Any) -> Any:
-    """Takes a name or an `EnvSpec`, and the keywords of `gymnasium.make`."""
-    if (limit := keywords.get("max_episode_steps")) not in (None, -1):  # -1 lifts the limit.
-        keywords["max_episode_steps"] = COUNT.check("max_episode_steps", limit)
-    if arguments := keywords.pop(adaptations.TIME_LIMIT, None):
-        entry = dataclasses.replace(entry, kwargs=entry.kwargs | arguments)
-    return import_gymnasium().make(entry, **{"disable_env_checker": True} | keywords)
-
-
-def find(name: str) -> Any:
-    """Returns an `EnvSpec`. A name without a version stands for the latest, as in `make`."""
-    gymnasium = import_gymnasium()
-    same = [x for key, x in gymnasium.registry.items() if name in (key, key.rpartition("-v")[0])]
-    with _in_our_words(name):  # Gymnasium explains, with the nearest name.
-        entry = max(same, key=lambda x: x.version or 0) if same else gymnasium.spec(name)
-    if isinstance(point := entry.entry_point, str) and point.startswith("__main__:"):
-        creator = gymnasium.envs.registration.load_env_creator(point)
-        return dataclasses.replace(entry, entry_point=creator)
-    return entry
-
-
-def import_gymnasium() -> Any:
-    try:
-        import gymnasium
-    except ImportError as error:
-        raise ValueError("This needs Gymnasium: pip install 'bsuite-zoo[gym]'.") from error
-    return gymnasium
-
-
-@contextlib.contextmanager
-def _in_our_words(name: str) -> Iterator[None]:
-    import_gymnasium()
-    try:
-        yield
-    except Exception as error:  # The constructor is the user's, and may raise anything.
-        raise BadEnvironmentError(
-            f"Gymnasium cannot make {name!r}: {type(error).__name__}: {error}"
-        ) from error
-
-
-@contextlib.contextmanager
-def _looking_in_current_folder() -> Iterator[None]:
-    sys.path.append(folder := os.getcwd())
-    try:
-        yield
-    finally:
-        del sys.path[-1 - sys.path[::-1].index(folder)]
-
-
-class _Adapter(dm_env.Environment):
+class Adapter(dm_env.Environment):
     def __init__(self, environment: Any, seed: int) -> None:
+        for name in ("observation_space", "action_space"):
+            if getattr(environment, name, None) is None:
+                raise BadEnvironmentError(f"The environment has no {name}. Set it in __init__.")
         self._environment = environment
         self._episodes, self._steps, self._over = 0, 0, True
-        seen, actions = (_space(environment, x) for x in ("observation_space", "action_space"))
-        self._observations = _spaces.for_observations(seen, stacked_images(environment))
-        self._own_return = OwnReturn.of(environment)
+        seen, actions = environment.observation_space, environment.action_space
+        self._stacks = _stacked_images(environment)
+        self._observations = _gym_spaces.for_observations(seen, self._stacks)
+        self._actions = _gym_spaces.for_actions(actions)
+        self._checker = checking.Checker(_gym_spaces.as_given(seen), narrow=False)
+        # The outermost one records just the rewards that we see.
+        recorders = [x for x in _layers(environment)[:-1] if isinstance(x, RecordEpisodeStatistics)]
+        self._own_return = _OwnReturn(recorders[0]) if recorders else None
         self.zoo_own_return: float | None = None
-        self._actions = _spaces.for_actions(actions)
-        self._checker = Checker(
-            _spaces.bounds(seen), _spaces.bounds(seen, widened=True), narrow=False
-        )
         seeds = np.random.SeedSequence(seed).generate_state(3).tolist()
         actions.seed(seeds[1])  # An environment may sample its own spaces.
         seen.seed(seeds[2])
         # The first episode begins now, as only that shows whether there is a mask, as in Taxi.
         self._first = self._reset(seeds[0])
-        self._masks = GymMasks(environment, self._actions.spec, self._first[1])
-
-    @property
-    def gymnasium_environment(self) -> Any:
-        return self._environment
+        self._masks = _Masks(environment, self._actions.spec, self._first[1])
 
     @property
     def max_episode_steps(self) -> int | None:
@@ -121,17 +56,19 @@ class _Adapter(dm_env.Environment):
 
     @property
     def zoo_adaptations(self) -> tuple[str, ...]:
-        frames = (adaptations.FRAMES,) * self._observations.has_frames
-        return frames + (adaptations.OWN_RETURN,) * bool(self._own_return)
+        in_use = {adaptations.FRAMES: self._stacks, adaptations.OWN_RETURN: self._own_return}
+        return tuple(name for name in in_use if in_use[name])
 
     def zoo_drop(self, names: Collection[str]) -> None:
         if adaptations.FRAMES in names:
-            self._observations = _spaces.for_observations(self._environment.observation_space, {})
+            space, self._stacks = self._environment.observation_space, {}
+            self._observations = _gym_spaces.for_observations(space, {})
         if adaptations.OWN_RETURN in names:
             self._own_return = None
 
     def observation_spec(self) -> Any:
-        return self._masks.joined_spec(self._observations.spec)
+        spec, mask = self._observations.spec, self._masks.spec
+        return spec if mask is None else {"observation": spec, MASK: mask}
 
     def action_spec(self) -> Any:
         return self._actions.spec
@@ -155,11 +92,11 @@ class _Adapter(dm_env.Environment):
             self.zoo_own_return = self._own_return.so_far() if self._own_return else None
         except BadEnvironmentError as misfit:
             self._checker.count_step()
-            raise self._checker.error(f"{misfit}.") from None
+            raise self._checker.error(misfit) from None
         self._over = terminated or truncated
-        make = dm_env.truncation if truncated else dm_env.transition
-        make = dm_env.termination if terminated else make
-        return self._show(self._checker.later(make(reward, observation)), info)
+        step_type = dm_env.StepType.LAST if self._over else dm_env.StepType.MID
+        timestep = dm_env.TimeStep(step_type, reward, 0.0 if terminated else 1.0, observation)
+        return self._show(self._checker.later(timestep), info)
 
     def close(self) -> None:
         self._environment.close()
@@ -173,26 +110,22 @@ class _Adapter(dm_env.Environment):
             raise BadEnvironmentError(
                 f"The environment's reset must take seed and options ({error}). {_OLD_API}"
             ) from error
-        pair = isinstance(result, (list, tuple)) and len(result) == 2
-        if not (pair and isinstance(result[1], Mapping | None)):
-            raise BadEnvironmentError(
-                f"The environment's reset does not return (observation, info). {_OLD_API}"
-            )
-        return result[0], result[1] or {}
+        match result:
+            case [observation, Mapping() | None as info]:
+                return observation, info or {}
+        raise BadEnvironmentError(
+            f"The environment's reset does not return (observation, info). {_OLD_API}"
+        )
 
     def _step(self, action: Any) -> tuple[Any, ...]:
         try:
             observation, reward, terminated, truncated, info = self._environment.step(action)
-        except (TypeError, ValueError) as error:
-            # Gymnasium's wrappers may be the first to unpack the result.
-            last = traceback.extract_tb(error.__traceback__)[-1]
-            if "unpack" not in str(error) or not (
-                last.filename == __file__ or "gymnasium" in Path(last.filename).parts
-            ):
+        except ValueError as error:  # Gymnasium's wrappers may be the first to unpack the result.
+            if "(expected 5, got 4)" not in str(error):
                 raise
             raise BadEnvironmentError(
                 "The environment's step does not return (observation, reward, terminated, "
-                f"truncated, info): {error}. {_OLD_API}"
+                f"truncated, info). {_OLD_API}"
             ) from error
         return observation, reward, terminated, truncated, info if isinstance(info, Mapping) else {}
 
@@ -201,15 +134,106 @@ class _Adapter(dm_env.Environment):
         try:
             seen = self._masks.joined(converted, checked.observation, info)
         except BadEnvironmentError as misfit:
-            raise self._checker.error(f"{misfit}.") from None
+            raise self._checker.error(misfit) from None
         return checked._replace(observation=seen)
 
 
+class _Masks:
+    """The mask that is there at the first reset joins the observations. Any other is enforced."""
+
+    def __init__(self, environment: Any, action_spec: Any, info: Mapping[str, Any]) -> None:
+        self._action_spec, self._read_member = action_spec, _mask_reader(environment)
+        self._unshown: list[tuple[str, Any]] = []
+        self.spec: specs.Array | None = None
+        if (mask := self._main(info)) is None:
+            return
+        if isinstance(action_spec, specs.DiscreteArray):
+            shape = (action_spec.num_values,)
+        elif np.iterable(mask) and not any(map(np.ndim, mask)):
+            shape = (len(list(mask)),)
+        else:
+            raise BadEnvironmentError(masks.NOT_DISCRETE)
+        self.spec = specs.Array(shape, bool)
+        self._copy = checking.copier(specs.BoundedArray(shape, float, 0, np.inf), MASK)
+
+    def joined(self, converted: Any, given: Any, info: Mapping[str, Any]) -> Any:
+        """Takes an observation, as converted and as it was given. Returns what an agent sees."""
+        main, shown = self._main(info), dict(masks.find(converted))
+        found = [*masks.find(given), *masks.find(info, "info"), (MASK, main)]
+        self._unshown = [
+            (name, mask)
+            for name, mask in found
+            if mask is not None and name not in shown and not (self.spec and mask is main)
+        ]
+        if self.spec is None:
+            return converted
+        mask = np.ones(self.spec.shape) if main is None else self._copy(main)
+        return {"observation": converted, MASK: np.array(mask, bool)}
+
+    def check_obeyed(self, action: Any) -> None:
+        for name, mask in self._unshown:
+            masks.check_against(name, mask, action, self._action_spec, _LATE_MASK)
+
+    def _main(self, info: Mapping[str, Any]) -> Any:
+        mask = next((value for key, value in info.items() if masks.names_a_mask(key)), None)
+        return self._read_member() if mask is None else mask
+
+
+def _mask_reader(environment: Any) -> Callable[[], Any]:
+    """Returns a function that reads the environment's own attribute or method, if it has one."""
+    for name in _MASK_MEMBERS:
+        with contextlib.suppress(AttributeError, TypeError):
+            if not callable(member := environment.get_wrapper_attr(name)):
+                return lambda: environment.get_wrapper_attr(name)
+            inspect.signature(member).bind()  # Taxi's needs a state.
+            return member
+    return lambda: None
+
+
+class _OwnReturn:
+    """Sums what a `RecordEpisodeStatistics` records during one of our episodes.
+
+    Its entry in `info` would not do. A wrapper further out may end an episode sooner, as at a time
+    limit or the loss of a life, or may join several into one.
+    """
+
+    def __init__(self, recorder: Any) -> None:
+        self._recorder, self._count, self._earlier = recorder, 0, 0.0
+
+    def start(self) -> None:
+        self._count, self._earlier = self._recorder.episode_count, -self._unfinished()
+
+    def so_far(self) -> float:
+        """Call it after each step, as the wrapper keeps only its latest episodes."""
+        before, self._count = self._count, self._recorder.episode_count
+        latest = itertools.islice(reversed(self._recorder.return_queue), self._count - before)
+        self._earlier += sum(checking.number(one, "recorded return") for one in latest)
+        return self._earlier + self._unfinished()
+
+    def _unfinished(self) -> float:
+        """Between the end of an episode and a reset, it still holds the sum that it has queued."""
+        queue, total = self._recorder.return_queue, self._recorder.episode_returns
+        return 0.0 if queue and queue[-1] is total else checking.number(total, "recorded return")
+
+
+def _stacked_images(environment: Any) -> _gym_spaces.Stacks:
+    """An outer wrapper that flattens or transposes a stack changes its shape, and it is left so."""
+    axes: dict[tuple[int, ...], int] = {}
+    for layer in _layers(environment):
+        if isinstance(layer, FrameStackObservation):
+            shapes = _gym_spaces.box_shapes(layer.observation_space)
+            axes = {shape: axes.get(shape[1:], 0) + 1 for shape in shapes}
+    shapes = _gym_spaces.box_shapes(environment.observation_space)
+    return {x: axes[x] for x in shapes if x in axes and len(x) - axes[x] in (2, 3)}
+
+
+def _layers(environment: Any) -> list[Any]:
+    """Returns the environment itself, and then its wrappers from the innermost on."""
+    inner = _layers(environment.env) if isinstance(environment, gymnasium.Wrapper) else []
+    return [*inner, environment]
+
+
 def _flag(value: Any, name: str) -> bool:
-    return value is not None and bool(values.number(value, name, 0, 1))
-
-
-def _space(environment: Any, name: str) -> Any:
-    if (space := getattr(environment, name, None)) is None:
-        raise BadEnvironmentError(f"The environment has no {name}. Set it in its constructor.")
-    return space
+    if type(value) is bool:
+        return value
+    return value is not None and bool(checking.number(value, name, 0, 1))

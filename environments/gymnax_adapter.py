@@ -18,7 +18,7 @@ from ..checks.names import explain_unknown
 from ..formats import paths
 from . import adaptations, base
 from .base import Observation, Spec, State
-from .values import BadEnvironmentError
+from .checking import BadEnvironmentError
 
 
 def from_gymnax(environment: Any, params: Any = None, /, **settings: Any) -> base.Environment:
@@ -72,8 +72,8 @@ class _Adapter:
 
         _, seen = jax.eval_shape(self._reset, jax.random.key(0))
         changed = any(jax.tree.leaves(_with_spaces(is_changed, seen, self._space)))
-        wrapped = self._wrappers is not None
-        return (adaptations.WRAPPERS,) * wrapped + (adaptations.SPACES,) * changed
+        in_use = {adaptations.WRAPPERS: self._wrappers is not None, adaptations.SPACES: changed}
+        return tuple(name for name in in_use if in_use[name])
 
     def zoo_drop(self, names: Collection[str]) -> None:
         if adaptations.WRAPPERS in names:
@@ -164,9 +164,8 @@ def _is_wrapped(environment: Any) -> bool:
     """Says whether `step_env` and `reset_env` would pass over any code."""
     if _overrides(environment, "step") or _overrides(environment, "reset"):
         return True
-    return not hasattr(type(environment), "step_env") and any(
-        map(_is_wrapped, _inner(environment).values())
-    )
+    is_wrapper = not hasattr(type(environment), "step_env")
+    return is_wrapper and any(map(_is_wrapped, _inner(environment).values()))
 
 
 def _without_resets(environment: Any) -> Any:

@@ -12,13 +12,11 @@ from dm_env import specs
 
 from ..user_code import generators
 from . import base, guarded, masks
-from .checking import CheckedEnvironment, spec_of
-from .complete import Complete
+from .base import Complete, spec_of
+from .checking import BadEnvironmentError, CheckedEnvironment
 from .stepped import Stepped
-from .values import BadEnvironmentError
 
 _STEPS = 200
-_BE_PURE = "Draw from the key that it is given, and keep all that changes in its state."
 
 
 def check(environment: Any) -> None:
@@ -35,22 +33,15 @@ def check(environment: Any) -> None:
 def checked_pure(environment: Any) -> Complete:
     """Returns a pure environment as the compiled loop takes it, after all checks."""
     with generators.restored():
-        attributes, draws = _attributes(environment), _generators()
+        before, draws = _attributes(environment), pickle.dumps(generators.global_state())
         complete = guarded.completed(environment)
         after = _attributes(environment)
-        if changed := [name for name in after if after[name] != attributes.get(name)]:
-            raise BadEnvironmentError(
-                f"The environment is not pure: it changes its attribute {changed[0]}. {_BE_PURE}"
-            )
-        if _generators() != draws:
-            raise BadEnvironmentError(
-                f"The environment is not pure: it draws from random or np.random. {_BE_PURE}"
-            )
+        if changed := [name for name in after if after[name] != before.get(name)]:
+            raise _impure(f"it changes its attribute {changed[0]}")
+        if pickle.dumps(generators.global_state()) != draws:
+            raise _impure("it draws from random or np.random")
         if _program(complete) != _program(complete):
-            raise BadEnvironmentError(
-                "The environment is not pure: two calls with the same arguments computed "
-                f"different things. {_BE_PURE}"
-            )
+            raise _impure("two calls with the same arguments computed different things")
     play(Stepped(complete, seed=0))
     return complete
 
@@ -65,12 +56,13 @@ def is_reached_by_seed(seeded: Iterable[dm_env.Environment]) -> bool:
     lives = []
     for environment in seeded:
         with contextlib.closing(environment):
-            steps = _random_steps(environment, repeating=True)
-            lives.append(
-                [(n, *(np.asarray(x).tobytes() for x in jax.tree.leaves(t))) for n, t in steps]
-            )
-        if len(set(lives[0])) == len({step[0] for step in lives[0]}):
-            return True  # It shows no randomness.
+            life = [
+                (length, *(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(timestep)))
+                for length, timestep in _random_steps(environment, repeating=True)
+            ]
+        if len(set(life)) == len({step[0] for step in life}):
+            return True  # Its episodes are all alike, so it shows no randomness.
+        lives.append(life)
     return lives[0] != lives[1]
 
 
@@ -114,8 +106,11 @@ def _attributes(environment: Any) -> dict[str, Any]:
     }
 
 
-def _generators() -> bytes:
-    return pickle.dumps(generators.global_state())
+def _impure(reason: str) -> BadEnvironmentError:
+    return BadEnvironmentError(
+        f"The environment is not pure: {reason}. Draw from the key that it is given, and keep all "
+        "that changes in its state."
+    )
 
 
 def _program(environment: Complete) -> tuple[str, list[bytes]]:

@@ -53,7 +53,7 @@ class Limit(NamedTuple):
 
 ENDLESS = (
     "episode has not ended. If it is this long, set max_episode_steps (--max_episode_steps) above "
-    "its length. If it never ends, set that to where it should be cut off."
+    "its length. If it never ends, set that to where it should be cut off"
 )
 
 

@@ -2,8 +2,7 @@
 
 import functools
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,7 @@ def names_a_mask(key: Any) -> bool:
     return bool(re.fullmatch(r"(?i)((legal|valid)_?)?actions?_?masks?", str(key)))
 
 
-def find(
-    tree: Any, field: str = "observation", matches: Callable[[str], Any] = names_a_mask
-) -> Iterator[tuple[str, Any]]:
+def find(tree: Any, field: str = "observation") -> Iterator[tuple[str, Any]]:
     """Yields the name and value of each mask in an observation or its spec, at any depth."""
     if isinstance(tree, Mapping):
         parts = list(tree.items())
@@ -37,21 +34,10 @@ def find(
     else:
         return
     for key, part in parts:
-        if isinstance(key, str) and matches(key) and part is not None:
+        if isinstance(key, str) and names_a_mask(key) and part is not None:
             yield f"{field}[{key!r}]", part
         else:
-            yield from find(part, f"{field}[{key!r}]", matches)
-
-
-def warn_of_others(tree: Any, field: str) -> None:
-    """Under these names come masks, their opposites and lists of actions, so none is read."""
-    pattern = r"(?i)(legal|valid|avail(able)?)_?(actions|moves)|(invalid|illegal)_action\w*|mask"
-    for name, _ in find(tree, field, re.compile(pattern).fullmatch):
-        warnings.warn(
-            f"If {name} says which actions are allowed, it is not obeyed. Give that as {MASK}, "
-            "with a 1 for each allowed action and a 0 for each other.",
-            stacklevel=1,
-        )
+            yield from find(part, f"{field}[{key!r}]")
 
 
 def check_can_be_obeyed(obs_spec: Any, respects_masks: bool) -> None:
@@ -91,3 +77,7 @@ def check_against(name: str, given: Any, action: Any, action_spec: Any, way_out:
     for own, choice in zip(np.split(mask, starts[1:-1]), np.ravel(action) - low, strict=True):
         if own.any() and not own[int(choice)]:
             raise ValueError(f"The agent chose action {action}, which {name} forbids. {way_out}")
+
+
+def warn_of_others(tree: Any, field: str) -> None:
+    """Is about to go."""

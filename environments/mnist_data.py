@@ -116,10 +116,8 @@ def _read(path: Path) -> bytes:
 def _parse_idx(content: bytes, path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
     """Parses an IDX file of bytes: a type code, the rank, the big-endian shape, then the data."""
     rank = 1 + len(item_shape)
-    count = (len(content) - 4 - 4 * rank) // math.prod(item_shape)
+    count, rest = divmod(len(content) - 4 - 4 * rank, math.prod(item_shape))
     header = struct.pack(f">HBB{rank}I", 0, 8, rank, max(count, 1), *item_shape)
-    if not content.startswith(header) or len(content) - len(header) != count * math.prod(
-        item_shape
-    ):
+    if rest or count < 1 or not content.startswith(header):
         raise ValueError(f"{path} is cut off or is not an MNIST file. Delete or replace it.")
     return np.frombuffer(content, np.uint8, offset=len(header)).reshape(count, *item_shape)

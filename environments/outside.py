@@ -23,13 +23,11 @@ from ..formats import paths
 from ..user_code import generators, references
 from ..user_code.fingerprints import Fingerprint
 from ..user_code.references import CodeRef, Loaded
-from . import adaptations, base, guarded, gym_adapter, inspection, limits
-from .base import Spec
-from .checking import CheckedEnvironment
-from .complete import Complete
+from . import adaptations, base, guarded, gym_registry, inspection, limits
+from .base import Complete, Spec
+from .checking import BadEnvironmentError, CheckedEnvironment
 from .gymnax_adapter import from_gymnax
 from .stepped import Stepped
-from .values import BadEnvironmentError
 from .wrappers import Forwarding, Statistics, Wrappers
 
 Seeds = Callable[[str], int]  # Gives the seed for a purpose.
@@ -74,27 +72,24 @@ class Outside:
     def examined(self, check: bool) -> Self:
         """Makes it, to learn its specs. With `check`, it looks for faults too."""
         code, made = self.code.after(lambda loaded: self._made(loaded, lambda _: 0))
-        loaded, environment, steps, seeded = (
-            self.code.load(),
-            made,
-            self.episode_steps,
-            self.is_seeded,
-        )
+        loaded, pure, environment = self.code.load(), base.is_pure(made), made
+        steps, seeded = self.episode_steps, self.is_seeded
         with generators.restored(), contextlib.ExitStack() as stack:
-            if not (pure := base.is_pure(made)):
-                stack.callback(getattr(made, "close", tuple))
+            if not pure:
+                stack.callback(getattr(made, "close", lambda: None))
                 environment = self._seeded(made, loaded, lambda _: 0, {})
             if _is_gymnasium(made):  # Its adapter has checked it, and gives it the seed.
                 steps = limits.declared_by(environment) or steps
+            elif check and pure:
+                steps = inspection.play(Stepped(inspection.checked_pure(made), 0))
             elif check:
-                steps = inspection.play(
-                    Stepped(inspection.checked_pure(made), 0) if pure else environment
-                )
-                if not (pure or "seed" in _parameters(loaded.thing).keys() - self.settings):
+                steps = inspection.play(environment)
+                if "seed" in self.settings or "seed" not in _parameters(loaded.thing):
                     lives = map(self.real, (lambda _: 0, lambda _: 1))
                     seeded = inspection.is_reached_by_seed(lives)
-            limited = self.name.startswith(paths.GYM) and "max_episode_steps" in self.settings
-            found = (adaptations.TIME_LIMIT,) * limited + adaptations.of(environment)
+            found = adaptations.of(environment)
+            if self.name.startswith(paths.GYM) and "max_episode_steps" in self.settings:
+                found = (adaptations.TIME_LIMIT, *found)
             return dataclasses.replace(
                 self,
                 code=code,
@@ -109,7 +104,9 @@ class Outside:
 
     def as_stored(self, record: Mapping[str, Any], to_train: bool) -> Self:
         """Returns it as the run with this record had it. See `adaptations`."""
-        had = {*record.get("adaptations", ()), *[adaptations.OWN_RETURN] * (not to_train)}
+        had = set(record.get("adaptations", ()))
+        if not to_train:
+            had.add(adaptations.OWN_RETURN)  # An evaluation adds to no earlier log.
         if "max_episode_steps" not in record.get("environment_settings", {}):
             had.add(adaptations.TIME_LIMIT)  # It is asked for only now.
         is_edited = record["version"] > 3 and record.get("environment_code") != self.code.digest
@@ -125,19 +122,17 @@ class Outside:
 
     def _made(self, loaded: Loaded, seed_for: Seeds) -> Any:
         """Returns it as its code gives it."""
-        entry, settings, parameters = (
-            loaded.thing,
-            loaded.adopt(self.settings),
-            _parameters(loaded.thing),
-        )
+        entry, settings = loaded.thing, loaded.adopt(self.settings)
+        parameters = _parameters(entry)
         name = paths.with_settings(self.name, settings)
         if is_environment(entry) and settings:
             raise ValueError(
                 f"{self.name} is made already, so it takes no settings. Pass its class."
             )
-        if not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
-            for key in (key for key in settings if key not in parameters):
-                raise ValueError(f"For {self.name}: {explain_unknown('setting', key, parameters)}")
+        unknown = [key for key in settings if key not in parameters]
+        if unknown and not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+            problem = explain_unknown("setting", unknown[0], parameters)
+            raise ValueError(f"For {self.name}: {problem}")
         if adaptations.TIME_LIMIT in self.dropped:
             settings = {adaptations.TIME_LIMIT: settings}
         if "seed" in parameters:
@@ -150,7 +145,7 @@ class Outside:
                 generators.seed_held(loaded.generators, seed)
                 made = copy.deepcopy(entry) if is_environment(entry) else entry(**settings)
         except Exception as error:  # It is the user's, and may raise anything.
-            cause = f"{type(error).__name__}: " * (type(error) is not ValueError) + str(error)
+            cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
             raise BadEnvironmentError(f"Cannot make {name}: {cause}") from error
         if isinstance(made, tuple) and len(made) == 2 and hasattr(made[0], "step_env"):
             made = from_gymnax(*made)  # As `gymnax.make` returns it.
@@ -165,14 +160,15 @@ class Outside:
         self, made: Any, loaded: Loaded, seed_for: Seeds, statistics: Statistics
     ) -> dm_env.Environment:
         """Begins the life of one in Python. It is seeded now, and never again."""
-        (wrappers := Wrappers(made)).take(statistics)
-        generators.seed_held([made, *loaded.generators], seed := seed_for("environment"))
+        wrappers, seed = Wrappers(made), seed_for("environment")
+        wrappers.take(statistics)
+        generators.seed_held([made, *loaded.generators], seed)
         generators.seed_global(seed)
-        if not _is_gymnasium(made):
+        if _is_gymnasium(made):
+            environment: Any = gym_registry.from_gymnasium(made, seed)
+        else:
             CheckedEnvironment(made, as_given=True)  # Refuses what is no environment.
-        environment: Any = (
-            gym_adapter.adapt(made, seed) if _is_gymnasium(made) else Forwarding(made)
-        )
+            environment = Forwarding(made)
         adaptations.drop(environment, self.dropped)
         environment.zoo_wrappers, environment.zoo_modules = wrappers, loaded.modules
         return environment
@@ -251,9 +247,9 @@ def _of_gymnasium(text: str) -> CodeRef:
     module, _, name = text.removeprefix(paths.GYM).rpartition(":")
     if module:
         return references.named(module, functools.partial(_registered, name))
-    registry = gym_adapter.import_gymnasium().registry
-    before, entry = dict(registry), gym_adapter.find(name)
-    code = references.given(functools.partial(gym_adapter.make, entry), needs=_modules_of(entry))
+    registry = gym_registry.import_gymnasium().registry
+    before, entry = dict(registry), gym_registry.find(name)
+    code = references.given(functools.partial(gym_registry.make, entry), needs=_modules_of(entry))
     registry.update(before)  # A second copy of the user's module may have registered its own.
     parts = entry.entry_point, entry.kwargs, entry.max_episode_steps, entry.additional_wrappers
     digest = references.digest_of(code.files.values(), Fingerprint(parts).digest)
@@ -261,9 +257,9 @@ def _of_gymnasium(text: str) -> CodeRef:
 
 
 def _registered(name: str, _: ModuleType) -> Any:
-    for module in _modules_of(entry := gym_adapter.find(name)):
+    for module in _modules_of(entry := gym_registry.find(name)):
         importlib.import_module(module)
-    return functools.partial(gym_adapter.make, entry)
+    return functools.partial(gym_registry.make, entry)
 
 
 def _modules_of(entry: Any) -> list[str]:

@@ -1,8 +1,9 @@
 """Changes what an agent sees of an environment, and nothing else. Masks stay as they are."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import dm_env
 import jax
@@ -10,23 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from ..checks import kinds, pixels
+from ..checks import kinds
 from ..checks.names import explain_unknown
-from . import base, guarded, masks
-from .base import Observation, Spec, State
-from .checking import CheckedEnvironment, Checker, spec_of
-from .complete import Complete, static
+from ..checks.pixels import FloatPixels, brightest
+from . import base, checking, guarded, masks
+from .base import Complete, Observation, Spec, State, forwarded, spec_of, static
 from .limits import Limit
 from .wrappers import Forwarding
 
 _LARGEST_GAIN = 4.0
 _LONGEST_AXIS = 4096  # To rotate.
-_DISTRACTORS = kinds.Kind(
-    "a whole number from 0 to 10**6", kinds.WHOLE.convert, lambda n: 0 <= n <= 10**6
-)
 _KINDS = {
     "noise": kinds.NON_NEGATIVE,
-    "distractors": _DISTRACTORS,
+    "distractors": kinds.whole(0, 10**6),
     "rotate": kinds.FLAG,
     "rescale": kinds.FLAG,
 }
@@ -90,15 +87,36 @@ def perturbed(
 
 def wrap(environment: Any, how: Perturbation, maps_seed: int, noise_seed: int) -> Any:
     if base.is_pure(environment):
-        inner = guarded.completed(environment)
-        return Perturbed(inner, _View.of(inner.observation_spec(), how, maps_seed), how)
-    CheckedEnvironment(environment)  # Refuses what is no environment.
-    view = _View.of(spec_of(environment, "observation_spec"), how, maps_seed)
-    return PerturbedDmEnv(environment, view, how, noise_seed)
+        plain = guarded.completed(environment)
+        return Perturbed(plain, _maps(plain.observation_spec(), how, maps_seed), how)
+    checking.CheckedEnvironment(environment)  # Refuses what is no environment.
+    return PerturbedDmEnv(environment, how, maps_seed, noise_seed)
 
 
 def spec_after(obs_spec: Spec, how: Perturbation) -> Spec:
-    return _View.of(obs_spec, Perturbation(), 0).spec(obs_spec, how) if how.changes() else obs_spec
+    if not how.changes():
+        return obs_spec
+    leaves, structure = jax.tree.flatten(obs_spec)
+    places = _places(obs_spec)
+    for place in places:
+        shape, unit = leaves[place].shape, brightest(leaves[place])
+        if how.distractors and place == places[0]:
+            shape = (math.prod(shape) + how.distractors,)
+        leaves[place] = specs.Array(shape, np.float32) if unit == 1 else FloatPixels(shape, unit)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _places(obs_spec: Spec) -> list[int]:
+    """Returns those of the arrays to perturb, among an observation's leaves."""
+    places = []
+    for place, (path, spec) in enumerate(jax.tree.leaves_with_path(obs_spec)):
+        if not checking.is_numeric(spec):
+            raise ValueError(f"Only arrays of numbers can be perturbed, not {spec!r}.")
+        if not masks.names_a_mask(jax.tree_util.keystr(path[-1:], simple=True)):
+            places.append(place)
+    if not places:
+        raise ValueError(f"The observations {obs_spec!r} have nothing to perturb.")
+    return places
 
 
 class _Map(NamedTuple):
@@ -110,50 +128,9 @@ class _Map(NamedTuple):
     unit: Any  # Of the offset, the noise and the distractors: 1, or the brightest pixel.
 
 
-class _View(NamedTuple):
-    maps: list[_Map | None]  # For each array of an observation. A mask has None.
-
-    @classmethod
-    def of(cls, obs_spec: Spec, how: Perturbation, seed: int) -> Self:
-        maps: list[_Map | None] = []
-        for place, (path, spec) in enumerate(jax.tree.leaves_with_path(obs_spec)):
-            name = path and getattr(path[-1], "key", getattr(path[-1], "name", None))
-            if not (isinstance(spec, specs.Array) and spec.dtype.kind in "biuf"):
-                raise ValueError(f"Only arrays of numbers can be perturbed, not {spec!r}.")
-            maps.append(None if masks.names_a_mask(name) else _draw(spec, how, [seed, place]))
-        if not any(maps):
-            raise ValueError(f"The observations {obs_spec!r} have nothing to perturb.")
-        return cls(maps)
-
-    def spec(self, obs_spec: Spec, how: Perturbation) -> Spec:
-        leaves, structure = jax.tree.flatten(obs_spec)
-        changed = [place for place, own in enumerate(self.maps) if own]
-        for place in changed:
-            shape = leaves[place].shape
-            if how.distractors and place == changed[0]:
-                shape = (int(np.prod(shape)) + how.distractors,)
-            unit = pixels.brightest(leaves[place])
-            leaves[place] = (
-                specs.Array(shape, np.float32) if unit == 1 else pixels.FloatPixels(shape, unit)
-            )
-        return jax.tree.unflatten(structure, leaves)
-
-    def show(self, observation: Observation, how: Perturbation, draws: "_Draws") -> Observation:
-        leaves, structure = jax.tree.flatten(observation)
-        numpy, coins_left = draws.numpy, how.distractors
-        for place, own in enumerate(self.maps):
-            if own is None:
-                continue
-            x = numpy.asarray(leaves[place], np.float32)
-            for rotation in own.rotations:  # Each takes the first axis, and puts it last.
-                x = numpy.tensordot(x, rotation, (0, 0))
-            x = x * own.gain + own.unit * own.offset
-            if how.noise:
-                x = x + own.unit * how.noise * draws.normal(x.shape)
-            if coins_left:
-                x, coins_left = numpy.append(x, own.unit * draws.coins(coins_left)), 0
-            leaves[place] = numpy.asarray(x, np.float32)
-        return jax.tree.unflatten(structure, leaves)
+def _maps(obs_spec: Spec, how: Perturbation, seed: int) -> dict[int, _Map]:
+    leaves = jax.tree.leaves(obs_spec)
+    return {place: _draw(leaves[place], how, [seed, place]) for place in _places(obs_spec)}
 
 
 def _draw(spec: specs.Array, how: Perturbation, seed: list[int]) -> _Map:
@@ -167,45 +144,64 @@ def _draw(spec: specs.Array, how: Perturbation, seed: list[int]) -> _Map:
             raise ValueError(f"rotate takes axes of up to {_LONGEST_AXIS:,} entries, not {size:,}.")
         q, r = np.linalg.qr(turning.normal(size=(size, size)))
         rotations.append(np.float32(q * np.sign(np.diag(r))))  # Uniform over all such matrices.
-    unit = np.float32(pixels.brightest(spec))
+    unit = np.float32(brightest(spec))
     return _Map(rotations, np.float32(gain), np.float32(offset), unit)
 
 
+def _show(observation: Observation, maps: dict[int, _Map], how: Perturbation, draws: Any) -> Any:
+    """Computes in NumPy if `draws` is its generator, and in JAX if it is `_Draws`."""
+    numpy: Any = jnp if isinstance(draws, _Draws) else np
+    leaves, structure = jax.tree.flatten(observation)
+    for place, own in maps.items():
+        x = numpy.asarray(leaves[place], np.float32)
+        for rotation in own.rotations:  # Each takes the first axis, and puts it last.
+            x = numpy.tensordot(x, rotation, (0, 0))
+        x = x * own.gain + own.unit * own.offset
+        if how.noise:
+            x = x + own.unit * how.noise * draws.normal(size=x.shape)
+        if how.distractors and place == min(maps):
+            x = numpy.append(x, own.unit * draws.integers(2, size=how.distractors))
+        leaves[place] = numpy.asarray(x, np.float32)
+    return jax.tree.unflatten(structure, leaves)
+
+
 class _Draws:
-    """The same two draws from a JAX key, or from a NumPy generator."""
+    """Stands in for a NumPy generator, and draws normals and coin flips from a JAX key."""
 
-    def __init__(self, source: Any) -> None:
-        self._source, self._count = source, 0
-        self.numpy: Any = np if isinstance(source, np.random.Generator) else jnp
+    def __init__(self, key: jax.Array) -> None:
+        self._key, self._count = key, 0
 
-    def normal(self, shape: tuple[int, ...]) -> Any:
-        if self.numpy is np:
-            return self._source.normal(size=shape)
-        return jax.random.normal(self._next_key(), shape, jnp.float32)
+    def normal(self, size: tuple[int, ...]) -> jax.Array:
+        return jax.random.normal(self._next_key(), size, jnp.float32)
 
-    def coins(self, count: int) -> Any:
-        if self.numpy is np:
-            return self._source.integers(2, size=count)
-        return jax.random.bernoulli(self._next_key(), shape=(count,))
+    def integers(self, high: Literal[2], size: int) -> jax.Array:
+        return jax.random.bernoulli(self._next_key(), shape=(size,))
 
     def _next_key(self) -> jax.Array:
         """The environment gets the key itself, so these keep clear of what it may fold in."""
         self._count += 1
-        return jax.random.fold_in(self._source, np.uint32(2**32 - 1000 - self._count))
+        return jax.random.fold_in(self._key, np.uint32(2**32 - 1000 - self._count))
 
 
 class Perturbed(Complete):
     """Has the state and the draws of the plain environment."""
 
     plain: Complete
-    view: _View
+    maps: dict[int, _Map]
     how: Perturbation = static()
 
-    def observation_spec(self) -> Spec:
-        return self.view.spec(self.plain.observation_spec(), self.how)
+    action_spec = forwarded("action_spec")
+    column_names = forwarded("column_names")
+    log_columns = forwarded("log_columns")
+    knows_failures = forwarded("knows_failures")
+    failed = forwarded("failed")
+    max_episode_steps = forwarded("max_episode_steps")
+    zoo_adaptations = forwarded("zoo_adaptations")
+    own_return = forwarded("own_return")
+    is_sound = forwarded("is_sound")
 
-    def action_spec(self) -> Spec:
-        return self.plain.action_spec()
+    def observation_spec(self) -> Spec:
+        return spec_after(self.plain.observation_spec(), self.how)
 
     def reset(self, key: jax.Array) -> tuple[State, dm_env.TimeStep]:
         return self._shown(*self.plain.reset(key), key)
@@ -214,39 +210,11 @@ class Perturbed(Complete):
         return self._shown(*self.plain.step(state, key, action), key)
 
     def _shown(self, state: State, timestep: dm_env.TimeStep, key: jax.Array) -> Any:
-        seen = self.view.show(timestep.observation, self.how, _Draws(key))
+        seen = _show(timestep.observation, self.maps, self.how, _Draws(key))
         return state, timestep._replace(observation=seen)
-
-    @property
-    def column_names(self) -> tuple[str, ...]:
-        return self.plain.column_names
-
-    def log_columns(self, state: State, key: jax.Array, action: Any) -> dict[str, Any]:
-        return self.plain.log_columns(state, key, action)
-
-    @property
-    def knows_failures(self) -> bool:
-        return self.plain.knows_failures
-
-    def failed(self, state: State) -> Any:
-        return self.plain.failed(state)
-
-    @property
-    def max_episode_steps(self) -> int | None:
-        return self.plain.max_episode_steps
-
-    @property
-    def zoo_adaptations(self) -> tuple[str, ...]:
-        return self.plain.zoo_adaptations
-
-    def own_return(self, state: State) -> Any:
-        return self.plain.own_return(state)
 
     def limited(self, limit: Limit) -> Complete:
         return dataclasses.replace(self, plain=self.plain.limited(limit))
-
-    def is_sound(self, state: State) -> Any:
-        return self.plain.is_sound(state)
 
     def misfit(
         self, timestep: dm_env.TimeStep, state: State, steps: int, episode: int
@@ -255,15 +223,15 @@ class Perturbed(Complete):
 
 
 class PerturbedDmEnv(Forwarding):
-    def __init__(self, plain: Any, view: _View, how: Perturbation, seed: int) -> None:
+    def __init__(self, plain: Any, how: Perturbation, maps_seed: int, noise_seed: int) -> None:
         super().__init__(plain)
-        self._view, self._how = view, how
-        self._generator = np.random.default_rng(seed)
-        self._plain_spec = spec_of(plain, "observation_spec")
-        self._checker = Checker(self._plain_spec)  # The new spec has no bounds to check against.
+        spec = spec_of(plain, "observation_spec")
+        self._maps, self._how = _maps(spec, how, maps_seed), how
+        self._generator = np.random.default_rng(noise_seed)
+        self._checker = checking.Checker(spec)  # The new spec has no bounds to check against.
 
     def observation_spec(self) -> Spec:
-        return self._view.spec(self._plain_spec, self._how)
+        return spec_after(super().observation_spec(), self._how)
 
     def reset(self) -> dm_env.TimeStep:
         return self._shown(self._checker.first(self._plain.reset()))
@@ -273,5 +241,5 @@ class PerturbedDmEnv(Forwarding):
         return self._shown(self._checker.check(self._plain.step(action), is_outcome=True))
 
     def _shown(self, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
-        seen = self._view.show(timestep.observation, self._how, _Draws(self._generator))
+        seen = _show(timestep.observation, self._maps, self._how, self._generator)
         return timestep._replace(observation=seen)

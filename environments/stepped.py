@@ -9,23 +9,18 @@ import numpy as np
 
 from ..formats.log_rows import BEST_EPISODE
 from . import base, guarded
-from .base import Spec
-from .complete import Complete
+from .base import Complete, Spec
 
 
 class Stepped(dm_env.Environment):
     """Each column of the log is an attribute, as in bsuite's environments."""
 
     def __init__(self, pure: Complete, seed: int, calls: int = 0) -> None:
-        self._pure, self._seed, self._calls = pure, seed, calls
+        self.pure, self._seed, self._calls = pure, seed, calls
         self._state: Any = None
         self._over, self._towards_best = True, 0.0
         self._action_spec = pure.action_spec()
         self.__dict__.update(dict.fromkeys(map(_attribute, pure.column_names), 0.0))
-
-    @property
-    def pure(self) -> Complete:
-        return self._pure
 
     @property
     def state(self) -> base.State:
@@ -33,28 +28,28 @@ class Stepped(dm_env.Environment):
 
     @property
     def max_episode_steps(self) -> int | None:
-        return self._pure.max_episode_steps
+        return self.pure.max_episode_steps
 
     @property
     def zoo_own_return(self) -> float | None:
-        own = None if self._state is None else self._pure.own_return(self._state)
+        own = None if self._state is None else self.pure.own_return(self._state)
         return None if own is None else float(own)
 
     def observation_spec(self) -> Spec:
-        return self._pure.observation_spec()
+        return self.pure.observation_spec()
 
     def action_spec(self) -> Spec:
         return self._action_spec
 
     def reward_spec(self) -> Spec:
-        own = self._pure.form.rewards if isinstance(self._pure, guarded.Guarded) else None
+        own = self.pure.form.rewards if isinstance(self.pure, guarded.Guarded) else None
         return own or super().reward_spec()
 
     def bsuite_info(self) -> dict[str, float]:
-        return {name: self.__dict__[_attribute(name)] for name in self._pure.column_names}
+        return {name: self.__dict__[_attribute(name)] for name in self.pure.column_names}
 
     def reset(self) -> dm_env.TimeStep:
-        self._state, timestep = _reset(self._pure, self._next_key())
+        self._state, timestep = _reset(self.pure, self._next_key())
         self._over, self._towards_best = False, 0.0
         return _on_host(timestep)._replace(reward=None, discount=None)
 
@@ -62,7 +57,7 @@ class Stepped(dm_env.Environment):
         if self._over:
             return self.reset()
         arguments = self._state, self._next_key(), self._as_arrays(action)
-        self._state, traced, columns = _step(self._pure, *arguments)
+        self._state, traced, columns = _step(self.pure, *arguments)
         timestep = _on_host(traced)
         self._over, totals = timestep.last(), self.__dict__
         for name, value in columns.items():

@@ -15,14 +15,8 @@ from ..checks import names
 from ..checks.kinds import COUNT, SEED
 from ..formats import paths
 from ..formats.log_rows import UNLIMITED
-from . import (
-    catalogue,
-    families,
-    mnist_data,
-    perturbations,
-)
-from .base import Spec
-from .complete import Complete
+from . import catalogue, families, mnist_data, perturbations
+from .base import Complete, Spec
 from .mnist_data import MnistData
 from .outside import Outside
 from .perturbations import Perturbation
@@ -43,10 +37,9 @@ class Task:
     seed: int = 0
     mnist: MnistData | None = None
     _: dataclasses.KW_ONLY
-    name: str | None = None  # Of an environment, as it was given.
-    chosen: Mapping[str, Any] = dataclasses.field(
-        default_factory=dict
-    )  # An environment's settings.
+    # An environment's name as it was given, and its settings.
+    name: str | None = None
+    chosen: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     outside: Outside | None = None  # If it is none of bsuite's classes.
     perturbation: Perturbation = Perturbation()  # noqa: RUF009
     evaluation_seed: int | None = None  # With one, its episodes are none that training met.
@@ -61,7 +54,8 @@ class Task:
     ) -> Self:
         check_id(bsuite_id)
         seed = SEED.check("seed", seed)
-        data = mnist_data.load(mnist_dir, mnist_pixels) if uses_mnist(bsuite_id) else None
+        uses_mnist = family_name(bsuite_id) == "mnist"
+        data = mnist_data.load(mnist_dir, mnist_pixels) if uses_mnist else None
         return cls(bsuite_id, seed, data)
 
     @property
@@ -106,9 +100,8 @@ class Task:
         if self.evaluation_seed is not None and purpose not in _FIXED_PURPOSES:
             purpose += f" for evaluation {self.evaluation_seed}"
         # These two hold across settings, so that an agent can be evaluated on others.
-        name = {"mapping": self.bsuite_id.partition("(")[0], "perturbation": ""}.get(
-            purpose, self.bsuite_id
-        )
+        shared = {"mapping": self.bsuite_id.partition("(")[0], "perturbation": ""}
+        name = shared.get(purpose, self.bsuite_id)
         entropy = [self.seed, *(zlib.crc32(text.encode()) for text in (name, purpose))]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
 
@@ -205,22 +198,14 @@ def family_name(bsuite_id: str) -> str:
     return bsuite_id.partition("/")[0].removesuffix("_noise").removesuffix("_scale")
 
 
-def uses_mnist(bsuite_id: str) -> bool:
-    return family_name(bsuite_id) == "mnist"
-
-
 def check_id(bsuite_id: str) -> str:
-    if bsuite_id not in catalogue.SETTINGS:
-        raise ValueError(_explain_unknown(bsuite_id))
-    return bsuite_id
-
-
-def _explain_unknown(bsuite_id: str) -> str:
+    if bsuite_id in catalogue.SETTINGS:
+        return bsuite_id
     by_name = catalogue.experiments()
     name, _, index = str(bsuite_id).lower().partition("/")
     ids = by_name[names.nearest(name, by_name)]
     nearest = ids[min(int(index), len(ids) - 1) if index.isdecimal() else 0]
-    return (
+    raise ValueError(
         f"Unknown bsuite_id {bsuite_id!r}. The nearest is {nearest!r}; that experiment's ids run "
         f"from {ids[0]} to {ids[-1]}."
     )

@@ -9,8 +9,7 @@ import dm_env
 import jax
 import numpy as np
 
-from .base import Spec, is_pure
-from .checking import spec_of
+from .base import Spec, is_pure, spec_of
 
 Statistics = Mapping[str, np.ndarray]  # By names such as "NormalizeObservation/obs_rms/mean".
 

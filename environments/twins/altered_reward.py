@@ -3,8 +3,8 @@
 from typing import Any
 
 import jax
-from dm_env import specs
 
+from ..base import forwarded
 from .base import Outcome, Twin
 
 
@@ -15,24 +15,12 @@ class AlteredReward(Twin):
     reward_scale: float = 1.0
     noise_scale: float = 0.0
 
-    @property
-    def column_names(self) -> tuple[str, ...]:
-        return self.plain.column_names
-
-    def observation_spec(self) -> specs.Array:
-        return self.plain.observation_spec()
-
-    def action_spec(self) -> specs.DiscreteArray:
-        return self.plain.action_spec()
-
-    def draw_start(self, key: jax.Array) -> Any:
-        return self.plain.draw_start(key)
-
-    def start(self, draws: Any) -> tuple[Any, jax.Array]:
-        return self.plain.start(draws)
-
-    def failed(self, state: Any) -> Any:
-        return self.plain.failed(state)
+    observation_spec = forwarded("observation_spec")
+    action_spec = forwarded("action_spec")
+    column_names = forwarded("column_names")
+    draw_start = forwarded("draw_start")
+    start = forwarded("start")
+    failed = forwarded("failed")
 
     def draw_step(self, key: jax.Array) -> tuple[Any, jax.Array]:
         plain_key, noise_key = jax.random.split(key)

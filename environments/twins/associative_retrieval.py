@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from ..complete import static
+from ..base import static
 from .base import Outcome, Twin, row
 
 _LETTERS, _DIGITS = 26, 10
@@ -60,6 +60,5 @@ class AssociativeRetrieval(Twin):
 
 def _show(state: State) -> jax.Array:
     """Returns the current symbol as a one-hot, which is empty after the answer."""
-    return row(
-        jnp.arange(_MARK + 1) == state.symbols.at[state.steps].get(mode="fill", fill_value=-1)
-    )
+    symbol = state.symbols.at[state.steps].get(mode="fill", fill_value=-1)
+    return row(jnp.arange(_MARK + 1) == symbol)

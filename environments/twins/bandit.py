@@ -32,3 +32,6 @@ class Bandit(Twin):
 
     def advance(self, state: Any, draws: Any, action: jax.Array) -> Outcome:
         return Outcome(state, row(1), self.payments[action], jnp.bool(1), (self.regrets[action],))
+
+    def state_of(self, real: Any) -> Any:
+        return ()

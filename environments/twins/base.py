@@ -11,8 +11,7 @@ import dm_env
 import jax
 import jax.numpy as jnp
 
-from ..base import State
-from ..complete import Complete
+from ..base import Complete, State
 
 Draws = Any  # A pytree of arrays, of a form that each twin chooses.
 
@@ -51,6 +50,10 @@ class Twin(Complete):
     @abc.abstractmethod
     def advance(self, state: State, draws: Draws, action: jax.Array) -> Outcome:
         """Takes an action. After a last step the caller must start a new episode."""
+
+    def state_of(self, real: Any) -> State:
+        """Reads the state of bsuite's own class from its private attributes. bsuite is pinned."""
+        raise NotImplementedError
 
     def reset(self, key: jax.Array) -> tuple[State, dm_env.TimeStep]:
         state, observation = self.start(self.draw_start(key))

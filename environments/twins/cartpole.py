@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from ..complete import static
+from ..base import static
 from .base import Outcome, Twin, row
 
 _GRAVITY = 9.8
@@ -39,6 +39,11 @@ class _Pole(Twin):
 
     def draw_start(self, key: jax.Array) -> jax.Array:
         return jax.random.uniform(key, (4,), minval=-self.init_range, maxval=self.init_range)
+
+    def state_of(self, real: Any) -> State:
+        position, velocity, angle, spin, seconds = real._state
+        angle -= 2 * np.pi * round(angle / (2 * np.pi))
+        return State(position, velocity, angle, spin, round(seconds / real._timescale))
 
     def integrate(self, state: State, action: jax.Array) -> State:
         """Takes one explicit Euler step of the frictionless equations of motion."""

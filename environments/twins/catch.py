@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from ..complete import static
+from ..base import static
 from .base import Outcome, Twin
 
 
@@ -45,6 +45,9 @@ class Catch(Twin):
 
     def failed(self, state: State) -> jax.Array:
         return (state.ball_row == self.rows - 1) & (state.paddle_column != state.ball_column)
+
+    def state_of(self, real: Any) -> State:
+        return State(real._ball_y, real._ball_x, real._paddle_x)
 
     def _board(self, state: State) -> jax.Array:
         cells = jnp.arange(self.rows * self.columns).reshape(self.rows, self.columns)

@@ -9,7 +9,7 @@ import numpy as np
 from dm_env import specs
 
 from ...networks.one_hot import OneHot
-from ..complete import static
+from ..base import static
 from .base import Outcome, Twin
 
 
@@ -81,6 +81,9 @@ class DeepSea(Twin):
             strayed=state.strayed | (~right & (state.depth == state.column)),
         )
         return Outcome(state, self._observe(state), reward, last, (last & state.strayed, treasure))
+
+    def state_of(self, real: Any) -> State:
+        return State(real._row, real._column, real._bad_episode)
 
     def _observe(self, state: State) -> jax.Array | OneHot:
         """Returns a one-hot grid, which is empty once the diver is below the last row."""

@@ -36,3 +36,6 @@ class DiscountingChain(Twin):
         prize = jnp.where(chain == self.mapping_seed % len(_DELAYS), 1.1, 1.0)
         reward = prize * (steps == jnp.array(_DELAYS)[chain])
         return Outcome(State(chain, steps), row(chain, steps / _LENGTH), reward, steps == _LENGTH)
+
+    def state_of(self, real: Any) -> State:
+        return State(real._context, real._timestep)

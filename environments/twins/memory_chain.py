@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from ..complete import static
+from ..base import static
 from .base import Outcome, Twin, row
 
 
@@ -52,6 +52,9 @@ class MemoryChain(Twin):
         observation = self._observe(state)
         state = State(state.cue, state.steps + 1)
         return Outcome(state, observation, last - regret, last, (last & correct, regret))
+
+    def state_of(self, real: Any) -> State:
+        return State(Cue(real._context, real._query), real._timestep)
 
     def _observe(self, state: State) -> jax.Array:
         remaining = self.memory_length - state.steps

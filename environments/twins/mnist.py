@@ -31,3 +31,6 @@ class Mnist(Twin):
     def advance(self, state: jax.Array, draws: Any, action: jax.Array) -> Outcome:
         regret = 2.0 * (action != state)
         return Outcome(state, jnp.zeros(self.images.shape[1:]), 1 - regret, jnp.bool(1), (regret,))
+
+    def state_of(self, real: Any) -> Any:
+        return real._correct_label

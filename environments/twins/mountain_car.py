@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from ..complete import static
+from ..base import static
 from .base import Outcome, Twin, row
 
 _LEFT_WALL, _GOAL, _RIGHT_WALL = -1.2, 0.5, 0.6
@@ -47,3 +47,6 @@ class MountainCar(Twin):
         last = (position >= _GOAL) | (steps >= self.max_steps)
         reward = jnp.float32(-1)
         return Outcome(State(position, velocity, steps), observation, reward, last, (reward,))
+
+    def state_of(self, real: Any) -> State:
+        return State(real._position, real._velocity, real._timestep)

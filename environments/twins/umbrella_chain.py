@@ -1,13 +1,13 @@
 """Only the first action matters, and it is judged after a chain of random rewards and pixels."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
-from ..complete import static
+from ..base import static
 from .base import Outcome, Twin, row
 
 
@@ -48,6 +48,9 @@ class UmbrellaChain(Twin):
         lucky = jnp.where(last, has_umbrella == state.needs_umbrella, draws[0])
         regret = 2.0 * (last & ~lucky)
         return Outcome(state, self._observe(state, draws[1:]), 2.0 * lucky - 1, last, (regret,))
+
+    def state_of(self, real: Any) -> State:
+        return State(real._need_umbrella, real._has_umbrella, real._timestep)
 
     def _observe(self, state: State, distractors: jax.Array) -> jax.Array:
         time_left = (self.chain_length - state.steps) / self.chain_length

@@ -19,7 +19,7 @@ from hypothesis.extra import numpy as arrays
 from bsuite_zoo import environments
 from bsuite_zoo.agents import AlgorithmAgent, base, dqn, ppo, random, shooting
 from bsuite_zoo.agents.parts import hyperparameters as hp
-from bsuite_zoo.environments import values
+from bsuite_zoo.environments import checking
 from bsuite_zoo.experiments import episodes, experiment
 
 SEEN = specs.BoundedArray((2,), np.float32, 0, 9)
@@ -195,12 +195,12 @@ def test_one_number_counts_in_any_form(loop, reward):
 )
 def test_what_an_agent_would_misread_is_refused(spec, value):
     with pytest.raises(ValueError, match="x is "):
-        values.copier(spec, "x")(value)
+        checking.copier(spec, "x")(value)
 
 
 @given(arrays.arrays(np.float32, 3, elements=st.floats(width=32)), st.sampled_from([0.5, 3, 1e4]))
 def test_a_copy_is_made_of_just_what_dm_env_finds_valid(array, bound):
-    copy = values.copier(specs.BoundedArray((3,), np.float32, -bound, bound), "x")
+    copy = checking.copier(specs.BoundedArray((3,), np.float32, -bound, bound), "x")
     if (np.abs(array) <= bound).all():
         assert copy(array) is not array
         assert copy(array).tobytes() == array.tobytes()
@@ -378,6 +378,7 @@ BOX = {"seen": spaces.Box(0, 1, (1,)), "start": [0.5]}
         (Gym(spaces.MultiBinary(2), start=[0, 2]), r"observation\[1\] is 2"),
         (Gym(spaces.Dict(a=spaces.Discrete(2)), start={"a": 2}), r"observation\['a'\] is 2"),
         (Gym(**BOX, observation=[255]), r"observation\[0\] is 255"),
+        (Gym(**BOX, observation=[1.5]), r"observation\[0\] is 1.5"),
         (Gym(**BOX, observation=[np.nan]), r"observation\[0\] is nan"),
         (Gym(reward=np.nan), "reward is nan"),
         (Gym(terminated=np.ones(2, bool)), r"terminated is \[True, True\]"),
@@ -410,8 +411,7 @@ def test_gymnasiums_ordinary_forms_count():
     }
     assert play(Gym(**forms, terminated=np.ones(1, bool))) == 3
     assert play(Gym(spaces.MultiDiscrete([2, 2]), start=np.zeros(2), observation=[1.0, 1.0])) == 1
-    with pytest.warns(UserWarning, match=r"observation\[0\] is 1.1.*used as it is"):
-        assert play(Gym(**BOX, observation=[1.1])) == 1
+    assert play(Gym(**BOX, observation=[1.4])) == 1
 
 
 def test_the_older_gyms_interface_is_named():
@@ -462,8 +462,3 @@ def test_an_agent_in_python_is_held_to_a_mask_of_several_integers():
     experiment.run(Keeper([0, 2]), adapted, 1)
     with pytest.raises(ValueError, match=r"action \[0, 1\], which .*action_mask.* forbids"):
         experiment.run(Keeper([0, 1]), adapted, 1)
-
-
-def test_what_may_be_a_mask_by_another_name_gets_a_warning():
-    with pytest.warns(UserWarning, match=r"If info\['legal_moves'\] says"):
-        play(Gym(first_info={"legal_moves": [1]}))
