@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import archive
 from .log_rows import Row, typed
-from .versions import Format
+from .versions import Arrays, Format, under
 
 FORMAT = Format("checkpoint", 2)
 # The checkpoint of a finished run has no agent. This note is the checksum of the one that was kept.
@@ -25,8 +24,8 @@ _TABLES = ("diagnostics", "evaluations")
 class Checkpoint(NamedTuple):
     rows: list[Row]  # The log so far, ending with the latest episode.
     notes: dict[str, Any]  # Where those rows were made, as in the record.
-    agent: archive.Arrays
-    environment: archive.Arrays
+    agent: Arrays
+    environment: Arrays
     diagnostics: Sequence[Row] = ()
     evaluations: Sequence[Row] = ()
 
@@ -39,27 +38,28 @@ def encode(checkpoint: Checkpoint) -> bytes:
     arrays: dict[str, Any] = {}
     for part in ("agent", "environment"):
         arrays |= {f"{part}/{name}": array for name, array in getattr(checkpoint, part).items()}
-    return archive.encode(FORMAT, index, arrays)
+    return FORMAT.to_npz(index, arrays, compress=False)
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    return archive.read_index(FORMAT, path)["notes"]
+    index, _ = FORMAT.read_npz(path, only_index=True)
+    return index["notes"]
 
 
 def decode(content: bytes) -> Checkpoint:
-    index, arrays = archive.decode(FORMAT, content)
-    notes, environment = index["notes"], archive.under("environment/", arrays)
+    index, arrays = FORMAT.read_npz(content)
+    notes, environment = index["notes"], under("environment/", arrays)
     if index["version"] < 2:
         notes = {"kernel": "none", "matmul_precision": "highest", "revision": 1} | notes
         if "unfinished" not in environment:  # It is not compiled.
             environment = {START + name: x for name, x in environment.items()}
     tables = (index.get(name, ()) for name in _TABLES)
-    return Checkpoint(index["rows"], notes, archive.under("agent/", arrays), environment, *tables)
+    return Checkpoint(index["rows"], notes, under("agent/", arrays), environment, *tables)
 
 
-def set_start(environment: Any, arrays: archive.Arrays) -> None:
+def set_start(environment: Any, arrays: Arrays) -> None:
     """Gives a new environment the numbers and generators that version 1 stored by their paths."""
-    start = archive.under(START, arrays)
+    start = under(START, arrays)
     for path, array in start.items():
         with contextlib.suppress(AttributeError):  # One of our own, which is no longer needed.
             *above, name = path.split("/")

@@ -8,7 +8,7 @@ import numpy as np
 import tree
 from dm_env import specs
 
-from . import archive, json_specs
+from . import json_specs
 from .versions import DamagedError, Format
 
 FORMAT = Format("episode file", 1)
@@ -37,12 +37,12 @@ def encode(episodes: Sequence[Episode], bsuite_id: str | None) -> bytes:
     lengths = [len(episode.rewards) for episode in episodes]
     index = {"bsuite_id": bsuite_id, "lengths": lengths, "specs": json_specs.dump(layout._asdict())}
     arrays = {_name(path): leaf for path, leaf in tree.flatten_with_path(joined)}
-    return archive.encode(FORMAT, index, arrays, compress=True)
+    return FORMAT.to_npz(index, arrays, compress=True)
 
 
 def decode(content: bytes) -> tuple[list[Episode], str | None]:
     """Returns the episodes and their id. A file that does not add up raises a `DamagedError`."""
-    index, arrays = archive.decode(FORMAT, content)
+    index, arrays = FORMAT.read_npz(content)
     try:
         layout, lengths = Episode(**json_specs.load(index["specs"])), np.array(index["lengths"])
         if not (len(lengths) and lengths.min() > 0):
@@ -65,7 +65,8 @@ def decode(content: bytes) -> tuple[list[Episode], str | None]:
 def count(path: Path) -> int:
     """Returns the number of episodes in a file without reading them, or 0 if it holds none."""
     try:
-        return len(archive.read_index(FORMAT, path)["lengths"])
+        index, _ = FORMAT.read_npz(path, only_index=True)
+        return len(index["lengths"])
     except (DamagedError, KeyError):
         return 0
 

@@ -1,9 +1,10 @@
 """The file in a folder of runs that says what tables and legends call their agent."""
 
 import contextlib
-import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from . import files
 from .versions import DamagedError, Format
@@ -17,18 +18,16 @@ class Label(NamedTuple):
     position: int  # Of its agent in the study, which tables keep to.
 
 
+class _Content(msgspec.Struct):
+    label: Annotated[str, msgspec.Meta(pattern=r"\S")]
+    position: int
+
+
 def read(folder: Path) -> Label | None:
     if not (path := folder / NAME).is_file():
         return None
-    try:
-        content = json.loads(files.read(path))
-        FORMAT.check(content, path)
-        label = Label(content["label"], content["position"])
-        if isinstance(label.text, str) and label.text.strip() and isinstance(label.position, int):
-            return label
-    except (json.JSONDecodeError, UnicodeError, RecursionError, DamagedError, KeyError):
-        pass
-    raise DamagedError(f"{path} is damaged, or is no label.")
+    content = FORMAT.read_json(files.read(path), path, _Content)
+    return Label(content["label"], content["position"])
 
 
 def write(folder: Path, label: Label) -> None:

@@ -1,12 +1,18 @@
-"""Reads one log, as bsuite wrote it or as a spreadsheet saved it."""
+"""Reads a log or a table beside it, as it was written or as a spreadsheet saved it."""
 
 import csv
 import io
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+
+from . import paths
+from .versions import Format
 
 Log = Mapping[str, np.ndarray]  # Columns, in order of episode.
 
@@ -18,6 +24,37 @@ _RETURNS = ("total_return", "episode_return", "raw_return", "denoised_return", "
 _KNOWN = {*_COUNTS, *_NEVER_FALL, *_RETURNS, "total_chance_regret"}
 # A decimal mark, and the marks that may group thousands beside it.
 _NOTATIONS = {".": ", \xa0\u202f'\u2019", ",": ". \xa0\u202f'\u2019"}
+
+
+class Table(NamedTuple):
+    """A CSV file that a run writes beside its log. Its version is in the run's record."""
+
+    format: Format
+
+    @property
+    def record_key(self) -> str:
+        return f"{self.format.name}_version"
+
+    def beside(self, log_path: Path) -> Path:
+        return paths.below(log_path, self.format.name, ".csv")
+
+    def read(self, log_path: Path, version: object, max_bytes: int) -> pd.DataFrame:
+        """Its errors name the file."""
+        path = self.beside(log_path)
+        self.format.check_version(version, path)
+        if not path.is_file():
+            raise ValueError(f"{path} is missing, though the run's record names it.")
+        if path.stat().st_size > max_bytes:
+            raise ValueError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+        try:
+            columns, _ = parse(path.read_bytes(), ("steps", "episode"), others=True)
+        except (ValueError, OSError) as error:
+            raise ValueError(f"{path} is damaged: it {error}") from error
+        return pd.DataFrame(columns).astype({"steps": int, "episode": int})
+
+
+DIAGNOSTICS = Table(Format(paths.DIAGNOSTICS_FOLDER, 1))
+EVALUATIONS = Table(Format(paths.EVALUATIONS_FOLDER, 1))
 
 
 def parse(
@@ -45,8 +82,8 @@ def parse(
         raise ValueError(f"has different rows for episode {repeated[0]:.0f}. Keep one run a file.")
 
     doubts = ["repeats rows, which count once."] if len(ordered) < len(values) else []
-    falling = [name for name in _NEVER_FALL if name in log and _falls(log[name])]
-    falling = [name for name in falling if bsuite or name == "steps"]
+    totals = _NEVER_FALL if bsuite else ("steps",)
+    falling = [name for name in totals if name in log and _falls(log[name])]
     if not text.rstrip(" \t").endswith(("\n", "\r")):
         last = names[-1]
         if last in (*_NEVER_FALL, "raw_return") and _falls(np.abs(log[last][-2:])):
@@ -98,20 +135,19 @@ def _table(
 def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
     """Finds the line that names most of bsuite's columns: its number, delimiter and names.
 
-    A title may name some too. If it names as many, the header is the one just above the numbers.
+    A title may name some too, but is less likely to spell them as bsuite does.
     """
-    most, best, numbers_follow = 0, None, False
+    most, best = (0, 0), None
     for number, line in enumerate(lines[:_LINES_BEFORE_HEADER], start=1):
-        if re.match(r"[\W\d]*\d(?:[\W\d]|e[-+]?\d)*$", line, re.IGNORECASE):
-            numbers_follow = True
-        elif len(line) < csv.field_size_limit():
+        if re.search("[A-Za-z]{4}", line) and len(line) < csv.field_size_limit():
             for delimiter in _DELIMITERS:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
                 names = [*map(_column_name, cells)]
-                known = len(_KNOWN.intersection(names))
-                replaces = best and best[0] < number and known == most and not numbers_follow
-                if known > most or replaces:
-                    most, best, numbers_follow = known, (number, delimiter, names), False
+                known = len(_KNOWN.intersection(names)), len(_KNOWN.intersection(cells))
+                if known > most:
+                    most, best = known, (number, delimiter, names)
+        elif most[0] > 2 and re.search(r"\d", line):
+            break  # The rows have begun.
     if best:
         return best
     if not "".join(lines).strip():

@@ -55,13 +55,11 @@ class Budget(NamedTuple):
 
     @classmethod
     def of(cls, num_episodes: int | None, num_steps: int | None, default: int = UNLIMITED) -> Self:
-        if num_steps is None:
-            return cls(
-                default if num_episodes is None else COUNT.check("num_episodes", num_episodes)
-            )
-        if num_episodes is not None:
+        if num_steps is not None and num_episodes is not None:
             raise ValueError("num_steps stands in for num_episodes. Drop one of the two.")
-        return cls(steps=STEPS.check("num_steps", num_steps))
+        if num_steps is not None:
+            return cls(steps=STEPS.check("num_steps", num_steps))
+        return cls(default if num_episodes is None else COUNT.check("num_episodes", num_episodes))
 
     @property
     def unit(self) -> str:
@@ -93,9 +91,8 @@ class Budget(NamedTuple):
 
 def mean_return(earlier: Row, later: Row) -> float:
     """Returns that of the episodes between two rows."""
-    return (later["total_return"] - earlier["total_return"]) / (
-        later["episode"] - earlier["episode"]
-    )
+    episodes = later["episode"] - earlier["episode"]
+    return (later["total_return"] - earlier["total_return"]) / episodes
 
 
 def typed(row: Row) -> Row:

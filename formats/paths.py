@@ -42,7 +42,8 @@ def file_stem(bsuite_id: str) -> str:
         stem = GYM_PREFIX + re.sub(r"[^\w.-]", "_", name.removeprefix(GYM))
     else:
         stem = ENV_PREFIX + re.sub(r"[^\w.-]", "_", re.sub(r"\.py\b", "", name).replace(":", "."))
-    stem += "-" * bool(settings) + re.sub(r"[^\w.=+-]", "_", settings.replace(",", "-"))
+    if settings:
+        stem += "-" + re.sub(r"[^\w.=+-]", "_", settings.replace(",", "-"))
     if len(stem) > _LONGEST_NAME:
         return f"{stem[:_LONGEST_NAME]}-{hashlib.sha256(bsuite_id.encode()).hexdigest()[:8]}"
     return stem
@@ -57,27 +58,19 @@ def id_in(stem: str) -> str | None:
 def environment_in(stem: str) -> str | None:
     """Returns what a file's name tells of an environment that is no id."""
     match = re.fullmatch(f"({GYM_PREFIX}|{ENV_PREFIX})(.+)", stem, re.IGNORECASE)
-    return match and GYM * (match[1].lower() == GYM_PREFIX) + match[2]
-
-
-def diagnostics_path(log_path: Path) -> Path:
-    return _below(log_path, DIAGNOSTICS_FOLDER, ".csv")
-
-
-def evaluations_path(log_path: Path) -> Path:
-    return _below(log_path, EVALUATIONS_FOLDER, ".csv")
+    return match and (GYM + match[2] if match[1].lower() == GYM_PREFIX else match[2])
 
 
 def episodes_path(log_path: Path) -> Path:
-    return _below(log_path, EPISODES_FOLDER, ".npz")
+    return below(log_path, EPISODES_FOLDER, ".npz")
 
 
 def agent_path(log_path: Path) -> Path:
-    return _below(log_path, AGENTS_FOLDER)
+    return below(log_path, AGENTS_FOLDER)
 
 
 def tensorboard_path(log_path: Path) -> Path:
-    return _below(log_path, TENSORBOARD_FOLDER)
+    return below(log_path, TENSORBOARD_FOLDER)
 
 
 def name_below(log_path: Path) -> str:
@@ -85,5 +78,5 @@ def name_below(log_path: Path) -> str:
     return log_path.stem.lower().removeprefix(PREFIX).removeprefix(ENV_PREFIX)
 
 
-def _below(log_path: Path, folder: str, suffix: str = "") -> Path:
+def below(log_path: Path, folder: str, suffix: str = "") -> Path:
     return log_path.parent / folder / f"{name_below(log_path)}{suffix}"

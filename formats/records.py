@@ -2,7 +2,7 @@
 
 import ast
 import contextlib
-import json
+import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 from . import files, paths, revisions, run_config
 from .log_rows import Budget
 from .run_config import RunConfig
-from .versions import DamagedError, Format
+from .versions import Format
 
 Record = dict[str, Any]
 
@@ -21,10 +21,21 @@ IGNORES_SEED = (
     "varies from one episode to the next, but not with the seed, so only each agent's first seed "
     "is scored. Give it a parameter `seed`, and draw whatever is random from that."
 )
-_KEYS = ("bsuite_id", "agent", "hyperparameters", "seed", "backend", "num_episodes", "mnist")
-_TYPES = {"agent": str, "environment": str, "seed": int, "revision": int, "num_steps": int}
-_TYPES |= dict.fromkeys(("hyperparameters", "environment_settings", "perturbation"), dict)
 _FORMER_EPISODE_LIMIT = 100_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Required(RunConfig):
+    mnist: dict[str, Any] | None = dataclasses.field()  # It has no default here.
+    num_episodes: int | None = dataclasses.field()
+    environment: str = ""
+    status: str
+
+    def __post_init__(self) -> None:
+        if self.num_episodes is None and self.num_steps is None:
+            raise ValueError("it has no length")
+        if self.mnist is not None and "pixels" not in self.mnist:
+            raise ValueError("its mnist lacks pixels")
 
 
 def make(config: RunConfig, notes: Mapping[str, Any]) -> Record:
@@ -48,20 +59,12 @@ def is_decided(record: Record) -> bool:
 
 
 def parse(path: Path, content: bytes) -> Record:
-    try:
-        record = json.loads(content)
-        FORMAT.check(record, path)
-    except (json.JSONDecodeError, UnicodeError, RecursionError, DamagedError) as error:
-        raise DamagedError(f"{path} is damaged, or is no run record.") from error
-    if missing := [key for key in (*_KEYS, "status") if key not in record]:
-        raise DamagedError(f"{path} lacks {missing[0]}.")
-    sound = {key: isinstance(record.get(key, kind()), kind) for key, kind in _TYPES.items()}
-    sound["num_episodes"] = isinstance(record["num_episodes"], int) or "num_steps" in record
-    sound["mnist"] = (x := record["mnist"]) is None or (isinstance(x, dict) and "pixels" in x)
-    for key in sound:
-        if not sound[key]:
-            raise DamagedError(f"{path} is damaged: {key} is {record[key]!r}.")
-    return _migrated(record)
+    record = FORMAT.read_json(content, path, _Required)
+    record["hyperparameters"] = revisions.completed(record["agent"], record["hyperparameters"])
+    if record["version"] < 4:
+        settings = record.get("environment_settings", {})
+        settings |= {name: _as_named(record["bsuite_id"], name, x) for name, x in settings.items()}
+    return record
 
 
 def config_of(record: Record, defaults: Mapping[str, Any] | None = None) -> RunConfig:
@@ -69,7 +72,9 @@ def config_of(record: Record, defaults: Mapping[str, Any] | None = None) -> RunC
     values = {name: record[name] for name in run_config.FIELDS if name in record}
     settings = revisions.completed(record["agent"], record["hyperparameters"], revisions.YOUNGEST)
     values["hyperparameters"] = {**(defaults or {}), **settings}
-    return RunConfig(**values | (_unstated(record, values) if record["version"] < 4 else {}))
+    if record["version"] < 4:
+        values |= _unstated(record, values)
+    return RunConfig(**values)
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -94,16 +99,16 @@ class _AnyOf:
 UNKNOWN: Any = _AnyOf("unknown", lambda _: True)
 
 
-def _migrated(record: Record) -> Record:
-    record["hyperparameters"] = revisions.completed(record["agent"], record["hyperparameters"])
-    if record["version"] < 4:  # Only an environment's name tells which of its lists were tuples.
-        for name, value in (settings := record.get("environment_settings", {})).items():
-            text = re.split(rf"[(,]{re.escape(name)}=", str(record["bsuite_id"]))[-1]
-            for end in re.finditer(r"[\])}]", text) if isinstance(value, (list, dict)) else ():
-                with contextlib.suppress(ValueError, SyntaxError, TypeError):
-                    if files.as_read_back(typed := ast.literal_eval(text[: end.end()])) == value:
-                        settings[name] = run_config.encoded({name: typed})[name]
-    return record
+def _as_named(environment: str, name: str, value: Any) -> Any:
+    """Up to version 3, only an environment's name tells which lists in a setting were tuples."""
+    if isinstance(value, (list, dict)):
+        text = re.split(rf"[(,]{re.escape(name)}=", environment)[-1]
+        for bracket in re.finditer(r"[\])}]", text):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError):
+                typed = ast.literal_eval(text[: bracket.end()])
+                if files.as_read_back(typed) == value:
+                    return run_config.encoded({name: typed})[name]
+    return value
 
 
 def _unstated(record: Record, values: dict[str, Any]) -> dict[str, Any]:
@@ -121,7 +126,7 @@ def _unstated(record: Record, values: dict[str, Any]) -> dict[str, Any]:
         for field in ("hyperparameters", "environment_settings")
     }
     # The digests of files are as today's. Those of objects were of another kind, or absent.
-    agent, environment = record["agent"], str(record.get("environment", record["bsuite_id"]))
+    agent, environment = record["agent"], record.get("environment", record["bsuite_id"])
     has_network = ":" in str(record["hyperparameters"].get("network"))
     if (
         agent.startswith("__main__:")

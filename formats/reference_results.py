@@ -17,9 +17,7 @@ def unpack(content: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Returns what the file says about its runs, and their files by name."""
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         members = {m.name: file.read() for m in archive if (file := archive.extractfile(m))}
-    about = json.loads(members.pop(ABOUT))
-    FORMAT.check(about, "The file of reference results")
-    return about, members
+    return FORMAT.read_json(members.pop(ABOUT), "The file of reference results"), members
 
 
 def pack(about: dict[str, Any], members: Mapping[str, bytes]) -> bytes:

@@ -77,14 +77,16 @@ class RunConfig:
             return [f"agent is {self.agent} there and {wanted.agent} here"]
         there, here = self.flat(fields), wanted.flat(fields)
         edited = {"code": self.agent, "environment_code": self.bsuite_id}
-        return [
-            f"the code of {edited[field]} has changed since"
-            if field in edited
-            else f"{name} is {shown(a)} there and {shown(b)} here"
-            for field, name in there | here
-            if name not in ignoring
-            and (a := there.get((field, name), UNSET)) != (b := here.get((field, name), UNSET))
-        ]
+        found = []
+        for field, name in there | here:
+            old, new = there.get((field, name), UNSET), here.get((field, name), UNSET)
+            if name in ignoring or old == new:
+                continue
+            if field in edited:
+                found.append(f"the code of {edited[field]} has changed since")
+            else:
+                found.append(f"{name} is {shown(old)} there and {shown(new)} here")
+        return found
 
 
 FIELDS = tuple(field.name for field in dataclasses.fields(RunConfig))

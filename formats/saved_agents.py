@@ -3,15 +3,14 @@
 import contextlib
 import hashlib
 import io
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from . import files
-from .archive import Arrays, under
-from .versions import DamagedError, Format
+from .versions import Arrays, Format, under
 
 Index = dict[str, Any]
 
@@ -20,7 +19,15 @@ POSSIBLE = "possible"  # Names the array that says which cells a compact agent k
 PIXEL_RANGES = "pixel_ranges"  # And the one that holds what an agent divides its pixels by.
 STATISTICS = "statistics/"  # Starts the names of the arrays of its environment's wrappers.
 _INDEX = "agent.json"
-_KEYS = {"agent", "hyperparameters", "needs", "observation_spec", "num_actions", "sha256"}
+
+
+class _Required(msgspec.Struct):
+    agent: str | None
+    hyperparameters: dict[str, Any]
+    needs: list[str]
+    observation_spec: Any
+    num_actions: int
+    sha256: str
 
 
 class Encoded(NamedTuple):
@@ -40,7 +47,8 @@ def encode(index: Index, arrays: dict[str, Any]) -> Encoded:
 def write(folder: Path, agent: Encoded) -> None:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"An agent is saved as a folder, but {folder} is a file.")
-    previous, (index, content) = read_index(folder) if exists(folder) else None, agent
+    index, content = agent
+    previous = read_index(folder) if exists(folder) else None
     # The arrays get a new name and the index is swapped last, so an earlier save stays whole
     # until this one is.
     files.make_folder(folder)
@@ -67,16 +75,7 @@ def read_index(folder: Path) -> Index:
     path = folder / _INDEX
     if not path.is_file():
         raise FileNotFoundError(f"There is no saved agent in {folder}: it has no {_INDEX}.")
-    try:
-        index = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}.") from error
-    try:
-        FORMAT.check(index, path)
-    except DamagedError as error:
-        raise ValueError(f"{path} was not written by bsuite-zoo.") from error
-    if missing := _KEYS - index.keys():
-        raise ValueError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
+    index = FORMAT.read_json(files.read(path), path, _Required)
     if index["version"] < 4:  # Its digest was of another kind.
         index.pop("code", None)
     return index

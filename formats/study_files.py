@@ -19,8 +19,6 @@ from .versions import Format
 FORMAT = Format("study", 1)
 MAX_BYTES = 10**5
 _LONGEST_LABEL = 200
-
-
 _LABEL = Kind(
     f"one line of text, with up to {_LONGEST_LABEL} characters",
     lambda x: x,
@@ -41,8 +39,9 @@ class Table(NamedTuple):
 
     def place(self, *keys: str) -> str:
         """Returns such as "paper.toml, line 7, in [[agents]] number 2"."""
-        line = _line_of((*self.keys, *keys), self.text) if keys else None
-        parts = [str(self.file), *[f"line {line}"] * bool(line)]
+        parts = [str(self.file)]
+        if keys and (line := _line_of((*self.keys, *keys), self.text)):
+            parts.append(f"line {line}")
         if self.keys:
             parts.append(f"in [[{self.keys[0]}]] number {int(self.keys[1]) + 1}")
         return ", ".join(parts)
@@ -61,7 +60,8 @@ def read(path: str | os.PathLike[str], keys: Keys) -> Study:
     content = _parse(text, path)
     FORMAT.check_version(content.pop("version", 1), path)
     listed = {name: content.pop(name, []) for name in (AGENTS, ENVIRONMENTS)}
-    _check(top := Table(content, path, text), keys)
+    top = Table(content, path, text)
+    _check(top, keys)
     return Study(top, *(_tables(name, x, top, keys) for name, x in listed.items()))
 
 
@@ -133,8 +133,9 @@ def _explain_stranger(key: str, here: Any, keys: Keys, known: list[str]) -> str:
         return f"A study says what to run, and not how. Pass {key} as a flag: --{key}."
     if key in keys:
         return f"{key} cannot be set here. Move it above the first line that starts with [."
-    hint = " A hyperparameter goes in set = { name = value }." * (here == AGENTS)
-    return explain_unknown("key", key, known + [AGENTS, ENVIRONMENTS] * (not here)) + hint
+    problem = explain_unknown("key", key, known if here else [*known, AGENTS, ENVIRONMENTS])
+    hint = " A hyperparameter goes in set = { name = value }." if here == AGENTS else ""
+    return problem + hint
 
 
 def _line_of(keys: tuple[Any, ...], text: str) -> int | None:

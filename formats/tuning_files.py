@@ -1,9 +1,10 @@
 """The file in which `tune` keeps what it was asked, and how each trial has fared."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from . import files
 from .versions import DamagedError, Format
@@ -23,31 +24,29 @@ class Trial:
     error: str | None = None
 
 
+class _Content(msgspec.Struct):
+    question: dict[str, Any]
+    trials: list[Trial]
+
+    def __post_init__(self) -> None:
+        searched = set(self.question.get("search", ()))
+        for place, trial in enumerate(self.trials):
+            if trial.number != place or set(trial.hyperparameters) != searched:
+                raise ValueError(f"trial {place} does not belong to this search")
+            if trial.status not in (STATUSES if trial.values else (RUNNING, FAILED)):
+                raise ValueError(f"trial {place} cannot be {trial.status}")
+
+
 def read(path: Path) -> tuple[dict[str, Any], list[Trial]]:
     """Returns the question, and the trials."""
     try:
-        content = json.loads(files.read(path))
-        FORMAT.check(content, path)
-        question, trials = content["question"], [Trial(**one) for one in content["trials"]]
-        if all(_is_sound(trial, place, question) for place, trial in enumerate(trials)):
-            return dict(question), trials
-    except (json.JSONDecodeError, UnicodeError, RecursionError, DamagedError, KeyError, TypeError):
-        pass
-    raise DamagedError(
-        f"{path} is damaged. Delete its folder to start over, or choose another --save_path."
-    )
+        content = FORMAT.read_json(files.read(path), path, _Content)
+    except DamagedError as error:
+        way_out = "Delete its folder to start over, or choose another --save_path."
+        raise DamagedError(f"{error} {way_out}") from error
+    return content["question"], msgspec.convert(content["trials"], list[Trial])
 
 
 def write(path: Path, question: dict[str, Any], trials: list[Trial]) -> None:
     content = {"question": question, "trials": [*map(dataclasses.asdict, trials)]}
     files.write_json(path, FORMAT.header | content)
-
-
-def _is_sound(trial: Trial, place: int, question: dict[str, Any]) -> bool:
-    return (
-        trial.number == place
-        and trial.status in STATUSES
-        and set(trial.hyperparameters) == set(question["search"])
-        and all(type(value) in (int, float) for value in trial.values)
-        and (bool(trial.values) or trial.status in (RUNNING, FAILED))
-    )
