@@ -3,6 +3,11 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from typing import NoReturn
+
+
+def refuse(message: str) -> NoReturn:
+    sys.exit(f"Error: {message}")
 
 
 @contextlib.contextmanager
@@ -14,4 +19,4 @@ def refusing(*kinds: type[Exception]) -> Iterator[None]:
     except kinds as error:
         # JAX adds a note on its tracebacks, of which none is shown here.
         notes = [note for note in getattr(error, "__notes__", ()) if "JAX" not in note]
-        sys.exit(" ".join([f"Error: {error}", *notes]))
+        refuse(" ".join([str(error), *notes]))

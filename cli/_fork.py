@@ -1,7 +1,6 @@
 """Copy an agent's code to a file of your own, to change it."""
 
 import shlex
-import sys
 
 from absl import flags
 
@@ -19,7 +18,7 @@ def main(values: flags.FlagValues, *operands: str) -> None:
     from ..agents.runtime import forking, registry
 
     if len(operands) != 2:
-        sys.exit(f"Error: {MISSING}")
+        _errors.refuse(MISSING)
     with _errors.refusing(ValueError, OSError):
         target = forking.fork(*operands)
     print(f"Wrote {target}.")

@@ -5,14 +5,14 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
 
 from absl import flags
 
 from . import _compare, _evaluate, _fork, _list, _report, _run, _score, _tune, _watch
+from ._errors import refuse
 
 # Each has `define_flags` and `main`, and imports JAX only in the latter, to keep --help quick.
-# One that takes arguments besides flags names them in `OPERANDS`.
+# One that takes arguments besides flags names them in `OPERANDS`, in brackets if they are optional.
 _COMMANDS = {
     "run": _run,
     "tune": _tune,
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(usage)
         return
     if name not in _COMMANDS:
-        _refuse(f"Unknown command {name!r}.\n{usage}")
+        refuse(f"Unknown command {name!r}.\n{usage}")
 
     # Flags of our own, so that a user's module may define the same names in absl's global set.
     command, values = _COMMANDS[name], flags.FlagValues()
@@ -54,11 +54,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _, *given = values([name, *rest])
     except flags.Error as error:
-        _refuse(str(error))
+        refuse(str(error))
     if given and not operands:
-        _refuse(f"Unexpected argument {given[0]!r}. Flags are written --name=value.")
-    if operands and not given:
-        _refuse(f"{getattr(command, 'MISSING', 'Name at least one folder of logs.')}\n{usage}")
+        refuse(f"Unexpected argument {given[0]!r}. Flags are written --name=value.")
+    if operands and not given and not operands.startswith("["):
+        refuse(f"{getattr(command, 'MISSING', 'Name at least one folder of logs.')}\n{usage}")
 
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
@@ -72,7 +72,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except BrokenPipeError:  # The reader, such as `head`, has had enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)
-
-
-def _refuse(message: str) -> NoReturn:
-    sys.exit(f"Error: {message}")

@@ -320,14 +320,39 @@ def test_a_sweep_in_terminal_mode_prints_each_row_once(in_process, capsys):
     assert not Path("runs").exists()
 
 
-def test_list_shows_every_agent_hyperparameter_and_experiment(capsys):
+def test_list_names_every_agent_and_experiment_on_one_screen(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     main(["list"])
     out = capsys.readouterr().out
+    assert len(out.splitlines()) <= 36
+    assert max(map(len, out.splitlines())) <= 80
+    words = out.replace(",", " ").split()
+    assert {*(f"--agent={name}" for name in AGENTS), *experiments(), "exploration"} <= {*words}
+
+
+def test_list_shows_an_agents_hyperparameters_on_request(capsys):
     for name in AGENTS:
-        mark = " (privileged)" * (name in ("shooting", "alphazero"))
-        assert f"--agent={name}{mark}:" in out
-        assert all(f" {key} " in out for key in find(name).Algorithm.declared())
-    assert all(f" {name}/0-{len(ids) - 1} " in out for name, ids in experiments().items())
+        main(["list", name])
+        out = capsys.readouterr().out
+        mark = " (privileged)" if name in ("shooting", "alphazero") else ""
+        assert out.startswith(f"--agent={name}{mark}:")
+        assert all(f"\n{key} " in out for key in find(name).Algorithm.declared())
+
+
+def test_list_shows_the_details_of_experiments_on_request(capsys):
+    def rows(name):
+        main(["list", name])
+        return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
+    assert {"deep_sea/0-20 10,000 exploration", "deep_sea/1 size=12, mapping_seed=42"} <= {
+        *rows("Deep_Sea")
+    }
+    assert [row.partition("/")[0] for row in rows("memory")[1:]] == ["memory_len", "memory_size"]
+    listed = {row.split()[0] for row in rows("experiments")}
+    assert all(f"{name}/0-{len(ids) - 1}" in listed for name, ids in experiments().items())
+    assert all(rows(name) for name in experiments())
+    with pytest.raises(SystemExit, match="nearest is 'dqn'"):
+        main(["list", "dqm"])
 
 
 def test_help(capsys):
