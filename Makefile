@@ -27,14 +27,16 @@ test-wide: install
 test-slow: install
 	$(PYTEST) -m slow -rP
 
-# mypy names a module by its path, so it is shown the checkout under the package's name.
+# mypy and import-linter name a module by its path, so they see the checkout under the package's name.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && mkdir "$$links/bsuite_zoo" && \
 	for typed in */py.typed; do ln -s "$(CURDIR)/$${typed%/*}" "$$links/bsuite_zoo/"; done && \
 	cd "$$links" && "$(abspath $(BIN))/mypy" --config-file="$(CURDIR)/pyproject.toml" \
-		--cache-dir="$(CURDIR)/.mypy_cache" --package bsuite_zoo
+		--cache-dir="$(CURDIR)/.mypy_cache" --package bsuite_zoo && \
+	touch bsuite_zoo/__init__.py && \
+	"$(abspath $(BIN))/lint-imports" --no-cache --no-logo "$(CURDIR)/.importlinter"
 
 # rejax needs an old gymnax, so it has an environment of its own.
 $(VENV)/rejax/.installed: | install
@@ -43,8 +45,4 @@ $(VENV)/rejax/.installed: | install
 	touch $@
 
 benchmark: install $(VENV)/rejax/.installed
-	@missed=0; \
-	$(BIN)/python benchmarks/release.py || missed=1; \
-	for script in own_environments speed; do \
-		$(BIN)/python benchmarks/$$script.py --rejax=$(VENV)/rejax/bin/python || missed=1; \
-	done; exit $$missed
+	$(BIN)/python benchmarks/speed.py agents environments --rejax=$(VENV)/rejax/bin/python

@@ -1,9 +1,8 @@
-"""The source's import rules: downward only, no cycle, and no private name from another folder."""
+"""The rules for imports that `.importlinter` cannot express, and a proof that its own can fail."""
 
 import ast
-import graphlib
 import importlib.util
-import itertools
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,90 +10,58 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-# Each may import only those after it. Within `agents` and `experiments` the same holds again.
-LAYERS = [
-    [
-        "cli",
-        "experiments",
-        "analysis",
-        "agents",
-        "environments",
-        "networks",
-        "replay",
-        "user_code",
-        "formats",
-        "checks",
-    ],
-    ["agents.runtime", "agents.parts", "agents.base"],
-    ["experiments.sweep", "experiments.sweeps", "experiments.backends"],
+SOURCES = [
+    path.relative_to(ROOT) for x in ROOT.glob("*/py.typed") for path in x.parent.rglob("*.py")
 ]
-SOURCES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-    for marker in ROOT.glob("*/py.typed")
-    for path in marker.parent.rglob("*.py")
-}
 
 
-def imports(module, text, is_package=False):
-    """Yields the full name of all that a module imports from the project, anywhere in its text."""
-    package = f"bsuite_zoo.{module if is_package else module.rpartition('.')[0]}"
+def private_imports(path, text):
+    """Yields each name with a leading `_` that a file takes from another top-level folder."""
+    package = ".".join(["bsuite_zoo", *path.parent.parts])
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.ImportFrom):
             origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            names = [f"{origin}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (x.removeprefix("bsuite_zoo.") for x in names if x.startswith("bsuite_zoo."))
+            for name in (f"{origin}.{alias.name}" for alias in node.names):
+                project, folder, *_ = name.split(".")
+                if project == "bsuite_zoo" and folder != path.parts[0] and "._" in name:
+                    yield name
 
 
-def within(name, package):
-    return f"{name}.".startswith(f"{package}.")
+def test_no_folder_takes_a_private_name_from_another():
+    assert [x for path in SOURCES for x in private_imports(path, (ROOT / path).read_bytes())] == []
 
 
-def faults(imported):
-    """Takes each module's imports, and yields what breaks a rule."""
-    for module, name in [(one, name) for one, names in imported.items() for name in names]:
-        for upper, lower in (pair for order in LAYERS for pair in itertools.combinations(order, 2)):
-            if within(module, lower) and within(name, upper):
-                yield f"{module} imports {name}, which lies above it"
-        if not within(name, module.partition(".")[0]) and "._" in name:
-            yield f"{module} imports the private {name}"
-    graph = {
-        module: {name if name in imported else name.rpartition(".")[0] for name in names}
-        for module, names in imported.items()
-    }
-    try:
-        graphlib.TopologicalSorter(graph).prepare()
-    except graphlib.CycleError as error:
-        yield f"a cycle: {error.args[1]}"
+@pytest.mark.parametrize("text", ["from ..replay._a import b", "from ..replay.a import _b"])
+def test_a_private_name_is_found(text):
+    assert list(private_imports(Path("agents/a.py"), text))
+    assert not list(private_imports(Path("replay/b.py"), text))
 
 
-def test_the_source_keeps_the_rules():
-    assert {name.partition(".")[0] for name in SOURCES} == set(LAYERS[0])
-    imported = {
-        module: [*imports(module, path.read_text(encoding="utf-8"), path.name == "__init__.py")]
-        for module, path in SOURCES.items()
-    }
-    assert "agents.parts.policies" in imported["agents.dqn"]
-    assert list(faults(imported)) == []
-
-
-@pytest.mark.parametrize(
-    ("texts", "fault"),
-    [
-        ({"replay.a": "from ..agents import dqn"}, "lies above"),
-        ({"agents.parts.a": "def f():\n from ..runtime.calls import init"}, "lies above"),
-        ({"agents.a": "from ..replay._spans import entries"}, "private"),
-        ({"agents.a": "from ..replay.uniform import _draw_slots"}, "private"),
-        ({"cli.a": "from . import b", "cli.b": "from .a import f"}, "cycle"),
-    ],
-)
-def test_each_rule_can_fail(texts, fault):
-    (found,) = faults({module: [*imports(module, text)] for module, text in texts.items()})
-    assert fault in found
-
-
-def test_formats_and_checks_need_no_jax():
-    names = ", ".join(f"bsuite_zoo.{x}" for x in SOURCES if x.startswith(("formats", "checks")))
+def test_formats_and_checks_need_no_jax_even_through_a_library():
+    modules = [x.with_suffix("").parts for x in SOURCES if x.parts[0] in ("formats", "checks")]
+    names = ", ".join(".".join(["bsuite_zoo", *parts]) for parts in modules)
     program = f"import sys, {names}; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_each_contract_of_the_linter_can_fail(tmp_path):
+    package = tmp_path / "bsuite_zoo"
+    for path in SOURCES:
+        (package / path.parent).mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / path, package / path)
+    planted = {
+        "__init__.py": "",
+        "replay/planted.py": "from ..agents import dqn",
+        "agents/parts/planted.py": "def f():\n    from ..runtime import registry",
+        "experiments/backends/planted.py": "from .. import sweep",
+        "cli/one.py": "from . import other",
+        "cli/other.py": "from .one import f",
+    }
+    for name, text in planted.items():
+        (package / name).write_text(text)
+    linter = shutil.which("lint-imports", path=Path(sys.executable).parent)
+    command = [linter, "--no-cache", "--no-logo", ROOT / ".importlinter"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert done.returncode == 1
+    assert "Contracts: 0 kept" in done.stdout
+    assert "No cycles are allowed in bsuite_zoo.cli" in done.stdout
