@@ -16,6 +16,7 @@ import pandas as pd
 from ..checks.kinds import Kind
 from ..checks.names import explain_unknown
 from . import intervals, logs, returns, scores
+from .runs import BSUITE, OTHER
 
 __all__ = ["by_agent", "improvement", "profiles"]
 
@@ -30,7 +31,7 @@ _RANGE = Kind(
 )
 
 
-class _Sample(NamedTuple):
+class Sample(NamedTuple):
     """One agent's results, as `intervals.reach_of_score` takes them."""
 
     scores: np.ndarray  # [task, seed]
@@ -38,47 +39,58 @@ class _Sample(NamedTuple):
     independent: bool = True
 
 
-def by_agent(folders: logs._Source, *, normalise: Ranges = None) -> pd.DataFrame:
+def by_agent(folders: logs.Source, *, normalise: Ranges = None) -> pd.DataFrame:
     """Returns a row for each agent's interquartile mean, and one for its optimality gap."""
     loaded, rows = logs.load(folders), []
     for agent, own in _scores(loaded, normalise).groupby("agent", sort=False):
-        for name, statistic in (("iqm", _interquartile_mean), ("optimality_gap", _optimality_gap)):
-            value, low, high = statistic(_sample(loaded, own))
+        sample, coverage = _sample(loaded, own), _coverage(own)
+        for name, statistic in (("iqm", interquartile_mean), ("optimality_gap", _optimality_gap)):
+            value, low, high = statistic(sample)
             row = {"agent": agent, "aggregate": name, "value": value, "low": low, "high": high}
-            rows.append(row | _coverage(own))
-    return loaded._marked(pd.DataFrame(rows))
+            rows.append(row | coverage)
+    return logs.marked(loaded, pd.DataFrame(rows))
 
 
-def improvement(folders: logs._Source, *, normalise: Ranges = None) -> pd.DataFrame:
+def improvement(folders: logs.Source, *, normalise: Ranges = None) -> pd.DataFrame:
     """Returns, for each pair, the chance that a run of the agent beats one of the baseline.
 
     The task is drawn at random, and a tie counts half. A privileged agent meets only its like.
     """
     loaded, rows = logs.load(folders), []
     agents = dict(list(_scores(loaded, normalise).groupby("agent", sort=False)))
+    samples = {agent: _sample(loaded, own) for agent, own in agents.items()}
     for a, b in itertools.combinations(agents, 2):
-        if (a in loaded._privileged) == (b in loaded._privileged):
-            ours, theirs = (_sample(loaded, agents[agent]) for agent in (a, b))
-            chance, low, high = _probability_of_improvement(ours, theirs)
+        if loaded.marks[a].privileged == loaded.marks[b].privileged:
+            chance, low, high = probability_of_improvement(samples[a], samples[b])
             row = {"agent": a, "baseline": b, "probability": chance, "low": low, "high": high}
             rows.append(row | _coverage(pd.concat([agents[a], agents[b]])))
     columns = ["agent", "baseline", "probability", "low", "high", "tasks", "seeds", "finished"]
-    return loaded._marked(pd.DataFrame(rows, columns=columns))
+    return logs.marked(loaded, pd.DataFrame(rows, columns=columns))
 
 
-def profiles(folders: logs._Source, *, normalise: Ranges = None) -> pd.DataFrame:
+def profiles(folders: logs.Source, *, normalise: Ranges = None) -> pd.DataFrame:
     """Returns the fraction of each agent's runs that score above each of 101 thresholds."""
     loaded, frames = logs.load(folders), []
     table = _scores(loaded, normalise)
     thresholds = np.linspace(min(table.score.min(), 0), max(table.score.max(), 1), 101).round(12)
     for agent, own in table.groupby("agent", sort=False):
-        fraction, low, high = _fraction_above(thresholds, _sample(loaded, own))
+        fraction, low, high = fraction_above(thresholds, _sample(loaded, own))
         curve = {"threshold": thresholds, "fraction": fraction, "low": low, "high": high}
         frames.append(pd.DataFrame({"agent": agent, **curve, **_coverage(own)}))
-    return loaded._marked(pd.concat(frames, ignore_index=True))
+    return logs.marked(loaded, pd.concat(frames, ignore_index=True))
 
 
-def _interquartile_mean(sample: _Sample) -> _Estimate:
+def tasks(loaded: logs.Logs, normalise: Ranges) -> tuple[list[str], list[str]]:
+    """Returns the tasks on which all agents have a score, and those on which only some have."""
+    return _shared(_all_scores(loaded, normalise))
+
+
+def is_called_for(loaded: logs.Logs, normalise: Ranges) -> bool:
+    """Says whether there is anything to aggregate."""
+    return bool(normalise) or len(tasks(loaded, normalise)[0]) > 1
+
+
+def interquartile_mean(sample: Sample) -> _Estimate:
     """The mean of all scores but the lowest and the highest quarter, each rounded down.
 
     A task with fewer seeds than another weighs as much, so its scores weigh more.
@@ -98,11 +110,11 @@ def _interquartile_mean(sample: _Sample) -> _Estimate:
     return mean, *intervals.around(mean, reach + abs(mean - exact), values)
 
 
-def _optimality_gap(sample: _Sample) -> _Estimate:
+def _optimality_gap(sample: Sample) -> _Estimate:
     return _mean(sample._replace(scores=np.maximum(1 - sample.scores, 0)))
 
 
-def _probability_of_improvement(ours: _Sample, theirs: _Sample) -> _Estimate:
+def probability_of_improvement(ours: Sample, theirs: Sample) -> _Estimate:
     """Each agent adds the error of its seeds' shares of wins (DeLong et al., 1988)."""
     leads = ours.scores[..., :, None] - theirs.scores[..., None, :]
     wins = np.ma.masked_invalid(1 + np.sign(leads)) / 2
@@ -115,44 +127,39 @@ def _probability_of_improvement(ours: _Sample, theirs: _Sample) -> _Estimate:
     return chance, *intervals.around(chance, np.hypot(*reaches))
 
 
-def _fraction_above(thresholds: np.ndarray, sample: _Sample) -> _Estimate:
+def fraction_above(thresholds: np.ndarray, sample: Sample) -> _Estimate:
     above = np.heaviside(-np.subtract.outer(thresholds, sample.scores), 0)
     return _mean(sample._replace(scores=above, runs=1))  # A seed's runs pass or fail together.
 
 
-def _mean(sample: _Sample) -> _Estimate:
+def _mean(sample: Sample) -> _Estimate:
     return intervals.of_score(sample.scores, sample.runs, independent=sample.independent)
 
 
 def _all_scores(loaded: logs.Logs, normalise: Ranges) -> pd.DataFrame:
     """Returns a row for each agent, task and seed."""
     columns, parts = ["agent", "task", "seed", "score", "ids_found", "finished"], []
-    if (on_bsuite := loaded._only(extra=False))._runs:
-        parts.append(scores.by_seed(on_bsuite).rename(columns={"experiment": "task"}))
+    if agents := loaded.agents(BSUITE):
+        seeds = scores.by_seed(loaded).rename(columns={"experiment": "task"})
+        parts.append(seeds[seeds.agent.isin(agents)])
     parts += [_normalised(loaded, name, ends) for name, ends in (normalise or {}).items()]
     table = pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
     return table.assign(finished=table.finished & table.score.notna())
 
 
-def _tasks(table: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """Returns the tasks on which all agents have a score, and those on which only some have."""
+def _shared(table: pd.DataFrame) -> tuple[list[str], list[str]]:
     agents = table.dropna().groupby("task", sort=False).agent.nunique()
     shared = agents == table.agent.nunique()
     return list(agents.index[shared]), list(agents.index[~shared])
 
 
-def _called_for(loaded: logs.Logs, normalise: Ranges) -> bool:
-    """Says whether there is anything to aggregate."""
-    return bool(normalise) or len(_tasks(_all_scores(loaded, normalise))[0]) > 1
-
-
 def _scores(loaded: logs.Logs, normalise: Ranges) -> pd.DataFrame:
     table = _all_scores(loaded, normalise)
-    if shared := _tasks(table)[0]:
+    if shared := _shared(table)[0]:
         return table[table.task.isin(shared)]
     problem = "These logs have no task on which every agent has a score."
-    if loaded._others and not normalise:
-        name = loaded._others[0].bsuite_id
+    if loaded.agents(OTHER) and not normalise:
+        name = loaded.rows(OTHER)[0].bsuite_id
         problem += (
             " To make an environment a task, give the final returns that count as 0 and 1: "
             f"--normalise='{name}=LOW:HIGH', or normalise={{{name!r}: (LOW, HIGH)}}."
@@ -161,7 +168,7 @@ def _scores(loaded: logs.Logs, normalise: Ranges) -> pd.DataFrame:
 
 
 def _normalised(loaded: logs.Logs, environment: str, ends: tuple[float, float]) -> pd.DataFrame:
-    names = dict.fromkeys(run.bsuite_id for run in loaded._others)
+    names = dict.fromkeys(run.bsuite_id for run in loaded.rows(OTHER))
     if environment not in names:
         raise ValueError(explain_unknown("environment to normalise", environment, names))
     low, high = _RANGE.check(f"The range of {environment}", ends)
@@ -173,9 +180,9 @@ def _normalised(loaded: logs.Logs, environment: str, ends: tuple[float, float]) 
     )
 
 
-def _sample(loaded: logs.Logs, own: pd.DataFrame) -> _Sample:
-    table, runs = scores._by_task(own)
-    return _Sample(table.to_numpy(), runs, loaded._independent(own.agent.iloc[0]))
+def _sample(loaded: logs.Logs, own: pd.DataFrame) -> Sample:
+    table, runs = scores.by_task(own)
+    return Sample(table.to_numpy(), runs, logs.is_independent(loaded, own.agent.iloc[0]))
 
 
 def _coverage(table: pd.DataFrame) -> dict[str, Any]:

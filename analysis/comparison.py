@@ -1,57 +1,44 @@
-"""Compares agents run by run, with a hierarchical model."""
+"""Compares agents: on bsuite's ids with a hierarchical model, and elsewhere by final returns."""
 
 import collections
-import dataclasses
+import functools
 import itertools
+import json
+import math
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from . import logs
-from .models import final_returns, hierarchy, nuts, pairing, ranking
-from .reading.logged_run import Run
-from .scoring.suite import EXPERIMENTS, TAGS
-from .text import conclusions, coverages, wording
+from . import conclusions, intervals, logs, suite, wording
+from .conclusions import CHANGE, Comparison
+from .discovery import natural, printable
+from .models import hierarchy, nuts, ranking
+from .runs import BSUITE, OTHER, Run, grouped
 
 __all__ = ["Comparison", "compare"]
 
 _MAX_AGENTS = 64
-_CHANGE = ("agent", "hyperparameter", "value", "baseline_value")
-_MEASURES = ("tag", "effect", "low", "high", "p_better", "ids", "r_hat", "ess")
+_DRAWS_TO_RANK = 10_000
+_EFFECT = ["effect", "low", "high", "p_better"]
+_BY_TAG = ["tag", *_EFFECT, "ids", "r_hat", "ess"]
+_COLUMNS = {
+    "effects": ["agent", "baseline", *_BY_TAG],
+    "hyperparameters": [*CHANGE, *_BY_TAG],
+    "returns": ["agent", "baseline", "environment", *_EFFECT, "seeds"],
+    "ranking": ranking.COLUMNS,
+}
+_Rows = list[dict[str, Any]]
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """What `compare` found. It prints as its sentences."""
-
-    effects: pd.DataFrame
-    hyperparameters: pd.DataFrame
-    prob: float
-    divergences: int
-    _notes: list[str]
-    warnings: list[str]
-    returns: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame)
-    ranking: pd.DataFrame = dataclasses.field(default_factory=lambda: _ranking([]))
-    _logs: logs.Logs = dataclasses.field(default_factory=lambda: logs.Logs((), ()))
-
-    @property
-    def sentences(self) -> list[str]:
-        parts = conclusions.on_best, conclusions.on_effects, conclusions.on_returns
-        return [*(sentence for part in parts for sentence in part(self)), *self._notes]
-
-    def __repr__(self) -> str:
-        return "\n".join(self.sentences)
-
-
-class _IncomparableError(ValueError):
-    pass
+class IncomparableError(ValueError):
+    """The logs are sound, but have no two agents that can be set side by side."""
 
 
 def compare(
-    folders: logs._Source,
+    folders: logs.Source,
     *,
     prob: float = 0.95,
     seed: int = 0,
@@ -65,142 +52,230 @@ def compare(
     """
     nuts.check_prob(prob)
     sampler, loaded = nuts.Sampler(seed, chains, draws, warmup), logs.load(folders)
-    others, notes = pairing.on_equal_terms(logs.Logs((), loaded.warnings, loaded._others))
-    returns, left_out = final_returns.compare(others._others, prob, seed)
-    notes += left_out
+    found: dict[str, _Rows] = {name: [] for name in _COLUMNS}
+    notes: list[str] = []
+    episodes, divergences = {}, 0
+    found["returns"], ranks_by_return, on_returns = _by_returns(loaded, prob, seed)
     try:
-        result = _on_ids(loaded._only(extra=False), prob, sampler)
-    except _IncomparableError as error:
-        if returns.empty and loaded._others and not loaded._runs:
+        runs, episodes, notes = _on_ids(loaded, prob)
+    except IncomparableError as error:
+        has_ids = (loaded.runs.kind != OTHER).any()
+        if not found["returns"]:
             problem = "No two agents have finished runs of one length on the same environment."
-            raise _IncomparableError(" ".join([problem, *notes])) from None
-        if returns.empty:
-            raise
-        effects = pd.DataFrame(columns=["agent", "baseline", *_MEASURES])
-        result = Comparison(effects, pd.DataFrame(columns=[*_CHANGE, *_MEASURES]), prob, 0, [], [])
-        notes += [f"On bsuite's ids: {error}"] * bool(loaded._runs)
-    if not returns.empty:
-        shares = [run.final_share for run in others._others if run.status != "short"]
-        notes[:0] = wording.on_returns(shares), conclusions.on_intervals_of_returns(prob)
-    compared = [x for table in (result.effects, returns) for x in (*table.agent, *table.baseline)]
-    if marked := [title for x in dict.fromkeys(compared) if (title := loaded._title(x)) != x]:
-        notes += [f"Marked: {'; '.join(marked)}.", *coverages.on_marks(loaded, compared)]
-    ranks = final_returns.rank(
-        others._others, returns, pairing.settings_by_agent(others), prob, seed
+            raise (
+                error if has_ids else IncomparableError(" ".join([problem, *on_returns]))
+            ) from None
+        if has_ids:
+            on_returns.append(f"On bsuite's ids: {error}")
+    else:
+        leads = hierarchy.Leads(runs, _on_equal_terms(loaded, BSUITE)[0], sampler)
+        found |= _by_scores(loaded, leads, prob)
+        divergences = leads.divergences
+    found["ranking"] += ranks_by_return
+    notes += on_returns
+
+    pairs = found["effects"] + found["returns"]
+    compared = dict.fromkeys(row[side] for side in ("agent", "baseline") for row in pairs)
+    if marked := [wording.title(loaded, x) for x in compared if wording.on_marks(loaded, [x])]:
+        notes += [f"Marked: {'; '.join(marked)}.", *wording.on_marks(loaded, compared)]
+    frames = {name: pd.DataFrame(rows, columns=_COLUMNS[name]) for name, rows in found.items()}
+    return Comparison(
+        effects=logs.marked(loaded, frames["effects"]),
+        hyperparameters=frames["hyperparameters"],
+        returns=logs.marked(loaded, frames["returns"]),
+        ranking=logs.marked(loaded, frames["ranking"]),
+        episodes=episodes,
+        prob=prob,
+        divergences=divergences,
+        notes=list(dict.fromkeys(notes)),
+        warnings=nuts.judge(frames["effects"], divergences) if found["effects"] else [],
+        logs=loaded,
     )
-    return dataclasses.replace(
-        result,
-        effects=loaded._marked(result.effects),
-        returns=loaded._marked(returns),
-        ranking=loaded._marked(_ranking([*result.ranking.to_dict("records"), *ranks])),
-        _logs=loaded,
-        _notes=list(dict.fromkeys(result._notes + notes)),
-    )
 
 
-def _ranking(rows: Iterable[Any]) -> pd.DataFrame:
-    return pd.DataFrame(list(rows), columns=ranking.COLUMNS)
+def _on_equal_terms(loaded: logs.Logs, kind: str) -> tuple[list[str], list[str]]:
+    """Returns the agents to compare, and a note. Privileged ones meet only each other."""
+    agents = loaded.agents(kind)
+    privileged = [agent for agent in agents if loaded.marks[agent].privileged]
+    if not privileged:
+        return agents, []
+    if privileged == agents:
+        return agents, ["All of these agents are privileged: they read the simulator's true state."]
+    ordinary = [agent for agent in agents if agent not in privileged]
+    return ordinary, [f"Left out as privileged: {', '.join(privileged)}."]
 
 
-def _on_ids(loaded: logs.Logs, prob: float, sampler: nuts.Sampler) -> Comparison:
-    if not loaded._runs:
-        raise _IncomparableError(
-            "A comparison takes bsuite's experiments, and these are all extra."
-        )
-    loaded, notes = pairing.on_equal_terms(loaded)
-    agents = loaded._agents
+def _on_ids(loaded: logs.Logs, prob: float) -> tuple[list[Run], dict[str, int], list[str]]:
+    """Returns what `paired` does, with all the notes on a comparison of those runs."""
+    agents, notes = _on_equal_terms(loaded, BSUITE)
+    if not agents:
+        raise IncomparableError("A comparison takes bsuite's experiments, and these are all extra.")
     if not 2 <= len(agents) <= _MAX_AGENTS:
-        raise _IncomparableError(
+        raise IncomparableError(
             f"A comparison takes from 2 to {_MAX_AGENTS} agents, and these logs have "
             f"{len(agents)}. {' '.join(notes) or 'To compare two seeds, name the folder of each.'}"
         )
-    runs, unlike = pairing.paired(loaded._runs)
-    notes += unlike
+    runs, episodes, on_pairs = paired([run for run in loaded.rows(BSUITE) if run.agent in agents])
     if not runs:
-        raise _IncomparableError(
-            "No two agents have scored runs of the same id and length, so there is nothing to pair."
-        )
-    leads = _Leads(runs, agents, sampler)
-
-    effects = pd.DataFrame(
-        [
-            {"agent": a, "baseline": b, **row}
-            for a, b in itertools.combinations(agents, 2)
-            for row in leads.summarise([(a, b)], prob)
-        ],
-        columns=["agent", "baseline", *_MEASURES],
-    )
-    hyperparameters = pd.DataFrame(
-        [
-            change | row
-            for change, pairs in pairing.grid(loaded)
-            for row in leads.summarise(pairs, prob)
-        ],
-        columns=[*_CHANGE, *_MEASURES],
-    )
-    counts = collections.Counter((run.agent, run.bsuite_id) for run in runs)
-    seeds = {agent: [n for (owner, _), n in counts.items() if owner == agent] for agent in agents}
-    if unpaired := [agent for agent in agents if not seeds[agent]]:
-        notes.append(f"Not compared, for want of runs to pair: {', '.join(unpaired)}.")
-    typical = {agent: statistics.median_low(each) for agent, each in seeds.items() if each}
-    notes[:0] = conclusions.on_intervals(typical, prob)
-    doubts = nuts.judge(effects, leads.divergences)
-    overall, grids = effects[effects.tag == "overall"], pairing.settings_by_agent(loaded)
-    ranks = _ranking(ranking.rank(ranking.BSUITE, overall, leads.overall, grids, prob))
-    ranks[["low", "high"]] = ranks[["low", "high"]].clip(-1, 1)
-    return Comparison(
-        effects, hyperparameters, prob, leads.divergences, notes, doubts, ranking=ranks
-    )
+        problem = "No two agents have scored runs of the same id, so there is nothing to pair."
+        raise IncomparableError(" ".join([problem, *on_pairs]))
+    seeds = {
+        agent: statistics.median_low(map(len, grouped(own, "bsuite_id").values()))
+        for agent, own in grouped(runs, "agent").items()
+    }
+    if unpaired := [agent for agent in agents if agent not in seeds]:
+        on_pairs.append(f"Not compared, for want of runs to pair: {', '.join(unpaired)}.")
+    return runs, episodes, conclusions.on_intervals(seeds, prob) + notes + on_pairs
 
 
-class _Leads:
-    """The posterior of one agent's lead over another, in each experiment."""
+def paired(runs: Sequence[Run]) -> tuple[list[Run], dict[str, int], list[str]]:
+    """Returns the runs that can meet another agent's, each scored on the episodes that they share.
 
-    def __init__(self, runs: Sequence[Run], agents: list[str], sampler: nuts.Sampler) -> None:
-        self._agents = agents
-        self._ids = {
-            agent: {run.bsuite_id for run in runs if run.agent == agent} for agent in agents
-        }
-        self._runs = collections.Counter((run.agent, run.experiment.name) for run in runs)
-        results, self._experiments = pairing.tabulate(runs, agents)
-        self._lead, self.divergences = hierarchy.fit(results, sampler)
+    With them come `Comparison.episodes`, and sentences on the runs that are left out or flawed.
+    """
+    kept, episodes = [], {}
+    scored = [run for run in runs if _has_score(run)]
+    for bsuite_id, group in grouped(scored, "bsuite_id").items():
+        alike, last = _on_the_same_episodes(group)
+        if len(grouped(alike, "agent")) > 1:
+            kept += alike
+            if last < suite.of(bsuite_id).budget:
+                episodes[bsuite_id] = last
+    counts = {
+        "Runs left out for being too short for a score": len(runs) - len(scored),
+        "Runs left out for being without another agent's run of the same id and episodes": (
+            len(scored) - len(kept)
+        ),
+        "Runs compared as far as they came, though they failed": sum(
+            run.status == "failed" for run in kept
+        ),
+    }
+    return kept, episodes, [f"{text}: {count:,}." for text, count in counts.items() if count]
 
-    def summarise(self, pairs: list[tuple[str, str]], prob: float) -> Iterator[dict[str, Any]]:
-        """Yields the mean lead within these pairs, overall and for each tag that they share."""
-        leads, ids = collections.defaultdict(list), set()
-        for a, b in pairs:
-            ids |= self._ids[a] & self._ids[b]
-            for name, lead in self._by_experiment(a, b).items():
-                leads[name].append(lead)
-        for tag in ("overall", *TAGS):
-            if names := [name for name in leads if tag in ("overall", *EXPERIMENTS[name].tags)]:
-                draws = np.mean([np.mean(leads[n], 0) for n in names], 0)
-                row = nuts.summarise(self._widened(draws, pairs, names), prob)
-                row |= {"effect": row["mean"], "p_better": row["p_positive"]}
-                row |= {key: min(max(row[key], -1.0), 1.0) for key in ("effect", "low", "high")}
-                count = sum(len(ids.intersection(EXPERIMENTS[name].ids)) for name in names)
-                yield {"tag": tag, "ids": count, **row}
 
-    def overall(self, a: str, b: str) -> np.ndarray:
-        leads = self._by_experiment(a, b)
-        return self._widened(np.mean([*leads.values()], axis=0), [(a, b)], [*leads]).ravel()
+def _on_the_same_episodes(runs: Sequence[Run]) -> tuple[list[Run], int]:
+    """Cuts the runs of an id to the shortest, and returns them with the last episode that counts.
 
-    def _widened(
-        self, draws: np.ndarray, pairs: list[tuple[str, str]], experiments: list[str]
-    ) -> np.ndarray:
-        """Stretches them until a 95% interval reaches further by the weight of one run.
+    An interrupted run shortens the others only if there would otherwise be no pair.
+    """
+    uninterrupted = [x for x in runs if x.completed or x.status == "failed" or not x.record]
+    deciding = uninterrupted if len(grouped(uninterrupted, "agent")) > 1 else runs
+    last = min(run.budget.episodes for run in deciding)
+    runs = [run for run in runs if run.budget.episodes >= last]
+    if all(run.budget.episodes == last for run in runs):
+        return runs, last
 
-        A few runs can hide that scores are skewed, or that some runs learn nothing.
-        """
-        runs = min(
-            sum(self._runs[agent, name] for agent in side for name in experiments)
-            for side in map(set, zip(*pairs, strict=True))
-        )
-        reach = max(1.96 * draws.std(), 1e-12)  # A chain may be stuck.
-        return draws.mean() + (1 + 1 / runs / reach) * (draws - draws.mean())
+    # Totals are known only at a log's rows. A run that failed or was decided may end earlier.
+    logged = [set(run.log["episode"]) for run in runs if run.episodes >= last]
+    shared = set.intersection(*logged) if logged else {last}
+    last = int(max((episode for episode in shared if episode <= last), default=0))
+    rule, cut = suite.of(runs[0].bsuite_id).rule, []
+    for run in runs:
+        if run.log["episode"][0] <= last:
+            cut.append(run._replace(score=rule.score([run.played.until(last)])))
+    return [run for run in cut if _has_score(run)], last
 
-    def _by_experiment(self, a: str, b: str) -> dict[str, np.ndarray]:
-        """Returns draws [chains, draws] of a's lead in each experiment where they share an id."""
-        shared = {bsuite_id.partition("/")[0] for bsuite_id in self._ids[a] & self._ids[b]}
-        lead = self._lead(self._agents.index(a), self._agents.index(b))
-        return {name: lead[..., n] for n, name in enumerate(self._experiments) if name in shared}
+
+def _has_score(run: Run) -> bool:
+    """One that failed before it had a score counts as 0, or its agent would be flattered."""
+    return run.status == "failed" or not math.isnan(run.score)
+
+
+def _by_scores(loaded: logs.Logs, leads: hierarchy.Leads, prob: float) -> dict[str, _Rows]:
+    settings = _settings(loaded, leads.agents)
+    effects = [
+        {"agent": a, "baseline": b, **row}
+        for a, b in itertools.combinations(leads.agents, 2)
+        for row in leads.summarise([(a, b)], prob)
+    ]
+    hyperparameters = [
+        change | row
+        for change, pairs in changes(loaded, leads.agents)
+        for row in leads.summarise(pairs, prob)
+    ]
+    overall = pd.DataFrame([row for row in effects if row["tag"] == "overall"])
+    ranks = list(ranking.rank(ranking.BSUITE, overall, leads.overall, _grids(settings), prob))
+    for row in ranks:
+        row["low"], row["high"] = np.clip([row["low"], row["high"]], -1, 1)
+    return {"effects": effects, "hyperparameters": hyperparameters, "ranking": ranks}
+
+
+def _by_returns(loaded: logs.Logs, prob: float, seed: int) -> tuple[_Rows, _Rows, list[str]]:
+    """Returns the pairs and the ranking on each environment that is no id, and notes on them."""
+    agents, notes = _on_equal_terms(loaded, OTHER)
+    runs = [run for run in loaded.rows(OTHER) if run.agent in agents]
+    ended = [run for run in runs if run.status != "short"]  # Failed runs count against an agent.
+    if len(ended) < len(runs):
+        notes.append(f"Runs without a final return, as they are short: {len(runs) - len(ended):,}.")
+    if failed := sum(run.status == "failed" for run in runs):
+        notes.append(f"Final returns taken where a run failed: {failed:,}.")
+    pairs: _Rows = []
+    ranks: _Rows = []
+    grids = _grids(_settings(loaded, agents))
+    for name, group in grouped(ended, "bsuite_id").items():
+        by_agent, own, unlike = grouped(group, "agent"), [], []
+        finals = {agent: np.array([x.final_return for x in by_agent[agent]]) for agent in by_agent}
+        for a, b in itertools.combinations(by_agent, 2):
+            if len({run.budget for run in by_agent[a] + by_agent[b]}) > 1:
+                unlike.append(f"{a} and {b}")
+            else:
+                lead = intervals.of_difference(finals[a], finals[b], prob, seed)
+                own.append({"agent": a, "baseline": b, "environment": name, **lead})
+        if unlike:
+            notes.append(f"Not compared on {name}, as their budgets differ: {'; '.join(unlike)}.")
+        if own:
+            pairs += own
+            leads = functools.partial(_lead_in_return, finals, seed)
+            ranks += ranking.rank(name, pd.DataFrame(own), leads, grids, prob)
+    if pairs:
+        cover = "intervals cover the variation between seeds, and each stands alone."
+        notes[:0] = wording.on_returns(ended), f"The returns' {conclusions.percent(prob)} {cover}"
+    return pairs, ranks, notes
+
+
+def _lead_in_return(finals: dict[str, np.ndarray], seed: int, a: str, b: str) -> np.ndarray:
+    """Returns draws of it. An agent has the same luck against each of its rivals."""
+    seeds = [(seed, list(finals).index(agent)) for agent in (a, b)]
+    errors = intervals.errors_of_difference(finals[a], finals[b], _DRAWS_TO_RANK, seeds)
+    return finals[a].mean() - finals[b].mean() + errors
+
+
+def _settings(loaded: logs.Logs, agents: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Returns, as text, the recorded name, code and settings of those that have a record."""
+    found: dict[str, dict[str, str]] = {}
+    for agent, record in zip(loaded.runs.agent, loaded.runs.record, strict=True):
+        if record and agent in agents and agent not in found:
+            values = {"agent": record["agent"], "code digest": record.get("code")}
+            values |= {key: record[key] for key in ["perturbation"] if key in record}
+            found[agent] = {
+                key: printable(value if isinstance(value, str) else json.dumps(value))
+                for key, value in (values | record["hyperparameters"]).items()
+            }
+    return found
+
+
+def _grids(settings: dict[str, dict[str, str]]) -> dict[str, list[str]]:
+    """Maps each name in the records that was run with several settings to those agents."""
+    agents, variants = collections.defaultdict(list), collections.defaultdict(set)
+    for agent, values in settings.items():
+        agents[values["agent"]].append(agent)
+        variants[values["agent"]].add(frozenset((values | {"code digest": ""}).items()))
+    return {name: group for name, group in agents.items() if len(variants[name]) > 1}
+
+
+def changes(
+    loaded: logs.Logs, agents: Sequence[str]
+) -> Iterator[tuple[dict[str, str], list[tuple[str, str]]]]:
+    """Yields each change of a hyperparameter from its lowest value, with the pairs that show it."""
+    settings, pairs = _settings(loaded, agents), collections.defaultdict(list)
+    marks = {agent: ("int8" in x.pixels, x.faults) for agent, x in loaded.marks.items()}
+    for (a, ours), (b, theirs) in itertools.permutations(settings.items(), 2):
+        if ours.keys() == theirs.keys() and marks[a] == marks[b]:
+            differing = [key for key in ours if ours[key] != theirs[key]]
+            if len(differing) == 1 and differing[0] not in ("agent", "code digest"):
+                (key,) = differing
+                pairs[ours["agent"], key, ours[key], theirs[key]].append((a, b))
+    for change in sorted(pairs, key=lambda parts: list(map(natural, parts))):
+        lowest = min((other[3] for other in pairs if other[:2] == change[:2]), key=natural)
+        if change[3] == lowest:
+            yield dict(zip(CHANGE, change, strict=True)), pairs[change]

@@ -3,7 +3,9 @@
 benchmarks/calibration.py counts how often they hold the truth. NaN stands for no interval.
 """
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +18,55 @@ def of_mean(values: np.ndarray, runs: int = 1) -> tuple[float, float, float]:
     """
     values = values[~np.isnan(values)]
     mean = values.mean() if len(values) else math.nan
-    reach = error_of_mean(spread(values), len(values), runs) * _students(len(values) - 1)
+    reach = _error_of_mean(_spread(values), len(values), runs) * _students(len(values) - 1)
     return mean, mean - reach, mean + reach
 
 
-def spread(values: np.ndarray) -> float:
+def of_difference(
+    ours: np.ndarray, theirs: np.ndarray, prob: float, seed: int, draws: int = 200_000
+) -> dict[str, Any]:
+    """Returns the lead of one mean over another, with Behrens and Fisher's interval.
+
+    Each mean is a Student's t about that of its values, so no sampler is needed.
+    """
+    effect = ours.mean() - theirs.mean()
+    errors = errors_of_difference(ours, theirs, draws, [(seed, 0), (seed, 1)])
+    reach = np.quantile(np.abs(errors), prob)
+    p_better = np.nan if np.isnan(reach) else np.mean(effect + errors > 0)
+    row = {"effect": effect, "low": effect - reach, "high": effect + reach, "p_better": p_better}
+    return row | {"seeds": min(len(ours), len(theirs))}
+
+
+def errors_of_difference(
+    ours: np.ndarray, theirs: np.ndarray, draws: int, seeds: Sequence[tuple[int, int]]
+) -> np.ndarray:
+    """Returns draws of the true lead less the observed one, or NaN if nothing says how it varies.
+
+    Values that all agree, as at the best return, are taken to vary as the others do.
+    """
+    if min(len(ours), len(theirs)) < 2:
+        return np.array([np.nan])
+    spreads = np.array([_spread(ours), _spread(theirs)])
+    spreads = np.where(np.isnan(spreads), spreads[::-1], spreads)
+    first, second = (
+        _error_of_mean(spread, len(values)) * _draws_of_t(len(values) - 1, draws, seed)
+        for values, spread, seed in zip((ours, theirs), spreads, seeds, strict=True)
+    )
+    return first - second
+
+
+@functools.lru_cache(maxsize=8)  # All pairs of a grid need the same draws.
+def _draws_of_t(freedom: int, draws: int, seed: tuple[int, int]) -> np.ndarray:
+    return np.random.default_rng(seed).standard_t(freedom, draws)
+
+
+def _spread(values: np.ndarray) -> float:
     """Returns the standard deviation. Values that all agree say nothing of it, and give NaN."""
     agree = np.allclose(values, values[:1], rtol=1e-12, atol=0)
     return math.nan if agree else float(values.std(ddof=1))
 
 
-def error_of_mean(deviation: float, count: int, runs: int = 1) -> float:
+def _error_of_mean(deviation: float, count: int, runs: int = 1) -> float:
     """Returns the standard error, widened: few skewed values show less spread than there is.
 
     The factor is about the least that holds the truth 93% of the time, for a log-normal and, with

@@ -2,99 +2,85 @@
 
 import base64
 import collections
+import functools
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from importlib import metadata, resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
-import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from ..formats import files, paths
-from . import aggregates, logs, plots, returns, scores
-from .figures import theme
-from .scoring.suite import EXPERIMENTS, EXTRA
-from .tabular import of_comparison, of_scores
-from .tabular.table import Table
-from .text import conclusions, coverages, wording
-
-if TYPE_CHECKING:
-    from .comparison import Comparison
+from . import aggregates, conclusions, discovery, logs, plots, scores, suite, tables, wording
+from .aggregates import Ranges
+from .conclusions import Comparison
+from .plots import canvas
+from .runs import BSUITE, EXTRA, OTHER, Run, grouped
 
 __all__ = ["write"]
 
-# Text stays text, and the same logs give the same bytes.
-_SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "bsuite-zoo"}
 _MOST_ROWS = 64  # The pairs of a large grid would fill pages.
 
 
 def write(
-    folders: logs._Source,
+    folders: logs.Source,
     out: str | os.PathLike[str] = "report.html",
     *,
     figures: str | os.PathLike[str] | None = None,
     published: bool = False,
-    compare: "bool | Comparison" = True,
-    normalise: aggregates.Ranges = None,
+    compare: bool | Comparison = True,
+    normalise: Ranges = None,
+    sampling: dict[str, Any] | None = None,
 ) -> Path:
     """Writes the page to `out`, and each plot as PDF and PNG to the folder `figures`.
 
     `compare` says whether to compare the agents, or is a comparison of them made earlier.
-    `normalise` is that of `aggregates`.
+    `normalise` is that of `aggregates`, and `sampling` has keywords for `comparison.compare`.
     """
-    return _write(folders, out, figures, published, compare, {}, normalise)
-
-
-def _write(
-    folders: logs._Source,
-    out: str | os.PathLike[str],
-    figures: str | os.PathLike[str] | None,
-    published: bool,
-    compare: "bool | Comparison",
-    sampling: Mapping[str, Any],
-    normalise: aggregates.Ranges,
-) -> Path:
     loaded = logs.load(folders)
     page, folder = _destinations(out, figures)
-    across = _across_tasks(loaded, normalise)
-    compared, why_not = _compare(loaded, compare, sampling)
+    across = []
+    if aggregates.is_called_for(loaded, normalise):
+        across = [tables.of_aggregates(loaded, normalise), tables.of_improvement(loaded, normalise)]
+    compared, why_not = _compare(loaded, compare, sampling or {})
+
+    on_ids, ran = loaded.agents(BSUITE, EXTRA), {x.experiment for x in loaded.rows(BSUITE, EXTRA)}
+    # The tags of a few experiments would only repeat their scores.
+    broad = 2 * len(ran & suite.EXPERIMENTS.keys()) > len(suite.EXPERIMENTS)
     pictures = {}
-    for name, figure in _figures(loaded, published, compared, normalise):
-        pictures[name] = _embedded(figure)
+    for name, figure in _figures(loaded, published, compared, bool(across), normalise):
+        contents = canvas.as_files(figure, ["svg", "pdf", "png"] if folder else ["svg"])
+        svg = base64.b64encode(contents.pop("svg")).decode()
+        pictures[name] = f"data:image/svg+xml;base64,{svg}"
         if folder:
-            for suffix, content in theme.for_print(figure).items():
+            for suffix, content in contents.items():
                 files.write(folder / f"{name}.{suffix}", content)
 
     source = resources.files(__package__).joinpath("report.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    table, ran = scores._published(), {run.experiment.name for run in loaded._runs}
+    levels = ("by_extra", "by_experiment", "by_tag") if on_ids else ()
     html = environment.from_string(source).render(
-        agents=loaded._agents,
-        title=loaded._title,
-        experiments={name: x for name, x in EXPERIMENTS.items() if name in ran},
-        extra={name: x for name, x in EXTRA.items() if name in ran},
-        # The tags of a few experiments would only repeat their scores.
-        broad=2 * len(ran & EXPERIMENTS.keys()) > len(EXPERIMENTS),
-        across=across,
-        rankings=of_comparison.of_rankings(compared) if compared else [],
-        **_tables(loaded),
+        **{level: scores.that_ran(getattr(scores, level)(loaded)) for level in levels},
+        agents=on_ids,
+        title=functools.partial(wording.title, loaded),
+        experiments={name: x for name, x in suite.EXPERIMENTS.items() if name in ran},
+        extra={name: x for name, x in suite.EXTRA.items() if name in ran},
+        broad=broad,
+        across=[table for table in across if 0 < len(table.rows) <= _MOST_ROWS],
+        rankings=list(tables.of_rankings(compared)) if compared else [],
+        returns=tables.of_returns(loaded) if loaded.agents(OTHER) else None,
         environments=_environments(loaded),
-        marks=coverages.on_marks(loaded, loaded._agents),
-        perturbed=loaded._perturbed.keys() & loaded._agents,
-        settings={
-            agent: _recorded(loaded, agent) for agent in dict.fromkeys(r.agent for r in loaded._all)
-        },
-        warnings=[
-            *loaded.warnings,
-            *loaded._diagnosed[1],
-            *(compared.warnings if compared else ()),
-        ],
-        published=table.join(scores._summaries(table)) if published else None,
-        credit=scores._CREDIT,
+        coverages=wording.coverages(loaded),
+        failures=wording.failures_elsewhere(loaded),
+        marks=wording.on_marks(loaded, on_ids),
+        settings={agent: _recorded(own) for agent, own in grouped(loaded.rows(), "agent").items()},
+        warnings=loaded.warnings + (compared.warnings if compared else []),
+        published=scores.published_table() if published else None,
+        credit=scores.CREDIT,
         comparison=compared,
         why_not=why_not,
         pictures=pictures,
@@ -106,36 +92,10 @@ def _write(
     return page
 
 
-def _tables(loaded: logs.Logs) -> dict[str, Any]:
-    tables: dict[str, Any] = {"coverages": coverages.describe(loaded)}
-    for name in ("by_extra", "by_experiment", "by_tag") if loaded._runs else ():
-        tables[name] = of_scores.that_ran(getattr(scores, name)(loaded))
-    tables["failures"] = coverages.failures_elsewhere(loaded)
-    return tables | {"returns": of_scores.of_returns(loaded) if loaded._others else None}
-
-
-def _across_tasks(loaded: logs.Logs, normalise: aggregates.Ranges) -> list[Table]:
-    if not aggregates._called_for(loaded, normalise):
-        return []
-    tables = of_scores.of_aggregates(loaded, normalise), of_scores.of_improvement(loaded, normalise)
-    return [table for table in tables if 0 < len(table.rows) <= _MOST_ROWS]
-
-
-def _environments(loaded: logs.Logs) -> dict[str, str]:
-    """Maps each environment that is no id to the name of its picture."""
-    names = returns.by_environment(loaded).environment.unique() if loaded._others else ()
-    stems = {run.bsuite_id: paths.name_below(run.path) for run in loaded._others}
-    counts = collections.Counter(stems.values())  # Two folders may use one file's name differently.
-    return {
-        name: f"{stems[name]}{f'-{n}' * (counts[stems[name]] > 1)}_returns"
-        for n, name in enumerate(names)
-    }
-
-
 def _destinations(
     out: str | os.PathLike[str], figures: str | os.PathLike[str] | None
 ) -> tuple[Path, Path | None]:
-    """Refuses a bad place now, and not after a minute of work."""
+    """Refuses a bad place now, and not after the work."""
     page, folder = Path(out).expanduser(), None if figures is None else Path(figures).expanduser()
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise ValueError(f"The report is an HTML file, such as report.html, not {str(out)!r}.")
@@ -150,72 +110,68 @@ def _destinations(
 
 
 def _compare(
-    loaded: logs.Logs, how: "bool | Comparison", sampling: Mapping[str, Any]
-) -> tuple["Comparison | None", str | None]:
+    loaded: logs.Logs, how: bool | Comparison, sampling: dict[str, Any]
+) -> tuple[Comparison | None, str | None]:
     """Returns the comparison, or the reason why several agents have none."""
-    agents = {*loaded._only(extra=False)._agents, *(run.agent for run in loaded._others)}
-    if len(agents) <= 1 or not how:
+    if not how or len(loaded.agents(BSUITE, OTHER)) <= 1:
         return None, None
-    from . import comparison  # Imports JAX.
-
-    if isinstance(how, comparison.Comparison):
-        compared = {
-            name for table in (how.effects, how.returns) for name in (*table.agent, *table.baseline)
-        }
-        if strangers := compared - {run.agent for run in loaded._all}:
+    if isinstance(how, Comparison):
+        if strangers := set(how.ranking.agent) - set(loaded.agents()):
             raise ValueError(f"The comparison is of other logs: these lack {min(strangers)}.")
         return how, None
+    from . import comparison  # Imports JAX.
+
     try:
         return comparison.compare(loaded, **sampling), None
-    except comparison._IncomparableError as error:
-        warnings.warn(str(error), stacklevel=4)
+    except comparison.IncomparableError as error:
+        warnings.warn(str(error), stacklevel=3)
         return None, str(error)
 
 
 def _figures(
-    loaded: logs.Logs,
-    published: bool,
-    comparison: "Comparison | None",
-    normalise: aggregates.Ranges,
+    loaded: logs.Logs, published: bool, compared: Comparison | None, across: bool, normalise: Ranges
 ) -> Iterator[tuple[str, Figure]]:
-    if loaded._only(extra=False)._runs:
+    if loaded.agents(BSUITE):
         yield "radar", plots.radar(loaded, published=published)
         yield "experiments", plots.experiments(loaded, published=published)
-    if aggregates._called_for(loaded, normalise):
+    if across:
         yield "aggregates", plots.aggregates(loaded, normalise=normalise)
         yield "profiles", plots.profiles(loaded, normalise=normalise)
-    if comparison and not comparison.effects.empty:
-        yield "forest", plots.forest(comparison)
-    for name in dict.fromkeys(run.experiment.name for run in loaded._runs):
+    if compared and not compared.effects.empty:
+        yield "forest", plots.forest(compared)
+    diagnostics = loaded.diagnostics()
+    measured = diagnostics.loc[:, "episode":].iloc[:, 1:].notna().any(axis=1)
+    diagnosed = set(diagnostics.experiment[measured])
+    for name in grouped(loaded.rows(BSUITE, EXTRA), "experiment"):
         yield f"{name}_learning", plots.learning_curve(loaded, name)
         yield f"{name}_scaling", plots.scaling(loaded, name)
-    measured = loaded.diagnostics().set_index("experiment").loc[:, "episode":].iloc[:, 1:]
+        if name in diagnosed:
+            yield f"{name}_diagnostics", plots.diagnostics(loaded, name)
     for name, picture in _environments(loaded).items():
         yield picture, plots.returns(loaded, name)
-    for name in measured.dropna(how="all").index.unique().intersection([*EXPERIMENTS, *EXTRA]):
-        yield f"{name}_diagnostics", plots.diagnostics(loaded, name)
 
 
-def _embedded(figure: Figure) -> str:
-    with warnings.catch_warnings(), mpl.rc_context(_SAVING):
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser's fonts draw these.
-        svg = theme.drawn(figure, format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+def _environments(loaded: logs.Logs) -> dict[str, str]:
+    """Maps each environment that is no id to the name of its picture."""
+    stems = {run.bsuite_id: paths.name_below(run.path) for run in loaded.rows(OTHER)}
+    counts = collections.Counter(stems.values())  # Two folders may use one file's name differently.
+    pictures = {}
+    for place, name in enumerate(sorted(stems, key=discovery.natural)):
+        stem = stems[name]
+        pictures[name] = f"{stem}-{place}_returns" if counts[stem] > 1 else f"{stem}_returns"
+    return pictures
 
 
-def _recorded(loaded: logs.Logs, agent: str) -> dict[str, str]:
-    """Returns each setting in the agent's records, with all the values that it has there."""
-    values: dict[str, dict[str, None]] = {}
-    for run in loaded._all:
-        if run.agent == agent and (record := run.record):
-            settings = {"agent": record["agent"], "seed": record["seed"]}
-            settings |= record["hyperparameters"]
-            settings |= {"mnist_pixels": record["mnist"]["pixels"]} if record["mnist"] else {}
-            settings |= {
-                key: record[key] for key in ("perturbation", "backend", "device") if key in record
-            }
-            settings |= record["versions"] if isinstance(record.get("versions"), dict) else {}
-            for key, value in settings.items():
-                text = value if isinstance(value, str) else json.dumps(value)
-                values.setdefault(key, {})[text] = None
-    return {key: ", ".join(texts) for key, texts in values.items()}
+def _recorded(runs: Sequence[Run]) -> dict[str, str]:
+    """Returns each setting in these runs' records, with all the values that it has there."""
+    values = collections.defaultdict(list)
+    for record in (run.record for run in runs if run.record):
+        settings = {"agent": record["agent"], "seed": record["seed"], **record["hyperparameters"]}
+        if record["mnist"]:
+            settings["mnist_pixels"] = record["mnist"]["pixels"]
+        settings |= {x: record[x] for x in ("perturbation", "backend", "device") if x in record}
+        if isinstance(record.get("versions"), dict):
+            settings |= record["versions"]
+        for key, value in settings.items():
+            values[key].append(value if isinstance(value, str) else json.dumps(value))
+    return {key: ", ".join(dict.fromkeys(texts)) for key, texts in values.items()}

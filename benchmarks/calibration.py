@@ -17,10 +17,9 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from bsuite_zoo.analysis import aggregates, comparison, intervals, regression, scores
-from bsuite_zoo.analysis.models import final_returns, nuts
-from bsuite_zoo.analysis.reading import shipped
-from bsuite_zoo.analysis.scoring.suite import EXPERIMENTS
+from bsuite_zoo.analysis import aggregates, discovery, intervals, regression, scores
+from bsuite_zoo.analysis.models import hierarchy, nuts
+from bsuite_zoo.analysis.suite import EXPERIMENTS
 
 POPULATION = 200
 ROUNDS_PER_WORLD = 200  # For scores, whose worlds are slow to make.
@@ -30,7 +29,9 @@ SHAPES = "smooth", "skewed", "at a bound", "pass/fail", "collapse", "shipped"
 @functools.cache
 def shipped_runs() -> np.ndarray:
     """Returns [agent and experiment, 20], from the experiments whose ids differ only in a seed."""
-    runs = scores.by_run([f"ref:{agent}" for agent in shipped.agents()]).dropna(subset="score")
+    runs = scores.by_run([f"ref:{agent}" for agent in discovery.reference_agents()]).dropna(
+        subset="score"
+    )
     basic = runs[[f"{name}_noise" in EXPERIMENTS for name in runs.experiment]]
     groups = basic.groupby(["agent", "experiment"]).score
     return np.array([x.to_numpy()[:20] for _, x in groups if len(x) >= 20])
@@ -76,20 +77,20 @@ def of_scores(shape: str, tasks: int, ids: int, seeds: int, rounds: int) -> pd.S
         b = np.where(rng.random((tasks, 1)) < 0.5, a, b)  # On half of the tasks they are equal.
         drawn = rng.integers(POPULATION, size=(2, ROUNDS_PER_WORLD, seeds))
         ours, theirs = (
-            aggregates._Sample(np.moveaxis(x[:, chosen], 0, 1), ids, independent)
+            aggregates.Sample(np.moveaxis(x[:, chosen], 0, 1), ids, independent)
             for x, chosen in zip((a, b), drawn, strict=True)
         )
         # The IQM takes one sample at a time, so it gets a fifth of the rounds.
-        iqms = [aggregates._interquartile_mean(ours._replace(scores=x)) for x in ours.scores[::5]]
+        iqms = [aggregates.interquartile_mean(ours._replace(scores=x)) for x in ours.scores[::5]]
         gains = intervals.of_score(ours.scores - theirs.scores, ids, None, independent)
         estimates = {
             "mean": (intervals.of_score(ours.scores, ids, None, independent), a.mean()),
             "IQM": (np.transpose(iqms), stats.trim_mean(a, 0.25, None)),
             "improvement": (
-                aggregates._probability_of_improvement(ours, theirs),
+                aggregates.probability_of_improvement(ours, theirs),
                 (1 + np.sign(a[:, :, None] - b[:, None]).mean()) / 2,
             ),
-            "profile": (aggregates._fraction_above(np.array(0.5), ours), (a > 0.5).mean()),
+            "profile": (aggregates.fraction_above(np.array(0.5), ours), (a > 0.5).mean()),
             "tune's gain": (gains, a.mean() - b.mean()),
         }
         for name, ((_, low, high), truth) in estimates.items():
@@ -105,7 +106,7 @@ def of_returns(shape: str, seeds: int, rounds: int) -> pd.Series:
         # A learning curve of 20 ids has its band over seeds from three on, and else over ids.
         runs = rng.choice(a, (seeds, 20))
         band = intervals.of_mean(runs.mean(1), 20) if seeds > 2 else intervals.of_mean(runs.mean(0))
-        lead = final_returns.difference(ours, theirs, 0.95, 0, draws=4000)
+        lead = intervals.of_difference(ours, theirs, 0.95, 0, draws=4000)
         rows.append(
             {
                 "mean": holds(*intervals.of_mean(ours)[1:], a.mean()),
@@ -129,7 +130,7 @@ def of_comparison(
                 agent="ab"[agent],
                 seed=seed,
                 bsuite_id=bsuite_id,
-                experiment=EXPERIMENTS[name],
+                experiment=name,
                 score=float(score),
             )
             for name, values in population.items()
@@ -137,7 +138,7 @@ def of_comparison(
             for bsuite_id, score in zip(EXPERIMENTS[name].ids, values[agent, chosen], strict=False)
         ]
         sampler = nuts.Sampler(place, chains=1, draws=400, warmup=150)
-        for row in comparison._Leads(runs, ["a", "b"], sampler).summarise([("a", "b")], 0.95):
+        for row in hierarchy.Leads(runs, ["a", "b"], sampler).summarise([("a", "b")], 0.95):
             names = [x for x in population if row["tag"] in ("overall", *EXPERIMENTS[x].tags)]
             truth = np.mean([population[x][0].mean() - population[x][1].mean() for x in names])
             rows.append({row["tag"]: holds(row["low"], row["high"], truth)})

@@ -18,8 +18,7 @@ from typing import Any
 
 import pandas as pd
 
-from bsuite_zoo.analysis import logs, plots, scores
-from bsuite_zoo.analysis.reading import shipped
+from bsuite_zoo.analysis import discovery, logs, plots, scores
 from bsuite_zoo.formats import files, paths, reference_results
 
 ROOT = Path(__file__).parents[1]
@@ -94,7 +93,7 @@ def read_times(folder: Path) -> dict[str, dict[str, Any]]:
 
 def unpack(agent: str, folder: Path) -> None:
     """Adds the shipped runs to the folder, except those that it has finished itself."""
-    (about, members), own = shipped.read(agent), finished(folder)
+    (about, members), own = discovery.read_reference(agent), finished(folder)
     kept = {path.with_suffix("") for path in own.values()}
     for name, content in members.items():
         if (path := folder / name).with_suffix("") not in kept:
@@ -146,26 +145,26 @@ def cells(loaded: logs.Logs, rows: list[str] | slice) -> pd.DataFrame:
     both["text"] = both.score.map("{:.2f}".format) + both.finished.map({True: "", False: "*"})
     table = both.pivot(index="experiment", columns="agent", values="text")
     order = [*by_experiment.experiment.unique(), *by_tag.tag.unique()]
-    return table.reindex(index=order, columns=loaded._agents).fillna("").loc[rows]
+    return table.reindex(index=order, columns=loaded.agents()).fillna("").loc[rows]
 
 
 def tables() -> dict[str, str]:
-    agents = [agent for agent in ORDER if agent in shipped.agents()]
+    agents = [agent for agent in ORDER if agent in discovery.reference_agents()]
     signed, unsigned = (
         logs.load({a: f"ref:{a}:{mode}" for a in agents}) for mode in reference_results.MODES
     )
-    published = scores._published()
-    published = published.join(scores._summaries(published)).T.map("{:.2f}".format)
+    published = scores.published_table().T.map("{:.2f}".format)
+    superseded = [agent for agent, marks in unsigned.marks.items() if marks.faults]
 
     def beside_published(table: pd.DataFrame) -> str:
         for agent in table.columns.intersection(published.columns):
             table[agent] = (table[agent] + " (" + published[agent] + ")").str.strip()
-        table = table.rename(columns={a: f"{a} (superseded)" for a in unsigned._superseded})
+        table = table.rename(columns={a: f"{a} (superseded)" for a in superseded})
         return markdown(table.assign(dreamer_v3="(" + published.dreamer_v3 + ")"))
 
     facts = {}
     for agent in agents:
-        runs = pd.DataFrame(shipped.read(agent)[0]["runs"]).T
+        runs = pd.DataFrame(discovery.read_reference(agent)[0]["runs"]).T
         main = runs[runs.index.str.startswith(reference_results.MODES[0])]
         minutes = (
             "at least " * int(main.cpu_seconds.isna().any()) + f"{main.cpu_seconds.sum() / 60:.0f}"
@@ -206,7 +205,8 @@ def main() -> None:
         train(given.agent, folder, selection, given.workers)
         files.write(SHIPPED / (given.agent + reference_results.SUFFIX), pack(given.agent, folder))
     files.write(PAGE, with_tables(PAGE.read_text(encoding="utf-8")).encode())
-    whole = [a for a in ORDER[::-1] if a in shipped.agents() and not shipped.read(a)[0]["partial"]]
+    agents = [agent for agent in ORDER[::-1] if agent in discovery.reference_agents()]
+    whole = [agent for agent in agents if not discovery.read_reference(agent)[0]["partial"]]
     picture = io.BytesIO()
     plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(picture, format="png", dpi=110)
     files.write(PAGE.with_name("radar.png"), picture.getvalue())

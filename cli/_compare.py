@@ -36,8 +36,7 @@ def sampling(values: flags.FlagValues) -> dict[str, Any]:
 def main(values: flags.FlagValues, *folders: str) -> None:
     import pandas as pd
 
-    from ..analysis import logs, tables
-    from ..analysis.text import conclusions
+    from ..analysis import conclusions, logs, tables
 
     with _errors.refusing(ValueError, OSError, MemoryError):
         loaded = logs.load(folders, skip_bad=values.skip_bad)
@@ -50,10 +49,11 @@ def main(values: flags.FlagValues, *folders: str) -> None:
         if not result.returns.empty:
             both = result.returns if both.empty else pd.concat([both, result.returns])
         _tables.print_csv(both)
-        print(*conclusions.on_best(result), *result._notes, sep="\n", file=sys.stderr)
+        caveats = *conclusions.on_best(result), *conclusions.on_episodes(result), *result.notes
+        print(*caveats, sep="\n", file=sys.stderr)
     elif values.format == "json":
         names = "effects", "hyperparameters", "returns", "ranking", "sentences", "prob"
-        parts = {name: getattr(result, name) for name in (*names, "divergences")}
+        parts = {name: getattr(result, name) for name in (*names, "divergences", "episodes")}
         _tables.print_json({**parts, "warnings": [*loaded.warnings, *result.warnings]})
     elif values.format in _tables.DOCUMENTS:
         _tables.print_document(getattr(tables, values.format)(result))
@@ -62,19 +62,13 @@ def main(values: flags.FlagValues, *folders: str) -> None:
 
 
 def _show(result: "Comparison") -> None:
-    from ..analysis.tabular import of_comparison
-    from ..analysis.text import conclusions, wording
+    from ..analysis import conclusions, tables
 
-    for table in of_comparison.of_rankings(result):
+    for table in tables.of_rankings(result):
         _tables.print_results(table)
         print()
-    for a, b, effects in conclusions.contrasts(result):
-        print(f"A = {result._logs._title(a)}, B = {result._logs._title(b)}")
-        rows = [
-            [r.tag, wording.effect(r), wording.chance(r.p_better)] for r in effects.itertuples()
-        ]
-        header = ["", f"A - B [{100 * result.prob:g}% interval]", "P(A beats B)"]
-        _tables.print_table(header, [*rows, None])
+    for table in tables.of_effects(result):
+        _tables.print_results(table._replace(notes=()))  # The sentences say the same.
     for sentence in result.sentences:
         _tables.print_wrapped(sentence)
     if not result.effects.empty:

@@ -24,7 +24,7 @@ def main(values: flags.FlagValues, *folders: str) -> None:
     from ..analysis import logs, report
 
     with _errors.refusing(ValueError, OSError, MemoryError):
-        page = report._write(
+        page = report.write(
             logs.load(folders, skip_bad=values.skip_bad),
             values.out,
             figures=values.figures,

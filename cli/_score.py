@@ -34,9 +34,8 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues, *folders: str) -> None:
     from ..analysis import logs, tables
-    from ..analysis.tabular import of_scores
 
-    if values.by not in (None, *of_scores.LEVELS) and values.format not in ("csv", "json"):
+    if values.by not in (None, *tables.LEVELS) and values.format not in ("csv", "json"):
         sys.exit(f"Error: --by={values.by} needs --format=csv or --format=json.")
     one_table = values.by or values.format == "csv"
     if values.normalise and one_table and values.by not in _LEVELS_ACROSS_TASKS:
@@ -52,10 +51,19 @@ def main(values: flags.FlagValues, *folders: str) -> None:
             write = getattr(tables, values.format)
             _tables.print_document(write(loaded, by=values.by, normalise=ranges))
         else:
-            for place, table in enumerate(of_scores.tables(loaded, values.by, ranges)):
-                print("\n" * bool(place), end="")
+            for place, table in enumerate(tables.of_logs(loaded, values.by, ranges)):
+                if place:
+                    print()
                 _tables.print_results(table)
             _print_coverage(loaded)
+
+
+def _has_scores(loaded: "Logs") -> bool:
+    return bool(loaded.agents("bsuite", "extra"))
+
+
+def _has_returns(loaded: "Logs") -> bool:
+    return bool(loaded.agents("other"))
 
 
 def _frame(loaded: "Logs", level: str, ranges: "Ranges") -> "pd.DataFrame":
@@ -63,7 +71,7 @@ def _frame(loaded: "Logs", level: str, ranges: "Ranges") -> "pd.DataFrame":
 
     if level in _LEVELS_ACROSS_TASKS:
         return getattr(aggregates, _LEVELS_ACROSS_TASKS[level])(loaded, normalise=ranges)
-    if not loaded._runs and level in ("run", "seed"):
+    if not _has_scores(loaded) and level in ("run", "seed"):
         level = "environment_run"
     if level in _LEVELS_OF_RETURNS:
         return getattr(returns, _LEVELS_OF_RETURNS[level])(loaded)
@@ -71,11 +79,11 @@ def _frame(loaded: "Logs", level: str, ranges: "Ranges") -> "pd.DataFrame":
 
 
 def _print_csv(loaded: "Logs", level: str | None, ranges: "Ranges") -> None:
-    if loaded._runs and loaded._others and not level:
+    if _has_scores(loaded) and _has_returns(loaded) and not level:
         warnings.warn(
             "Other environments are left out. --by=environment gives their returns.", stacklevel=1
         )
-    level = level or ("experiment" if loaded._runs else "environment")
+    level = level or ("experiment" if _has_scores(loaded) else "environment")
     _tables.print_csv(_frame(loaded, level, ranges))
 
 
@@ -84,18 +92,19 @@ def _print_json(loaded: "Logs", level: str | None, ranges: "Ranges") -> None:
 
     levels = [level] if level else []
     if not level:
-        levels += _LEVELS if loaded._runs else ()
-        levels += _LEVELS_OF_RETURNS if loaded._others else ()
-        levels += ["aggregate"] * aggregates._called_for(loaded, ranges)
+        levels += _LEVELS if _has_scores(loaded) else ()
+        levels += _LEVELS_OF_RETURNS if _has_returns(loaded) else ()
+        levels += ["aggregate"] if aggregates.is_called_for(loaded, ranges) else []
     parts = {f"by_{name}": _frame(loaded, name, ranges) for name in levels}
     _tables.print_json({**parts, "warnings": loaded.warnings})
 
 
 def _print_coverage(loaded: "Logs") -> None:
-    from ..analysis.text import coverages
+    from ..analysis import wording
 
-    covered, failures = coverages.describe(loaded), coverages.failures_elsewhere(loaded)
-    print("\n" * bool(covered or failures), end="")
+    covered, failures = wording.coverages(loaded), wording.failures_elsewhere(loaded)
+    if covered or failures:
+        print()
     for coverage in covered:
         _tables.print_wrapped(f"{coverage.agent}: {coverage.headline}.")
         for detail in coverage.details:

@@ -14,7 +14,7 @@ from absl import flags
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..analysis.tabular.table import Table
+    from ..analysis.typesetting import Table
 
 OPERANDS = "[NAME=]DIR..."
 DOCUMENTS = ("latex", "markdown")

@@ -1,1 +1,1 @@
-"""The plots, and the look that they share."""
+"""Temporary."""

@@ -3,7 +3,8 @@
 Shapes: A agents, S seeds, I ids, E experiments. A missing result is NaN.
 """
 
-from collections.abc import Callable
+import collections
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,8 @@ from numpyro import distributions as dist
 from numpyro import handlers
 from scipy import linalg, special
 
+from .. import suite
+from ..runs import Run, grouped
 from . import nuts
 
 # Agents often tie exactly, say at 0 on every id. Without floors the likelihood has no maximum.
@@ -23,16 +26,81 @@ _ID_SCALE = 0.5
 _MANY_IDS = 400
 
 
-class Results(NamedTuple):
-    scores: np.ndarray  # [A, S, I]
-    experiment: np.ndarray  # [I], counting from 0.
-    solved_or_not: np.ndarray  # [E]: whether its runs score only 0 or 1.
+class Leads:
+    """The posterior of each agent's lead over each other one, given paired runs."""
+
+    def __init__(self, runs: Sequence[Run], agents: list[str], sampler: nuts.Sampler) -> None:
+        self.agents, by_agent = agents, grouped(runs, "agent")
+        self._ids = {agent: {run.bsuite_id for run in by_agent.get(agent, ())} for agent in agents}
+        self._counts = collections.Counter((run.agent, run.experiment) for run in runs)
+        self._experiments = _places(run.experiment for run in runs)
+        self._binary = np.array([suite.EVERY[x].rule.solved_or_not for x in self._experiments])
+
+        ids = _places(run.bsuite_id for run in runs)
+        seeds = {agent: _places(run.seed for run in own) for agent, own in by_agent.items()}
+        scores = np.full((len(agents), max(map(len, seeds.values())), len(ids)), np.nan)
+        for run in runs:
+            place = agents.index(run.agent), seeds[run.agent][run.seed], ids[run.bsuite_id]
+            scores[place] = np.nan_to_num(run.score)  # It failed before it had a score.
+        experiment = np.array([self._experiments[suite.of(x).name] for x in ids])
+        self._parts = prepare(scores, experiment, self._binary)
+
+        # Few ids leave the scales loose, which takes smaller steps. Those are then cheap.
+        accept = 0.98 if len(ids) < _MANY_IDS else 0.9
+        sites, self.divergences = sampler.run(_model, self._parts, target_accept_prob=accept)
+        self._shape = sampler.chains, sampler.draws, len(self._experiments)
+        self._means = sites.get("linear/mean", np.empty(0))
+        self._chances = special.expit(sites.get("logistic/logit", 0))
+
+    def summarise(self, pairs: list[tuple[str, str]], prob: float) -> Iterator[dict[str, Any]]:
+        """Yields the mean lead within these pairs, overall and for each tag that they share."""
+        leads, ids = collections.defaultdict(list), set()
+        for a, b in pairs:
+            ids |= self._ids[a] & self._ids[b]
+            for name, lead in self._by_experiment(a, b).items():
+                leads[name].append(lead)
+        for tag in ("overall", *suite.TAGS):
+            if names := [name for name in leads if tag in ("overall", *suite.EVERY[name].tags)]:
+                draws = np.mean([np.mean(leads[name], axis=0) for name in names], axis=0)
+                row = nuts.summarise(self._widened(draws, pairs, names), prob)
+                row |= {"effect": row["mean"], "p_better": row["p_positive"]}
+                row |= {key: min(max(row[key], -1.0), 1.0) for key in ("effect", "low", "high")}
+                yield {"tag": tag, "ids": sum(suite.of(x).name in names for x in ids), **row}
+
+    def overall(self, a: str, b: str) -> np.ndarray:
+        leads = self._by_experiment(a, b)
+        return self._widened(np.mean([*leads.values()], axis=0), [(a, b)], [*leads]).ravel()
+
+    def _widened(
+        self, draws: np.ndarray, pairs: list[tuple[str, str]], experiments: list[str]
+    ) -> np.ndarray:
+        """Stretches them until a 95% interval reaches further by the weight of one run.
+
+        A few runs can hide that scores are skewed, or that some runs learn nothing.
+        """
+        runs = min(
+            sum(self._counts[agent, name] for agent in side for name in experiments)
+            for side in map(set, zip(*pairs, strict=True))
+        )
+        reach = max(1.96 * draws.std(), 1e-12)  # A chain may be stuck.
+        return draws.mean() + (1 + 1 / runs / reach) * (draws - draws.mean())
+
+    def _by_experiment(self, first: str, second: str) -> dict[str, np.ndarray]:
+        """Returns draws [chains, draws] of the lead in each experiment where they share an id."""
+        a, b, leads = self.agents.index(first), self.agents.index(second), np.zeros(self._shape)
+        if self._parts.graded:
+            leads[..., ~self._binary] = self._means[:, :, a] - self._means[:, :, b]
+        if data := self._parts.solved_or_not:
+            ran = data.present.any(axis=1)
+            shared = data.member * (ran[a] & ran[b])[:, None]
+            weights = shared / np.maximum(shared.sum(axis=0), 1)
+            leads[..., self._binary] = (self._chances[:, :, a] - self._chances[:, :, b]) @ weights
+        both = {suite.of(x).name for x in self._ids[first] & self._ids[second]}
+        return {name: leads[..., n] for name, n in self._experiments.items() if name in both}
 
 
-class Posterior(NamedTuple):
-    # For two agents, the draws [chains, draws, E] of the first's lead in score.
-    lead: Callable[[int, int], np.ndarray]
-    divergences: int
+def _places(values: Iterable[Any]) -> dict[Any, int]:
+    return {value: place for place, value in enumerate(sorted(set(values)))}
 
 
 class _Data(NamedTuple):
@@ -50,11 +118,13 @@ class _Parts(NamedTuple):
     seed_basis: Any
 
 
-def _prepare(results: Results) -> _Parts:
-    def part(ids: np.ndarray) -> _Data | None:
-        return _data(results.scores[..., ids], results.experiment[ids]) if ids.any() else None
+def prepare(scores: np.ndarray, experiment: np.ndarray, solved_or_not: np.ndarray) -> _Parts:
+    """Takes scores [A, S, I], each id's experiment [I], and which [E] score only 0 or 1."""
 
-    binary, ran = results.solved_or_not[results.experiment], ~np.isnan(results.scores).all(axis=2)
+    def part(ids: np.ndarray) -> _Data | None:
+        return _data(scores[..., ids], experiment[ids]) if ids.any() else None
+
+    binary, ran = solved_or_not[experiment], ~np.isnan(scores).all(axis=2)
     bases = np.zeros((*ran.shape, ran.shape[1]))
     for basis, seeds in zip(bases, ran, strict=True):
         if seeds.sum() > 1:
@@ -81,7 +151,7 @@ def _model(parts: _Parts) -> None:
     if (basis := parts.seed_basis) is not None:
         luck = jnp.einsum("asc,ac->as", basis, _normal("luck", basis.shape[:2]))
     if parts.graded:
-        handlers.scope(_linear_model, "linear")(parts.graded, luck)
+        handlers.scope(linear_model, "linear")(parts.graded, luck)
     if parts.solved_or_not:
         handlers.scope(_logistic_model, "logistic")(parts.solved_or_not, luck)
 
@@ -129,7 +199,7 @@ def _means(data: _Data, averages: jax.Array, variances: jax.Array) -> jax.Array:
     return level + jnp.einsum("eac,ec->ae", data.contrasts, centre + unit * standard)
 
 
-def _linear_model(data: _Data, shared_luck: jax.Array | None) -> None:
+def linear_model(data: _Data, shared_luck: jax.Array | None) -> None:
     shape = len(data.scores), data.member.shape[1]
     count = data.present.sum(axis=1)
     divisor = jnp.maximum(count, 1)
@@ -174,25 +244,3 @@ def _logistic_model(data: _Data, shared_luck: jax.Array | None) -> None:
         logits += _seed_luck(data, shared_luck, scale=0.5) @ data.member.T
     likelihood = data.scores * logits - data.present * jax.nn.softplus(logits)
     numpyro.factor("solved", likelihood.sum())
-
-
-def fit(results: Results, sampler: nuts.Sampler) -> Posterior:
-    parts = _prepare(results)
-    # Few ids leave the scales loose, which takes smaller steps. Those are then cheap.
-    accept = 0.98 if len(results.experiment) < _MANY_IDS else 0.9
-    sites, divergences = sampler.run(_model, parts, target_accept_prob=accept)
-    chance = special.expit(sites.get("logistic/logit", 0))
-
-    def lead(a: int, b: int) -> np.ndarray:
-        leads = np.zeros((sampler.chains, sampler.draws, len(results.solved_or_not)))
-        if parts.graded:
-            mean = sites["linear/mean"]
-            leads[..., ~results.solved_or_not] = mean[:, :, a] - mean[:, :, b]
-        if data := parts.solved_or_not:
-            ran = data.present.any(axis=1)
-            shared = data.member * (ran[a] & ran[b])[:, None]
-            weights = shared / np.maximum(shared.sum(axis=0), 1)
-            leads[..., results.solved_or_not] = (chance[:, :, a] - chance[:, :, b]) @ weights
-        return leads
-
-    return Posterior(lead, divergences)

@@ -98,5 +98,5 @@ def judge(summary: pd.DataFrame, divergences: int) -> list[str]:
         f"The intervals may be wrong: {', and '.join(text for text in faults if faults[text])}. "
         "Try more warmup and draws."
     )
-    warnings.warn(message, stacklevel=4)
+    warnings.warn(message, stacklevel=3)
     return [message]

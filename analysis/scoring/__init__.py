@@ -1,1 +1,5 @@
-"""bsuite's experiments, and the rules that score them."""
+"""Temporary."""
+
+from .. import suite
+
+rules = suite

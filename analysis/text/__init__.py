@@ -1,1 +1,3 @@
-"""Results in words, the same in the terminal and in the report."""
+"""Temporary."""
+
+from .. import wording  # noqa: F401

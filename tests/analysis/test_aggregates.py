@@ -46,20 +46,20 @@ def test_values_worked_out_by_hand(study):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_they_agree_with_scipy(seed):
+def test_they_agree_with_scipy(seed, tmp_path):
     rng = np.random.default_rng(seed)
-    ours, theirs = rng.integers(0, 6, (2, *rng.integers(1, 8, 2))) / 4
-    samples = aggregates._Sample(ours), aggregates._Sample(theirs)
-    iqm, *_ = aggregates._interquartile_mean(samples[0])
-    assert iqm == pytest.approx(stats.trim_mean(ours, 0.25, None))
+    ours, theirs = rng.integers(0, 15, (2, 2, rng.integers(1, 8)))
+    study = write_returns(tmp_path, {"a": ours, "b": theirs})
+    iqm = aggregates.by_agent(study, normalise=UNIT).value[0]
+    assert iqm == pytest.approx(stats.trim_mean(ours / 10, 0.25, None))
     wins = stats.mannwhitneyu(ours, theirs, axis=1, method="asymptotic").statistic
-    chance, *_ = aggregates._probability_of_improvement(*samples)
+    (chance,) = aggregates.improvement(study, normalise=UNIT).probability
     assert chance == pytest.approx(wins.mean() / ours.shape[1] ** 2)
 
 
-def test_a_task_with_fewer_seeds_weighs_as_much():
-    tasks = np.array([[0.2, 0.2] + [np.nan] * 4, [0.8] * 6])
-    assert aggregates._interquartile_mean(aggregates._Sample(tasks))[0] == pytest.approx(0.5)
+def test_a_task_with_fewer_seeds_weighs_as_much(tmp_path):
+    study = write_returns(tmp_path, {"a": [[2, 2], [8] * 6]})
+    assert aggregates.by_agent(study, normalise=UNIT).value[0] == pytest.approx(0.5)
 
 
 def test_bsuites_experiments_are_tasks_and_one_that_an_agent_lacks_is_left_out(tmp_path, write):

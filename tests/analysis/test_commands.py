@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 
-from bsuite_zoo.analysis import comparison, report, scores
+from bsuite_zoo.analysis import comparison, scores
 from bsuite_zoo.cli.main import main
 
 
@@ -95,9 +95,8 @@ def test_a_run_that_failed_is_called_so(write, tmp_path, capsys, episodes):
     assert (row.runs_failed, row.runs_short, row.finished) == (1, 0, False)
 
 
-def test_a_report_that_cannot_be_written_leaves_the_earlier_one(write, tmp_path, monkeypatch):
+def test_a_report_that_cannot_be_written_leaves_the_earlier_one(write, tmp_path):
     resource = pytest.importorskip("resource")
-    monkeypatch.setattr(report, "_embedded", lambda figure: "")
     (page := tmp_path / "report.html").write_text("earlier")
     folder, limits = (
         write(tmp_path / "logs", ["bandit/0"]),

@@ -1,14 +1,15 @@
+import io
 import itertools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpyro import handlers
 from scipy import stats
 
-from bsuite_zoo.analysis import comparison, logs, plots, scores
-from bsuite_zoo.analysis.models import hierarchy, pairing
-from bsuite_zoo.analysis.reading import shipped
+from bsuite_zoo.analysis import comparison, discovery, logs, plots, scores, tables
+from bsuite_zoo.analysis.models import hierarchy
 
 
 @pytest.mark.wide
@@ -61,11 +62,9 @@ def test_luck_that_a_seeds_runs_share_widens_the_interval(tmp_path, write):
 def test_integrating_out_the_ids_gives_the_multivariate_normal():
     scores = np.random.default_rng(0).random((3, 1, 4))
     scores[1, 0, 2] = np.nan
-    data = hierarchy._prepare(
-        hierarchy.Results(scores, np.array([0, 0, 1, 1]), np.zeros(2, bool))
-    ).graded
+    data = hierarchy.prepare(scores, np.array([0, 0, 1, 1]), np.zeros(2, bool)).graded
     with jax.enable_x64():
-        sites = handlers.trace(handlers.seed(hierarchy._linear_model, 0)).get_trace(data, None)
+        sites = handlers.trace(handlers.seed(hierarchy.linear_model, 0)).get_trace(data, None)
         ours = float(sites["ids"]["fn"].log_factor)
     mean, noise = np.array(sites["mean"]["value"]), np.array(sites["id_noise"]["value"])
     expected = 11 / 2 * np.log(2 * np.pi) + 4 * np.log(0.5)  # The constants that we omit.
@@ -76,30 +75,79 @@ def test_integrating_out_the_ids_gives_the_multivariate_normal():
     assert ours == pytest.approx(expected)
 
 
-def test_only_runs_of_one_id_and_length_are_paired(tmp_path, write):
-    write(tmp_path / "a", ["catch/0", "catch/1", "catch/2"])
-    write(tmp_path / "b", ["catch/0"], episodes=20_000)
-    write(tmp_path / "b", ["catch/1", "mnist/0"], episodes=500)
-    write(tmp_path / "c", ["catch/0", "catch/1"], episodes=500)
-    runs, notes = pairing.paired(logs.load(tmp_path)._runs)
-    assert [run.agent + run.bsuite_id[-1] for run in runs] == ["a0", "b0", "b1", "c1"]
-    assert [note.rpartition(" ")[2] for note in notes] == ["1.", "2.", "1.", "2."]
+def paired(folders):
+    """Returns each paired run's score, the episodes that were compared, and the notes."""
+    runs, episodes, notes = comparison.paired(logs.load(folders).rows())
+    return {(run.agent, run.bsuite_id): run.score for run in runs}, episodes, notes
+
+
+def test_each_id_is_compared_over_its_shortest_run(tmp_path, write):
+    write(tmp_path / "a", ["catch/0", "catch/1", "catch/2", "mnist/0"], skill=0.5)
+    write(tmp_path / "b", ["catch/0"], episodes=20_000, skill=0.5)
+    write(tmp_path / "b", ["catch/1", "mnist/0"], episodes=500, skill=0.5)
+    write(tmp_path / "c", ["catch/1"], episodes=900, skill=0.5)
+    found, episodes, notes = paired(tmp_path)
+    assert [agent + name[-1] for agent, name in found] == ["a0", "b0", "a1", "b1", "c1"]
+    assert found["a", "catch/1"] == found["c", "catch/1"] == found["b", "catch/1"]
+    assert found["a", "catch/1"] < found["a", "catch/0"] == found["b", "catch/0"]
+    assert episodes == {"catch/1": 500}
+    assert [note.rpartition(" ")[2] for note in notes] == ["1.", "2."]
+
+
+def test_runs_are_cut_at_a_row_that_all_of_them_have(tmp_path):
+    for agent, rows in {"long": "140,112\n170,112\n10000,112", "short": "140,56\n150,76"}.items():
+        (tmp_path / agent).mkdir()
+        (tmp_path / agent / "bsuite_id_-_catch-0.csv").write_text(f"episode,total_regret\n{rows}\n")
+    found, episodes, _ = paired(tmp_path)
+    assert ([*found.values()], episodes) == (pytest.approx([0.5, 0.75]), {"catch/0": 140})
+
+
+@pytest.mark.parametrize(
+    ("status", "agents"), [("interrupted", ["a", "b"]), ("failed", ["a", "b", "c"])]
+)
+def test_a_run_that_ended_by_accident_shortens_no_pair(tmp_path, write, status, agents):
+    for agent in "ab":
+        write(tmp_path / agent, ["catch/0"], record={})
+    accident = {"status": status, "num_episodes": 10_000}
+    write(tmp_path / "c", ["catch/0"], episodes=30, record=accident)
+    found, episodes, _ = paired(tmp_path)
+    assert ([agent for agent, _ in found], episodes) == (agents, {})
 
 
 @pytest.mark.parametrize("record", [None, {}])
-def test_whether_deep_sea_is_paired_does_not_depend_on_success(tmp_path, write, record):
-    for agent, skill in {"solves": 1, "fails": 0}.items():
-        write(tmp_path / agent, ["deep_sea/5"], skill=skill, episodes=1000, record=record)
-    write(tmp_path / "full", ["deep_sea/5"], skill=0)
-    runs, _ = pairing.paired(logs.load(tmp_path)._runs)
-    assert {run.agent: run.score for run in runs} == {"solves": 1, "fails": 0}
-
-    log = runs[1].log
-    decided = int(runs[1].experiment.rule.solved_at(log))
+def test_the_episodes_compared_on_deep_sea_do_not_depend_on_success(tmp_path, write, record):
+    write(tmp_path / "fails", ["deep_sea/5"], skill=0)
+    (run,) = logs.load(write(tmp_path / "solves", ["deep_sea/5"], skill=1)).rows()
+    decided = int(run.log["episode"][run.log["total_bad_episodes"] < 0.9 * run.log["episode"]][0])
     stopped = record if record is None else {"stopped_early": "solved", "num_episodes": 10_000}
     write(tmp_path / "solves", ["deep_sea/5"], skill=1, episodes=decided, record=stopped)
-    runs, _ = pairing.paired(logs.load(tmp_path)._runs)
-    assert {run.agent: run.score for run in runs} == {"solves": 1, "full": 0}
+    found, episodes, _ = paired(tmp_path)
+    assert ([*found.values()], episodes) == ([0, 1], {})
+
+    for length, score in [(1000, 1), (20, 0)]:  # It had not yet solved it after 20 episodes.
+        write(tmp_path / "fails", ["deep_sea/5"], skill=0, episodes=length, record=record)
+        found, episodes, _ = paired(tmp_path)
+        assert ([*found.values()], episodes) == ([0, score], {"deep_sea/5": length})
+
+
+@pytest.mark.wide
+@pytest.mark.filterwarnings("ignore:The intervals may be wrong")
+def test_a_shortened_sweep_meets_the_same_episodes_of_a_reference(tmp_path, write):
+    write(tmp_path / "mine", ["catch"], episodes=500, record={})
+    (tmp_path / "cut").mkdir()
+    for path, content in discovery.reference_files("ref:dqn").items():
+        if "catch-" in path.name and path.suffix == ".csv":
+            log = pd.read_csv(io.BytesIO(content), float_precision="round_trip")
+            log.query("episode <= 500").to_csv(tmp_path / "cut" / path.name, index=False)
+    result, by_hand = (
+        comparison.compare({"mine": tmp_path / "mine", "dqn": dqn}, chains=1, draws=50, warmup=50)
+        for dqn in ("ref:dqn", tmp_path / "cut")
+    )
+    assert result.effects.effect.tolist() == by_hand.effects.effect.tolist()
+    assert result.episodes == {f"catch/{n}": 500 for n in range(20)}
+    for text in (str(result), tables.latex(result).partition("tabular")[0]):
+        assert "the same episodes: 1 to 500 of catch." in text
+    assert "first 500 episodes" in plots.forest(result).get_supxlabel()
 
 
 def test_what_cannot_be_compared_is_refused(tmp_path, write):
@@ -114,6 +162,8 @@ def test_what_cannot_be_compared_is_refused(tmp_path, write):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pair", list(itertools.combinations(shipped.agents(), 2)), ids="-".join)
+@pytest.mark.parametrize(
+    "pair", list(itertools.combinations(discovery.reference_agents(), 2)), ids="-".join
+)
 def test_no_two_references_trouble_the_sampler(pair):
     assert comparison.compare([f"ref:{agent}" for agent in pair]).warnings == []

@@ -48,8 +48,8 @@ def test_the_table_and_the_report_have_a_section(official, write, tmp_path, caps
         write(folders[0], ["catch/0"])
     main(["score", *map(str, folders)])
     out = capsys.readouterr().out
-    assert "meta_bandit_dependent" in out
-    assert ("task_mean" in out) == official
+    assert "meta bandit dependent" in out
+    assert ("task mean" in out) == official
     page = report.write(folders, tmp_path / "report.html", published=True).read_text()
     assert "Learning curves on meta_bandit_dependent" in page
     assert ("Scores by experiment" in page) == official

@@ -1,17 +1,17 @@
 import os
 import re
+from pathlib import Path
 
 import pytest
 
-from bsuite_zoo.analysis import logs
-from bsuite_zoo.analysis.reading import discovery
+from bsuite_zoo.analysis import discovery, logs
 
 ONE = ["catch/0"]
 LOG = "bsuite_id_-_catch-0.csv"
 
 
 def whose(folders, **options):
-    return [(run.agent, run.seed) for run in logs.load(folders, **options)._runs]
+    return [(run.agent, run.seed) for run in logs.load(folders, **options).runs.itertuples()]
 
 
 def test_a_tree_is_read_as_agents_and_seeds(tmp_path, write):
@@ -87,14 +87,14 @@ def test_damaged_logs_are_all_named_and_can_be_skipped(tmp_path, write):
     with pytest.raises(ValueError, match=r"(?s)catch-0.csv is empty.*catch-2.csv lacks.*skip_bad"):
         logs.load(tmp_path)
     with pytest.warns(UserWarning, match="It is left out"):
-        assert [run.bsuite_id for run in logs.load(tmp_path, skip_bad=True)._runs] == ["catch/1"]
+        assert logs.load(tmp_path, skip_bad=True).runs.bsuite_id.tolist() == ["catch/1"]
 
 
 def test_a_record_reveals_a_log_that_lost_whole_rows(tmp_path, write):
     path = write(tmp_path, ONE, record={}) / LOG
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
     with pytest.warns(UserWarning, match="catch-0.csv is cut off"):
-        assert logs.load(tmp_path)._runs[0].short
+        assert logs.load(tmp_path).runs.status[0] == "short"
 
 
 def test_a_record_from_a_later_release_is_refused(tmp_path, write):
@@ -118,7 +118,7 @@ def test_unlike_records_get_a_warning(tmp_path, write):
 
 def test_limits_are_checked_before_any_file_is_read(tmp_path, write, monkeypatch):
     write(tmp_path, ["catch"])
-    monkeypatch.setattr(logs, "_read", None)
+    monkeypatch.setattr(Path, "read_bytes", None)
     os.truncate(tmp_path / LOG, 16_100_000)
     with pytest.raises(ValueError, match=r"catch-0.csv has 16.1 MB.*16 MB"):
         logs.load(tmp_path)
@@ -138,6 +138,20 @@ def test_the_rows_come_with_their_settings(tmp_path, write):
     last = frame.groupby("bsuite_id").last()
     assert last.episode.tolist() == [10_000, 10_000]
     assert last.loc["deep_sea/1", ["agent", "seed", "size"]].tolist() == ["a", 0, 12]
+
+
+def test_the_table_has_a_row_for_each_run_of_any_kind(tmp_path, write):
+    write(tmp_path, ["catch/0"], episodes=500, record={})
+    (tmp_path / "bsuite_id_-_catch-1.csv").write_text("episode,total_regret\n10000,4000\n")
+    (tmp_path / "gym_-_A-v0.csv").write_text("steps,episode,total_return\n9,9,0\n10,10,5\n")
+    with pytest.warns(UserWarning, match="mixes runs"):
+        runs = logs.load(tmp_path).runs
+    assert runs[["experiment", "kind", "status", "completed", "episodes"]].values.tolist() == [
+        ["catch", "bsuite", "short", True, 500],
+        ["catch", "bsuite", "finished", True, 10_000],
+        ["gym:A-v0", "other", "finished", True, 10],
+    ]
+    assert (runs.score[1], runs.mean_return[2], runs.final_return[2]) == (0.75, 0.5, 5)
 
 
 def test_an_empty_folder_in_a_tree_and_mixed_seeds_are_named(tmp_path, write):

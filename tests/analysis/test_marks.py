@@ -9,7 +9,6 @@ import pytest
 from matplotlib.text import Text
 
 from bsuite_zoo.analysis import comparison, logs, plots, report, tables
-from bsuite_zoo.analysis.models import pairing
 from bsuite_zoo.cli.main import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:The MNIST pixel modes differ")
@@ -71,6 +70,17 @@ def test_score(study, capsys):
     assert rows.mnist_pixels.tolist() == ["unsigned", "int8", "unsigned"]
 
 
+def test_a_reader_gets_words_and_a_program_gets_names(study, capsys):
+    loaded = logs.load(study / "whole")
+    figures = plots.experiments(loaded), plots.scaling(loaded, "memory_len")
+    for text in (tables.latex(loaded), tables.markdown(loaded), *map(words, figures)):
+        assert "memory length" in text
+        assert "_" not in text
+    assert all(x in tables.latex(loaded) for x in ("task mean &", "credit assignment &"))
+    main(["score", str(study / "whole"), "--format=csv", "--by=tag"])
+    assert ",credit_assignment," in capsys.readouterr().out
+
+
 def test_todays_revision_is_not_marked_and_two_are_scored_apart(tmp_path, write):
     write(tmp_path, ["catch/0"], record={"agent": "ppo", "revision": 99})
     assert "superseded" not in tables.markdown(tmp_path).lower()
@@ -86,7 +96,7 @@ def test_a_hyperparameter_gets_no_credit_for_a_revision_or_for_pixels(tmp_path, 
     for rate, changes in enumerate([{}, other]):
         record = UNSIGNED | {"agent": "ppo", "hyperparameters": {"rate": rate}} | changes
         write(tmp_path / str(rate), ["mnist/0"], record=record)
-    assert len([*pairing.grid(logs.load(tmp_path))]) == (0 if other else 1)
+    assert len([*comparison.changes(logs.load(tmp_path), ["0", "1"])]) == (0 if other else 1)
 
 
 @pytest.mark.wide

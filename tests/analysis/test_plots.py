@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import types
 from pathlib import Path
@@ -9,7 +10,6 @@ import pytest
 from matplotlib.figure import Figure
 
 from bsuite_zoo.analysis import comparison, logs, plots
-from bsuite_zoo.analysis.figures import diagnostics
 
 DIAGNOSED = next((Path(__file__).parents[1] / "fixtures").rglob("diagnostics/catch-*.csv"))
 
@@ -59,7 +59,8 @@ def arguments(tmp_path_factory, write):
         (folder / "gym_-_A-v0.csv").write_text(f"steps,episode,total_return\n9,1,{seed}\n")
     loaded = logs.load(root)
     effect = {"agent": "a", "baseline": "b", "tag": "overall", "effect": 1, "low": 0, "high": 2}
-    changes = pd.DataFrame(columns=["agent", "hyperparameter", "value", "baseline_value"])
+    # Returns need no sampler.
+    of_returns = comparison.compare(logs.Logs(loaded.runs.query("kind == 'other'"), []))
     trials = {"trial": [0, 1, 2], "rate": [0.1, 1, 2], "sizes": [(8,), (8, 8), (8,)]}
     trials |= {"status": ["finished", "pruned", "failed"], "value": [1, 0, np.nan]}
     search = {"rate": {"log": True}, "sizes": {"values": [(8,), (8, 8)]}}
@@ -67,7 +68,7 @@ def arguments(tmp_path_factory, write):
     return dict.fromkeys(plots.__all__, (loaded,)) | {
         **dict.fromkeys(("learning_curve", "scaling"), (loaded, "catch")),
         "diagnostics": (DIAGNOSED.parents[1], "catch"),
-        "forest": (comparison.Comparison(pd.DataFrame([effect]), changes, 0.95, 0, [], []),),
+        "forest": (dataclasses.replace(of_returns, effects=pd.DataFrame([effect])),),
         "tuning": (types.SimpleNamespace(**tuning),),
     }
 
@@ -92,11 +93,15 @@ def test_a_figure_of_our_own_saves_without_type_3_fonts(arguments):
     assert b"/Type3" not in pdf.getvalue()
 
 
-def test_diagnostics_that_are_spaced_differently_are_lined_up_first():
-    dense = pd.DataFrame({"seed": 0, "episode": [10, 20, 30], "loss": [1.0, 2.0, 3.0]})
-    sparse = pd.DataFrame({"seed": 1, "episode": [10, 30], "loss": [11.0, 13.0]})
-    medians = diagnostics._medians(pd.concat([dense, sparse]).assign(bsuite_id="catch/0"))
-    assert medians.loss.to_dict() == {10: 6, 20: 7, 30: 8}
+def test_diagnostics_that_are_spaced_differently_are_lined_up_first(tmp_path, write):
+    for seed, rows in enumerate(["1,10,1\n2,20,2\n3,30,3\n", "1,10,11\n3,30,13\n"]):
+        folder = write(
+            tmp_path / f"seed_{seed}", ["catch/0"], seed=seed, record={"diagnostics_version": 1}
+        )
+        (folder / "diagnostics").mkdir()
+        (folder / "diagnostics" / "catch-0.csv").write_text(f"steps,episode,loss\n{rows}")
+    medians = plots.diagnostics(tmp_path, "catch").axes[0].lines[0]
+    assert medians.get_xydata().tolist() == [[10, 6], [20, 7], [30, 8]]
 
 
 def test_several_panels_take_as_many_axes(arguments):

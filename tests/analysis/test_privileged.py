@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from bsuite_zoo.analysis import comparison, logs, plots, report, scores
-from bsuite_zoo.analysis.models import pairing
+from bsuite_zoo.analysis import comparison, plots, report, scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
 
@@ -43,13 +42,17 @@ def test_the_report_marks_the_agent_and_does_not_rank_it(folders, tmp_path):
     assert all(b"seer (privileged)" in base64.b64decode(picture) for picture in pictures)
 
 
-def test_privileged_agents_are_compared_only_among_themselves(folders, write, tmp_path):
+def test_privileged_agents_are_compared_only_among_themselves(folders, tmp_path):
     with pytest.raises(ValueError, match="Left out as privileged: seer"):
         comparison.compare(folders)
-    both = logs.load([folders[0], write(tmp_path / "oracle", record={"privileged": True})])
-    kept, (note,) = pairing.on_equal_terms(both)
-    assert kept._agents == ["seer", "oracle"]
-    assert "All of these agents are privileged" in note
+    record = json.loads((folders[0] / "bsuite_id_-_catch-0.json").read_text())
+    for name in ("seer", "oracle"):
+        (folder := tmp_path / "both" / name).mkdir(parents=True)
+        (folder / "gym_-_A-v0.csv").write_text("steps,episode,total_return\n9,10000,1\n")
+        (folder / "gym_-_A-v0.json").write_text(json.dumps(record | {"bsuite_id": "gym:A-v0"}))
+    result = comparison.compare(tmp_path / "both")
+    assert result.returns[["agent", "baseline"]].values.tolist() == [["oracle", "seer"]]
+    assert "All of these agents are privileged" in str(result)
 
 
 def test_errors_by_depth_share_a_panel(write, tmp_path):

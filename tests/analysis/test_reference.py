@@ -6,36 +6,35 @@ import pandas as pd
 import pytest
 
 from bsuite_zoo.agents import find
-from bsuite_zoo.analysis import logs, scores
-from bsuite_zoo.analysis.reading import shipped
+from bsuite_zoo.analysis import discovery, logs, scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
 from bsuite_zoo.formats import reference_results
 
 ROOT = Path(__file__).parents[2]
-every_agent = pytest.mark.parametrize("agent", shipped.agents())
+every_agent = pytest.mark.parametrize("agent", discovery.reference_agents())
 
 
 @every_agent
 def test_a_file_holds_what_it_says_and_settings_that_its_agent_takes(agent):
-    loaded, about = logs.load(f"ref:{agent}"), shipped.read(agent)[0]
+    loaded, about = logs.load(f"ref:{agent}"), discovery.read_reference(agent)[0]
     seeds = about.get("seeds", 1)
     assert loaded.warnings == []
     assert (about["format"], about["version"]) == ("bsuite-zoo reference", 1 + (seeds > 1))
     assert set(scores.by_seed(loaded).seed) == set(range(seeds))
     assert about["partial"] or scores.by_experiment(loaded).finished.all()
     folder = "int8/seed_{}" if seeds > 1 else "int8"
-    names = {f"{folder.format(run.seed)}/{run.bsuite_id}" for run in loaded._runs}
+    names = {f"{folder.format(run.seed)}/{run.bsuite_id}" for run in loaded.rows()}
     assert names == {name for name in about["runs"] if name.startswith("int8")}
-    recorded = loaded._settings(f"ref:{agent}")
-    algorithm = find(recorded.pop("agent")).Algorithm(2)
+    record = loaded.runs.record[0]
+    recorded, algorithm = record["hyperparameters"], find(record["agent"]).Algorithm(2)
     taken = algorithm.configure(**recorded).hyperparameters()
     assert json.loads(json.dumps(taken)).items() >= recorded.items()
 
 
 @pytest.mark.parametrize(("name", "seeds"), [("ref:dqn", 1), ("ref:generalist_v2", 2)])
 def test_scores_as_the_unpacked_folder_does(name, seeds, tmp_path):
-    for path, content in shipped.files(name).items():
+    for path, content in discovery.reference_files(name).items():
         place = tmp_path / path.relative_to(name)
         place.parent.mkdir(exist_ok=True)
         place.write_bytes(content)
@@ -57,7 +56,7 @@ def test_the_pixel_mode_changes_only_mnist_and_mixing_modes_gets_a_warning():
 def test_a_folder_of_that_name_wins_and_an_unknown_name_is_explained(write, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "ref:dqn", ["catch/0"])
-    assert len(logs.load("ref:dqn")._runs) == 1
+    assert len(logs.load("ref:dqn").runs) == 1
     for name in ("ref:dnq", "ref:ppo:signed", "ref:", "mine=ref:../scores"):
         with pytest.raises(SystemExit, match=r"no reference results.*ref:dqn"):
             main(["score", name])
@@ -78,14 +77,14 @@ def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent)
     rows = [line.split("|")[1:3] for line in section.splitlines() if line.startswith("| ")]
     explained = " ".join(experiments for who, experiments in rows if who.strip() == f"`{agent}`")
     ours = scores.by_experiment(f"ref:{agent}").query("finished").set_index("experiment")
-    gaps = (scores._published().reindex([agent]).loc[agent] - ours.score).dropna()
+    gaps = (scores.published_table().reindex([agent]).loc[agent] - ours.score).dropna()
     assert [name for name in gaps.index[gaps > 0.10] if f"`{name}`" not in explained] == []
 
 
 @pytest.mark.wide
 def test_extending_a_file_keeps_its_runs_and_prefers_the_folders(tmp_path, in_process):
     script = runpy.run_path(ROOT / "benchmarks/reference.py")
-    said, files = shipped.read("random")
+    said, files = discovery.read_reference("random")
     script["train"]("random", tmp_path, "bandit/0", workers=1)
     own = script["read_times"](tmp_path)
     (log,) = tmp_path.glob("int8/*.csv")
@@ -104,9 +103,9 @@ def test_a_few_ids_still_agree(agent, tmp_path):
     """Another processor may round differently, and then a run differs as another seed would."""
     ids = ["bandit/0", "bandit/1"] + ["catch/0"] * (agent != "boot_dqn")
     loaded = logs.load(f"ref:{agent}")
-    if loaded._superseded:
+    if loaded.marks[f"ref:{agent}"].faults:
         pytest.skip("Its reference results are of an earlier revision.")
-    recorded = loaded._runs[0].record["hyperparameters"]
+    recorded = loaded.runs.record[0]["hyperparameters"]
     sweep.run(ids, agent, hyperparameters=recorded, save_path=tmp_path, progress=False)
     new, old = (
         scores.by_run(place).query("seed == 0").set_index("bsuite_id").score[ids]
@@ -121,4 +120,4 @@ def test_a_file_with_two_seeds_is_unchanged_by_unpacking_and_packing(tmp_path):
     script = runpy.run_path(ROOT / "benchmarks/reference.py")
     script["unpack"]("generalist_v2", tmp_path)
     repacked = reference_results.unpack(script["pack"]("generalist_v2", tmp_path))
-    assert repacked == shipped.read("generalist_v2")
+    assert repacked == discovery.read_reference("generalist_v2")

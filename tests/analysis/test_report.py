@@ -47,14 +47,13 @@ def test_the_page_stands_alone_and_labels_stay_text(tmp_path, write):
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(23, marks=pytest.mark.wide)])
-def test_the_page_fits_what_was_run(tmp_path, write, monkeypatch, count):
-    monkeypatch.setattr(report, "_embedded", lambda figure: "")
+def test_the_page_fits_what_was_run(tmp_path, write, count):
     first_ids = [f"{name}/0" for name in scores.published().experiment.unique()[:count]]
     folder = write(tmp_path / "logs", first_ids, episodes=100, record={})
     page = report.write(folder, tmp_path / "page.html").read_text("utf-8")
     assert page.count("<section") == page.count('<th scope="row"><a href') == count
     assert f"all {count} runs finished on a shorter budget" in html.unescape(page)
-    assert ("memory_size" in page, "task_mean" in page, 'class="warning"' in page) == (
+    assert ("memory size" in page, ">task mean<" in page, 'class="warning"' in page) == (
         count > 2,
     ) * 3
 

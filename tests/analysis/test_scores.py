@@ -159,6 +159,6 @@ def test_the_published_scores_give_the_published_means():
 
 def test_a_stored_run_is_read_with_its_record():
     folder = Path(__file__).parents[1] / "fixtures" / "run_v1"
-    (run,) = logs.load(folder)._runs
+    (run,) = logs.load(folder).runs.itertuples()
     assert run.record["bsuite_id"] == run.bsuite_id
     assert run.episodes == pd.read_csv(run.path).episode.max()

@@ -1,17 +1,19 @@
-"""Finds the logs under the folders that a user names, and whose they are."""
+"""Finds the logs under the folders that a user names, or among the reference results."""
 
 import collections
+import dataclasses
+import itertools
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ...environments import catalogue
-from ...formats import label_files, paths
-from ...formats.versions import DamagedError
-from . import shipped
+from ..environments import catalogue
+from ..formats import label_files, paths, reference_results
+from ..formats.versions import DamagedError
 
 MAX_FILE_BYTES = 16 * 10**6
 MAX_TOTAL_BYTES = 2 * 10**9
@@ -19,11 +21,15 @@ MAX_FILES = 300_000  # Room for the logs and records of the largest sweep.
 
 Location = str | os.PathLike[str]
 Locations = Location | Iterable[Location] | Mapping[str, Location | Iterable[Location]]
+Notes = list[tuple[Path, str]]  # Files, each with a cause that is worded to follow its name.
 
+_REFERENCE = "ref:"
+_SHIPPED = resources.files(__package__).joinpath("reference")
 _SEED_FOLDER = re.compile(r"seed[ _=-]?([0-9]{1,10})", re.IGNORECASE)
 
 
-class Folder(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class Folder:
     """The logs of one seed of one agent."""
 
     agent: str
@@ -32,70 +38,92 @@ class Folder(NamedTuple):
     packed: Mapping[Path, bytes] | None = None  # The files of reference results.
 
 
-class Found(NamedTuple):
-    folders: list[Folder]
-    left_out: list[tuple[Path, str]]  # With a cause, worded to follow the name.
-
-
-def find(locations: Locations) -> Found:
-    left_out: list[tuple[Path, str]] = []
+def find(locations: Locations) -> tuple[list[Folder], Notes]:
+    """Returns the folders that hold logs, and what was left out."""
+    left_out: Notes = []
     tally: collections.Counter[str] = collections.Counter()
-    labelled = []
+    found: list[tuple[str, Folder]] = []  # Each with a longer name for its agent.
     for name, root in _named(locations):
         if _is_reference(str(root)):
-            agent = name or str(root)
-            labelled += [(agent, folder) for folder in _of_reference(agent, str(root))]
-            continue
-        skipped = len(left_out)
-        found = {path: logs for path, logs in _walk(root, left_out, tally) if logs}
-        if not found:
-            files = [note for note in left_out[skipped:] if note[0] != root]
-            hint = "".join(f" {path} {cause}" for path, cause in files[:3])
-            example = paths.file_stem("catch/0")
-            raise ValueError(f"{root} holds no bsuite logs, such as {example}.csv.{hint}")
-        for path, logs in list(found.items()):
-            extra = all(bsuite_id in catalogue.EXTRA for bsuite_id, _ in logs)
-            if extra and path.name == paths.EXTRA_FOLDER and path != root:
-                found.setdefault(path.parent, []).extend(found.pop(path))
-        below = {path: path.relative_to(root).parts for path in found}
-        agents = {
-            path: "/".join(part for part in parts if not _SEED_FOLDER.fullmatch(part))
-            for path, parts in below.items()
-        }
-        several = len(set(agents.values())) > 1
-        labels = {path: label for path in found if (label := _label_of(path, left_out))}
-        in_order = sorted(found, key=lambda x: labels[x].position if x in labels else math.inf)
-        for path in in_order:
-            logs, own = found[path], labels[path].text if path in labels else agents[path]
-            if name is not None:
-                short = long = f"{name}/{own}" if several and own else name
-            else:
-                short = own or Path(os.path.abspath(root)).name or str(root)
-                long = (root / agents[path]).as_posix()
-            seeds = [
-                int(m[1]) for p in (root.name, *below[path]) if (m := _SEED_FOLDER.fullmatch(p))
-            ]
-            labelled.append((long, Folder(short, seeds[-1] if seeds else None, logs)))
+            found += _of_reference(name or str(root), str(root))
+        else:
+            found += _of_tree(name, root, left_out, tally)
 
     # Folders become one agent only if the user gave them one name.
     sources = collections.defaultdict(set)
-    for long, folder in labelled:
+    for long, folder in found:
         sources[folder.agent].add(long)
-    folders = [
-        folder._replace(agent=printable(long if len(sources[folder.agent]) > 1 else folder.agent))
-        for long, folder in labelled
-    ]
-    return Found(folders, left_out)
+    for long, folder in found:
+        folder.agent = printable(long if len(sources[folder.agent]) > 1 else folder.agent)
+    return [folder for _, folder in found], left_out
 
 
-def _of_reference(agent: str, location: str) -> Iterator[Folder]:
-    packed = shipped.files(location)
+def _of_tree(
+    name: str | None, root: Path, left_out: Notes, tally: collections.Counter[str]
+) -> Iterator[tuple[str, Folder]]:
+    found = {path: logs for path, logs in _walk(root, left_out, tally) if logs}
+    if not found:
+        files = [note for note in left_out if root in note[0].parents]
+        hint = "".join(f" {path} {cause}" for path, cause in files[:3])
+        example = paths.file_stem("catch/0")
+        raise ValueError(f"{root} holds no bsuite logs, such as {example}.csv.{hint}")
+    for path, logs in list(found.items()):
+        extra = all(bsuite_id in catalogue.EXTRA for bsuite_id, _ in logs)
+        if extra and path.name == paths.EXTRA_FOLDER and path != root:
+            found.setdefault(path.parent, []).extend(found.pop(path))
+    below = {path: path.relative_to(root).parts for path in found}
+    agents = {x: "/".join(itertools.filterfalse(_SEED_FOLDER.fullmatch, below[x])) for x in found}
+    several = len(set(agents.values())) > 1
+    labels = {path: label for path in found if (label := _label_of(path, left_out))}
+    for path in sorted(found, key=lambda x: labels[x].position if x in labels else math.inf):
+        own = labels[path].text if path in labels else agents[path]
+        if name is not None:
+            short = long = f"{name}/{own}" if several and own else name
+        else:
+            short = own or Path(os.path.abspath(root)).name or str(root)
+            long = (root / agents[path]).as_posix()
+        seeds = [int(x[1]) for x in map(_SEED_FOLDER.fullmatch, (root.name, *below[path])) if x]
+        yield long, Folder(short, seeds[-1] if seeds else None, found[path])
+
+
+def _of_reference(agent: str, location: str) -> Iterator[tuple[str, Folder]]:
+    packed = reference_files(location)
     for parent in sorted({path.parent for path in packed}):
-        logs = [path for path in packed if path.parent == parent and path.suffix == ".csv"]
-        yield Folder(agent, None, [(str(paths.id_in(path.stem)), path) for path in logs], packed)
+        own = [path for path in packed if path.parent == parent and path.suffix == ".csv"]
+        yield agent, Folder(agent, None, [(str(paths.id_in(x.stem)), x) for x in own], packed)
 
 
-def _label_of(folder: Path, left_out: list[tuple[Path, str]]) -> label_files.Label | None:
+def reference_agents() -> list[str]:
+    names, suffix = (entry.name for entry in _SHIPPED.iterdir()), reference_results.SUFFIX
+    return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix))
+
+
+def read_reference(agent: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    packed = _SHIPPED.joinpath(agent + reference_results.SUFFIX)
+    return reference_results.unpack(packed.read_bytes())
+
+
+def reference_files(location: str) -> dict[Path, bytes]:
+    """Returns the logs and records of ref:AGENT or ref:AGENT:int8, under made-up paths.
+
+    If there are several seeds, each has a folder.
+    """
+    agent, _, mode = location.removeprefix(_REFERENCE).partition(":")
+    if agent not in reference_agents() or mode not in ("", *reference_results.MODES):
+        raise ValueError(
+            f"There are no reference results {location!r}. Choose from "
+            f"{', '.join(_REFERENCE + x for x in reference_agents())}, with or without :int8 "
+            "after it."
+        )
+    chosen = {}
+    for name, content in read_reference(agent)[1].items():
+        folder, _, file = name.partition("/")
+        if folder == ((mode or "unsigned") if "mnist" in file else reference_results.MODES[0]):
+            chosen[Path(location, file)] = content
+    return chosen
+
+
+def _label_of(folder: Path, left_out: Notes) -> label_files.Label | None:
     try:
         return label_files.read(folder)
     except (DamagedError, OSError):
@@ -150,11 +178,11 @@ def _split(location: Location) -> tuple[str | None, Path]:
 
 
 def _is_reference(location: str) -> bool:
-    return location.startswith(shipped.PREFIX) and not os.path.exists(location)
+    return location.startswith(_REFERENCE) and not os.path.exists(location)
 
 
 def _walk(
-    root: Path, left_out: list[tuple[Path, str]], tally: collections.Counter[str]
+    root: Path, left_out: Notes, tally: collections.Counter[str]
 ) -> Iterator[tuple[Path, list[tuple[str, Path]]]]:
     """Yields each folder with its logs, and checks the limits before any file is opened."""
 

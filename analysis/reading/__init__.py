@@ -1,1 +1,0 @@
-"""Finds and reads folders of logs."""

@@ -1,1 +1,0 @@
-"""Tables of results, and the same as LaTeX and Markdown."""
