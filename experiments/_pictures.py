@@ -12,21 +12,9 @@ from PIL import Image, ImageDraw
 
 _PAPER, _GREY, _INK, _BLUE, _ORANGE = range(5)
 _PALETTE = bytes.fromhex("ffffff dddddd 333333 0072b2 e69f00")
-_CHANNELS = [
-    tuple(bytes.fromhex(colour))
-    for colour in [
-        "0072b2",
-        "e69f00",
-        "56b4e9",
-        "009e73",
-        "cc79a7",
-        "d55e00",
-        "332288",
-        "f0e442",
-        "666666",
-        "000000",
-    ]
-]
+_CHANNELS = np.frombuffer(
+    bytes.fromhex("0072b2 e69f00 56b4e9 009e73 cc79a7 d55e00 332288 f0e442 666666 000000"), np.uint8
+).reshape(-1, 3)
 _WIDTH, _HEIGHT = 480, 240
 _GRID = 300
 
@@ -63,7 +51,8 @@ def gif(
 def _as_colours(observations: Any) -> np.ndarray:
     """Maps their largest grid or image to RGB [T, H, W, 3], on one scale for all frames."""
     arrays = tree.flatten(observations)
-    if not (grids := [x for x in arrays if x.ndim in (3, 4) and min(x.shape[1:3]) > 1]):
+    grids = [x for x in arrays if x.ndim in (3, 4) and min(x.shape[1:3]) > 1]
+    if not grids:
         raise ValueError(
             f"Only grids, images and {', '.join(_STYLES)} can be drawn, and these observations "
             f"have the shapes {[x.shape[1:] for x in arrays]}. Give the environment a method "
@@ -80,7 +69,7 @@ def _as_colours(observations: Any) -> np.ndarray:
     strengths = (grid.astype(np.float32) - low) / ((high - low) or 1)
     colours = np.full((*grid.shape[:3], 3), 255, np.float32)
     for channel in range(grid.shape[3]):  # Each is painted over those before it.
-        colour = np.array(_CHANNELS[channel % len(_CHANNELS)], np.float32)
+        colour = _CHANNELS[channel % len(_CHANNELS)]
         colours += strengths[..., channel, None] * (colour - colours)
     return colours.astype(np.uint8)
 

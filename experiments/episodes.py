@@ -74,8 +74,8 @@ class Episodes:
 
         observations = padded([episode.observations for episode in chosen], size + 1)
         steps = padded([episode[1:] for episode in chosen], size)
-        about = np.arange(size) < lengths[:, None], np.minimum(lengths, size), lengths <= size
-        return Sequences._make([observations, *steps, *about])
+        mask, ended = np.arange(size) < lengths[:, None], lengths <= size
+        return Sequences._make([observations, *steps, mask, np.minimum(lengths, size), ended])
 
     def fill(self, buffer: Any) -> Any:
         """Returns a uniform or prioritised buffer of `Step`s or `Entry`s, with every step added."""
@@ -113,18 +113,15 @@ class Episodes:
             raise ValueError(f"The picture is a GIF, such as episode.gif, not {str(path)!r}.")
         family = family_name(name.removeprefix(paths.BSUITE).partition("(")[0])
         family = family.removesuffix("_stochastic").removesuffix("_swingup")
-        files.write(
-            out, _pictures.gif(self[index].observations, family, picture, insist=bool(experiment))
-        )
+        gif = _pictures.gif(self[index].observations, family, picture, insist=bool(experiment))
+        files.write(out, gif)
         return out
 
 
 def _entries(episode: Episode) -> Entry:
     """Returns all the steps, along a leading axis."""
-    old, new = (
-        jax.tree.map(operator.itemgetter(rows), episode.observations)
-        for rows in (slice(-1), slice(1, None))
-    )
+    old = jax.tree.map(lambda x: x[:-1], episode.observations)
+    new = jax.tree.map(lambda x: x[1:], episode.observations)
     step = Step(old, episode.actions, episode.rewards, episode.discounts, new)
     times = np.arange(len(episode.rewards))
     return Entry(step, times == 0, times == times[-1], episode.outputs)

@@ -41,8 +41,7 @@ def run(
     if is_pure(environment):
         # The draws go on from the agent's step count, so that training on meets new episodes.
         done = agent.stepper.steps if isinstance(agent, AlgorithmAgent) else 0
-        environment = Stepped(
-            inspection.checked_pure(environment), SEED.check("seed", seed), 2 * done
-        )
+        pure = inspection.checked_pure(environment)
+        environment = Stepped(pure, SEED.check("seed", seed), 2 * done)
     backend = DmEnv(agent, environment, budget, max_episode_steps)
     return in_place.train(agent, backend, callback, verbose)

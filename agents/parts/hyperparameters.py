@@ -5,10 +5,14 @@ all of its values. Everything else is static, and may set shapes or choose betwe
 """
 
 import copy
+import difflib
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+import numbers
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from types import CodeType
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import haiku as hk
 import jax
@@ -16,13 +20,12 @@ from dm_env import specs
 
 from ...checks import kinds
 from ...checks.kinds import Kind
-from ...checks.names import explain_unknown
+from ...checks.names import explain_unknown, nearest
 from ...networks import Torso, as_float, naming
 from ...networks.torsos import pixel_ranges
 from .. import base
-from . import declarations, spaces
+from . import spaces
 from .action_spaces import ActionSpace
-from .declarations import Field, optional
 
 __all__ = [
     "Configurable",
@@ -47,6 +50,29 @@ __all__ = [
     "probability",
     "size",
 ]
+
+# What a plain declaration such as `tau: float = 0.03` stands for.
+_KINDS = {
+    "float": kinds.NUMBER,
+    "int": kinds.WHOLE,
+    "bool": kinds.FLAG,
+    "str": kinds.TEXT,
+    "tuple": kinds.LAYERS,
+}
+
+
+class Field(NamedTuple):
+    default: Any
+    check: Callable[[str, Any], Any]  # Maps a name and a value to the value to keep, or raises.
+    traced: bool
+    meaning: str = ""
+    replaces: tuple[str, ...] | None = None  # None for a hyperparameter. See `own`.
+    spared: tuple[str, ...] = ()  # Those of `replaces` that stay in use with a `Torso`.
+
+    @property
+    def is_place(self) -> bool:
+        """Says whether it is a place for a user's code, and so no hyperparameter."""
+        return self.replaces is not None
 
 
 def custom(kind: Kind, default: Any, meaning: str = "", *, traced: bool = False) -> Any:
@@ -75,6 +101,11 @@ def choice(*names: str) -> Any:
     return custom(kinds.choice(*names), names[0], kinds.choice(*names).expected)
 
 
+def optional(field: Field) -> Any:
+    """Lets a hyperparameter be None too, as in `optional(positive(None, "the limit, if any"))`."""
+    return field._replace(check=lambda name, x: None if x is None else field.check(name, x))
+
+
 def own(check: Callable[[str, Any], Any], *replaces: str, traced: bool = False) -> Any:
     """Declares a place for a user's own code, which puts some hyperparameters out of use.
 
@@ -99,17 +130,14 @@ def own_network(*replaces: str, unless_torso: tuple[str, ...] = ()) -> Any:
     def check(name: str, network: Any) -> Any:
         if isinstance(network, str):
             network = naming.find(network)
-        if isinstance(module := getattr(network, "__wrapped__", network), type) and issubclass(
-            module, hk.Module
-        ):
+        module = getattr(network, "__wrapped__", network)
+        if isinstance(module, type) and issubclass(module, hk.Module):
             raise ValueError(
                 f"{name} must be a function that calls {module.__name__}, not that class."
             )
-        return (
-            network
-            if isinstance(network, Torso) or naming.name_of(network)
-            else plain(name, network)
-        )
+        if isinstance(network, Torso) or naming.name_of(network):
+            return network
+        return plain(name, network)
 
     return Field(None, check, False, replaces=replaces + unless_torso, spared=unless_torso)
 
@@ -168,15 +196,16 @@ class Configurable(base.Algorithm):
     pixel_ranges: tuple[float, ...] = ()
 
     def __init_subclass__(cls) -> None:
+        """Gathers the declarations of all its bases, and leaves each default as an attribute."""
         bases = [x for x in reversed(cls.__mro__[1:]) if issubclass(x, Configurable)]
         inherited = {name for ancestor in bases for name in ancestor._declarations}
-        cls._written = declarations.written_in(cls, inherited)
+        cls._written = _written_in(cls, inherited)
         fields: dict[str, Field] = {}
         for ancestor in (*bases, cls):
             for name, x in ancestor._written.items():
                 fields[name] = x if isinstance(x, Field) else fields[name]._replace(default=x)
         for name, field in fields.items():
-            if field.default is not None or field.replaces is None:
+            if field.default is not None or not field.is_place:
                 fields[name] = field._replace(default=field.check(_keyword(name), field.default))
             setattr(cls, name, fields[name].default)
         cls._declarations, cls._derived = fields, {"_declarations", "_derived", *fields}
@@ -206,12 +235,13 @@ class Configurable(base.Algorithm):
 
     @classmethod
     def declared(cls) -> dict[str, Field]:
-        return {name: field for name, field in cls._declarations.items() if field.replaces is None}
+        return {name: field for name, field in cls._declarations.items() if not field.is_place}
 
     @classmethod
     def settable(cls) -> list[str]:
         """Returns the names that `--set` takes."""
-        return [*cls.declared(), *["network"] * ("own_network" in cls._declarations)]
+        names = list(cls.declared())
+        return [*names, "network"] if "own_network" in cls._declarations else names
 
     @classmethod
     def changed(cls, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -274,7 +304,8 @@ class Configurable(base.Algorithm):
 
     @classmethod
     def _own_places(cls) -> dict[str, str]:
-        return {_keyword(name): name for name in cls._declarations if name not in cls.declared()}
+        """Maps each keyword for own code to its field, as `network` to `own_network`."""
+        return {_keyword(name): name for name, x in cls._declarations.items() if x.is_place}
 
     def _own_values(self) -> dict[str, Any]:
         return given(**{key: getattr(self, name) for key, name in self._own_places().items()})
@@ -301,10 +332,69 @@ class Configurable(base.Algorithm):
 
     @classmethod
     def _unflatten(cls, static: tuple[Any, ...], leaves: Any) -> Self:
-        algorithm, traced = object.__new__(cls), [n for n, yes in cls._names().items() if yes]
+        algorithm = object.__new__(cls)
+        traced = [name for name, is_traced in cls._names().items() if is_traced]
         vars(algorithm).update([*static, *zip(traced, leaves, strict=True)])
         return algorithm
 
 
 def _keyword(name: str) -> str:
     return name.removeprefix("own_")
+
+
+def _written_in(cls: type, inherited: Collection[str]) -> dict[str, Any]:
+    """Returns a `Field` for each declaration, and the new default of each inherited one.
+
+    Refuses a line that looks like either, and would have no effect.
+    """
+    annotations, written = inspect.get_annotations(cls), {}
+    members = {name for parent in cls.__bases__ for name in dir(parent)}
+    for name, value in vars(cls).items():
+        annotation = annotations.get(name)
+        is_private = name.startswith("_")
+        is_constant = name.isupper() or re.search("ClassVar|Final", str(annotation))
+        if isinstance(value, Field) or name in inherited:
+            written[name] = value
+        elif not (name in members or is_private or is_constant or callable(value)):
+            if inherited and isinstance(value, numbers.Real | str | tuple | list | None):
+                _check_is_read(cls, name, inherited, annotated=annotation is not None)
+            if annotation is not None:
+                written[name] = _declared_by(annotation, value, f"{cls.__name__}.{name}")
+    return written
+
+
+def _declared_by(annotation: Any, default: Any, name: str) -> Field:
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    types = set(re.findall(r"\w+", re.sub(r"(?i)tuple\[.*?]", "tuple", text)))
+    may_be_none = default is None or types & {"None", "NoneType", "Optional"}
+    plain, *others = types - {"None", "NoneType", "Optional", "Union", "typing"} or {""}
+    if others or plain not in _KINDS:
+        raise ValueError(
+            f"{name} is annotated {text}, but a hyperparameter is a float, int, bool, str or "
+            "tuple, or one of these | None. Declare another kind with hp.custom, or annotate a "
+            "constant with ClassVar."
+        )
+    field = Field(default, _KINDS[plain].check, traced=plain == "float")
+    return optional(field) if may_be_none else field
+
+
+def _check_is_read(cls: type, name: str, inherited: Collection[str], annotated: bool) -> None:
+    """An annotation says that the name is meant to be new, unless it is nearly an old one."""
+    for member in (x for ancestor in cls.__mro__ for x in vars(ancestor).values()):
+        function = getattr(member, "fget", None) or getattr(member, "func", member)
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        if code and name in _names_in(code):
+            return
+    if not annotated or difflib.get_close_matches(name.lower(), inherited, cutoff=0.85):
+        raise ValueError(
+            f"{cls.__name__} sets {name}, which it does not inherit and never reads. The nearest "
+            f"hyperparameter is {nearest(name, inherited)!r}. Declare a new one as in "
+            f"`{name} = hp.number(...)`, or annotate a constant with ClassVar."
+        )
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)

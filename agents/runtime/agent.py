@@ -2,23 +2,25 @@
 
 import functools
 import os
-import warnings
 from typing import Any, TypeGuard
 
 import dm_env
 import haiku as hk
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ...checks.kinds import COUNT
 from ...environments.base import Environment
 from ...environments.checking import own_return
 from ...environments.stepped import as_dm_env
+from ...networks import OneHot
 from .. import base
 from ..base import AgentState, Metrics, Observation, Spec
 from ..parts import spaces
 from ..parts.hyperparameters import Configurable
-from . import calls, driver, parameters, registry, saving
+from . import bundles, driver, registry, saving
+from .driver import Carry
 from .stepper import Stepper
 
 
@@ -56,15 +58,15 @@ class AlgorithmAgent(base.Agent):
         self.stepper = Stepper(algorithm, obs_spec, action_spec, seed)
 
     def __repr__(self) -> str:
-        settings = saving.hyperparameters_of(algorithm := driver.original(self.algorithm))
+        algorithm = driver.original(self.algorithm)
+        settings, own_code = saving.hyperparameters_of(algorithm), {}
         if isinstance(algorithm, Configurable):
-            settings = algorithm.changed(settings) | dict.fromkeys(algorithm.own_code(), ...)
-        listed = ", ".join(
-            f"{name}={'...' if x is ... else repr(x)}" for name, x in settings.items()
-        )
+            settings, own_code = algorithm.changed(settings), algorithm.own_code()
+        listed = [f"{name}={value!r}" for name, value in settings.items()]
+        listed += [f"{name}=..." for name in own_code]
         kind = registry.name_of(type(algorithm)) or type(algorithm).__name__
-        steps, sgd_steps = self.stepper.steps, int(calls.status(self.stepper.bundle)[1])
-        return f"<{type(self).__name__} {kind}({listed}): {steps:,} steps, {sgd_steps:,} SGD steps>"
+        progress = f"{self.stepper.steps:,} steps, {self.stepper.sgd_steps:,} SGD steps"
+        return f"<{type(self).__name__} {kind}({', '.join(listed)}): {progress}>"
 
     @functools.cached_property
     def hyperparameters(self) -> dict[str, Any]:
@@ -86,27 +88,21 @@ class AlgorithmAgent(base.Agent):
     @property
     def state(self) -> Any:
         """A copy of the `TrainingState`, which further training leaves as it is."""
-        return calls.copy_training(self.stepper.catch_up())
+        return _copy_training(self.stepper.catch_up())
 
     @state.setter
     def state(self, training: Any) -> None:
         state = self.agent_state()
-        self.set_agent_state(state._replace(training=parameters.like(state.training, training)))
+        self.set_agent_state(state._replace(training=_like(state.training, training)))
 
     @property
     def params(self) -> hk.Params:
         """A copy of the network's parameters. Setting them sets a target network's too."""
-        return vars(self)["params"] if "params" in vars(self) else parameters.of(self.state)
+        return _params_of(self.state)
 
     @params.setter
     def params(self, params: hk.Params) -> None:
-        if "stepper" in vars(self) and parameters.are_nested(params):
-            self.state = parameters.replaced(self.state, params)
-        else:  # A subclass may have its own use for this name.
-            warnings.warn(
-                "These are no Haiku parameters, so the network stays as it is.", stacklevel=2
-            )
-            vars(self)["params"] = params
+        self.state = _with_params(self.state, params)
 
     def apply(self, params: hk.Params, observations: Observation, first: bool = False) -> Metrics:
         """Maps observations [B, ...] to the outputs [B, ...] that episodes record, by name.
@@ -114,13 +110,16 @@ class AlgorithmAgent(base.Agent):
         It is pure in both arguments, so `jax.grad` and `jax.vmap` take it. All else, such as a
         memory or running moments, is as it is now. `first` says that they start episodes.
         """
-        return parameters.outputs(self.stepper, params, observations, first)
+        observations = _as_batch(self.stepper, observations)
+        with jax.ensure_compile_time_eval():  # The caller may be tracing, and may train on later.
+            bundle = jax.tree.map(jnp.copy, self.stepper.catch_up())
+        return _apply(bundle, params, observations, first)
 
     @property
     def losses(self) -> dict[str, float]:
         """The metrics of the latest SGD step; empty before the first."""
-        metrics, sgd_steps, _ = jax.device_get(calls.status(self.stepper.catch_up()))
-        return {name: float(value) for name, value in metrics.items()} if sgd_steps else {}
+        losses = self.stepper.losses()
+        return losses if self.stepper.sgd_steps else {}
 
     def evaluate(
         self,
@@ -148,14 +147,14 @@ class AlgorithmAgent(base.Agent):
         """Returns `algorithm.method(agent_state, [observation,] *arguments)`, as NumPy arrays."""
         if observation is not None:
             arguments = self.stepper.as_arrays(observation), *arguments
-        return jax.tree.map(np.array, calls.apply(self.stepper.catch_up(), method, *arguments))
+        return jax.tree.map(np.array, self.stepper.call(method, *arguments))
 
     def agent_state(self) -> AgentState:
         """Returns a copy of the training state, the actor's state and the buffer."""
-        return calls.copy_state(self.stepper.catch_up())
+        return _copy_state(self.stepper.catch_up())
 
     def set_agent_state(self, state: AgentState) -> None:
-        self.stepper.bundle = calls.with_state(self.stepper.catch_up(), state)
+        self.stepper.replace(state=state)
 
     def check_fit(self, obs_spec: Spec, action_spec: Spec, name: str = "This spec") -> None:
         """Refuses other observations or actions than the agent was built for."""
@@ -203,3 +202,78 @@ def build(
         return AlgorithmAgent(algorithm(action_spec, **settings), obs_spec, action_spec, seed)
     specs = {"obs_spec": obs_spec, "action_spec": action_spec}
     return algorithm.agent_class(**specs, seed=seed, algorithm=algorithm, **settings)
+
+
+def _params_of(training: Any) -> hk.Params:
+    if not hasattr(training, "params"):
+        raise AttributeError("This agent's state has no field `params`. Use `state` itself.")
+    return training.params
+
+
+def _with_params(training: Any, params: hk.Params) -> Any:
+    params = _like(_params_of(training), params)
+    if "target_params" in training._fields:
+        training = training._replace(target_params=params)
+    return training._replace(params=params)
+
+
+def _like(old: Any, new: Any) -> Any:
+    """Returns a tree with the dtypes of the old one. Refuses another structure or other shapes."""
+    expected: Any = jax.tree.structure(old)
+    if jax.tree.structure(new) != expected:
+        raise ValueError(f"Expected the structure {expected}, not {jax.tree.structure(new)}.")
+
+    def convert(path: Any, before: jax.Array, after: Any) -> jax.Array:
+        if jnp.shape(after) != before.shape:
+            name = jax.tree_util.keystr(path)
+            raise ValueError(f"{name} must have the shape {before.shape}, not {jnp.shape(after)}.")
+        return jnp.asarray(after, before.dtype)
+
+    return jax.tree.map_with_path(convert, old, new)
+
+
+def _as_batch(stepper: Stepper, observations: Observation) -> Observation:
+    """Checks observations [B, ...], and returns them as the algorithm takes them."""
+
+    def checked(spec: Any, given: Any) -> jax.Array:
+        array = jnp.asarray(given)
+        if not array.ndim or array.shape[1:] != spec.shape:
+            raise ValueError(
+                f"Expected a batch of observations of shape {spec.shape}, with one axis in front, "
+                f"not the shape {array.shape}."
+            )
+        return array
+
+    batch, form = jax.tree.map(checked, stepper.dense_spec, observations), stepper.obs_spec
+    if not isinstance(form, OneHot):
+        return batch
+    if not isinstance(batch, jax.core.Tracer):
+        for grid in np.asarray(batch):
+            stepper.as_arrays(grid)  # Refuses what has no compact form.
+    cells = batch.reshape(len(batch), -1)[:, np.array(form.possible)]
+    places = jnp.where(cells.any(axis=1), cells.argmax(axis=1), len(form.possible))
+    return OneHot(places.astype(jnp.float32), form.size, form.possible)
+
+
+@functools.partial(bundles.reader, static_argnums=3)
+def _apply(
+    algorithm: Any, carry: Carry, params: hk.Params, observations: Observation, first: bool
+) -> Metrics:
+    state = carry.state._replace(training=_with_params(carry.state.training, params))
+    step_type = jnp.int32(dm_env.StepType.FIRST if first else dm_env.StepType.MID)
+
+    def outputs(observation: Observation) -> Metrics:
+        timestep = dm_env.TimeStep(step_type, jnp.float32(0), jnp.float32(1), observation)
+        return algorithm.recorded_outputs(state, timestep)
+
+    return jax.vmap(outputs)(observations)
+
+
+@bundles.reader
+def _copy_training(algorithm: Any, carry: Carry) -> Any:
+    return jax.tree.map(jnp.copy, carry.state.training)
+
+
+@bundles.reader
+def _copy_state(algorithm: Any, carry: Carry) -> AgentState:
+    return jax.tree.map(jnp.copy, carry.state)

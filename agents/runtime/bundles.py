@@ -87,11 +87,12 @@ def unpack(bundle: Bundle) -> Any:
     return layout.structure.unflatten([leaves[index] for index in sorted(leaves)])
 
 
-def modify(bundle: Bundle, function: Callable[[Any], tuple[Any, Any]]) -> tuple[Bundle, Any]:
-    """Applies `tree -> (new tree, result)`, and writes back only the leaves that it changed."""
-    tree = unpack(bundle)
-    new_tree, result = function(tree)
-    old, new = jax.tree.leaves(tree), jax.tree.leaves(jax.tree.map(_like, tree, new_tree))
+def modify(bundle: Bundle, step: Callable[[Any, Any], tuple[Any, Any]]) -> tuple[Bundle, Any]:
+    """Applies `(algorithm, carry) -> (new carry, result)`, and writes back only what it changed."""
+    algorithm, carry = unpack(bundle)
+    new_carry, result = step(algorithm, carry)
+    old = jax.tree.leaves((algorithm, carry))
+    new = jax.tree.leaves((algorithm, jax.tree.map(_like, carry, new_carry)))
     arrays = []
     for array, group in zip(bundle.arrays, bundle.layout.groups, strict=True):
         changed = [index for index in group if new[index] is not old[index]]
@@ -103,6 +104,16 @@ def modify(bundle: Bundle, function: Callable[[Any], tuple[Any, Any]]) -> tuple[
                 array = jax.lax.dynamic_update_slice(array, new[index].ravel(), [start])
         arrays.append(array)
     return Bundle(arrays, bundle.layout), result
+
+
+def reader(function: Callable[..., Any], **options: Any) -> Any:
+    """Jits a function of (algorithm, carry, ...), to be called with (their bundle, ...)."""
+
+    def unpacking(bundle: Bundle, *arguments: Any) -> Any:
+        return function(*unpack(bundle), *arguments)
+
+    unpacking.__name__ = function.__name__
+    return jax.jit(unpacking, **options)
 
 
 def _join(leaves: list[Any], numpy: Any) -> Any:

@@ -2,18 +2,23 @@
 
 import dataclasses
 import enum
+import math
 from typing import Any, NamedTuple
 
 import dm_env
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
+from ...checks import memory
 from ...environments import simulators
 from ...environments.base import GENERATOR
 from ..base import AgentState, Algorithm, Extras, Metrics, Simulator, Spec, Transition
 from ..parts.hyperparameters import Configurable
-from . import sizing
+
+SMALLER = "Make the agent's batch, replay, ensemble, search or network smaller."
+_ARRAYS_AT_ONCE = 5  # With large batches, XLA works in 4 to 7 times a step's largest array.
 
 
 class Purpose(enum.IntEnum):
@@ -59,33 +64,27 @@ def missing_methods(algorithm: Any) -> list[str]:
     return [name for name in methods if not callable(getattr(algorithm, name, None))]
 
 
-def init(
+def first_state(
     algorithm: Algorithm, root: jax.Array, obs_spec: Spec, action_spec: Spec
-) -> tuple[Carry, sizing.Needs]:
-    key = key_for(root, Purpose.INIT, 0)
-    state = algorithm.init(key, obs_spec, action_spec)
+) -> AgentState:
+    state = algorithm.init(key_for(root, Purpose.INIT, 0), obs_spec, action_spec)
     if not isinstance(state, AgentState):
         raise ValueError(f"init must return a base.AgentState, not a {type(state).__name__}.")
+    return state
 
-    def step(algorithm: Algorithm, state: AgentState, key: jax.Array, first: Any) -> Any:
-        return algorithm.act(state, key, first), algorithm.learn(state, key)
 
-    (acted, learned), working = sizing.outline(step, algorithm, state, key, blank(obs_spec))
-    extras, metrics = jax.tree.map(jnp.zeros_like, (acted[2], learned[1]))
+def init(algorithm: Algorithm, root: jax.Array, obs_spec: Spec, action_spec: Spec) -> Carry:
+    """Call it under `jit`. It then refuses an agent that is too large, before that takes memory."""
+    state = first_state(algorithm, root, obs_spec, action_spec)
+    step, shapes = trace_step(algorithm, state, obs_spec)
+    require_memory(step)
+    extras, metrics = jax.tree.map(jnp.zeros_like, shapes)
     zero = jnp.int32(0)
-    carry = Carry(state, root, extras, checked_metrics("learn", metrics), zero, zero, zero)
-    return carry, sizing.Needs(sizing.size_of(carry), working)
-
-
-def needs_of_planning(algorithm: Algorithm, carry: Carry, twin: Any) -> sizing.Needs:
-    def step(algorithm: Algorithm, carry: Carry, twin: Any) -> Any:
-        state, first = twin.reset(key_for(carry.root, Purpose.RESET, 0))
-        return act(algorithm, carry, first, simulators.Simulator(twin, state))[1]
-
-    return sizing.Needs(sizing.size_of(carry), sizing.outline(step, algorithm, carry, twin)[1])
+    return Carry(state, root, extras, checked_metrics("learn", metrics), zero, zero, zero)
 
 
 def blank(obs_spec: Spec) -> dm_env.TimeStep:
+    """Returns a first timestep whose observation is all zeros."""
     observation = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), obs_spec)
     return dm_env.TimeStep(jnp.int32(0), jnp.float32(0), jnp.float32(1), observation)
 
@@ -123,7 +122,10 @@ def observe(
 ) -> Carry:
     key = key_for(carry.root, Purpose.OBSERVE, carry.observed)
     transition = Transition(timestep, action, new_timestep, carry.extras)
-    state = algorithm.observe(carry.state, key, transition, *[failed] * algorithm.needs_failures)
+    if algorithm.needs_failures:
+        state = algorithm.observe(carry.state, key, transition, failed)
+    else:
+        state = algorithm.observe(carry.state, key, transition)
     return carry._replace(state=state, observed=carry.observed + 1)
 
 
@@ -139,15 +141,68 @@ def healthy(carry: Carry) -> jax.Array:
     return jnp.isfinite(jnp.array(losses)).all()
 
 
+def trace_step(
+    algorithm: Algorithm, state: AgentState, obs_spec: Spec, twin: Any = None
+) -> tuple[core.ClosedJaxpr, tuple[Extras, Metrics]]:
+    """Follows acting and learning through their shapes alone. A planner plans in the `twin`.
+
+    Returns the program, and the shapes of the extras and the metrics.
+    """
+
+    def step(algorithm: Algorithm, state: AgentState, twin: Any) -> tuple[Extras, Metrics]:
+        key, timestep = jax.random.key(0, impl=GENERATOR), blank(obs_spec)
+        if twin is not None and algorithm.needs_simulator:
+            simulator = simulators.Simulator(twin, twin.reset(key)[0])
+            _, _, extras = algorithm.plan(state, key, timestep, simulator)
+        else:
+            _, _, extras = algorithm.act(state, key, timestep)
+        _, metrics = algorithm.learn(state, key)
+        return extras, metrics
+
+    return jax.make_jaxpr(step, return_shape=True)(algorithm, state, twin)
+
+
+def bytes_needed(step: core.ClosedJaxpr, copies: int = 1) -> int:
+    """Estimates a step's memory: some copies of its state, and the arrays that it works in."""
+    state = [size_of(array) for array in step.in_avals]
+    # One of the same size as an array of the state is taken for that one, reshaped or updated.
+    largest = max(_sizes_made(step.jaxpr) - set(state), default=0)
+    return copies * sum(state) + _ARRAYS_AT_ONCE * largest
+
+
+def require_memory(step: core.ClosedJaxpr) -> None:
+    memory.require(bytes_needed(step), "The agent", SMALLER, device_memory())
+
+
+def device_memory() -> int | None:
+    """Returns the bytes that JAX may take on an accelerator, and None on a CPU."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def size_of(tree: Any) -> int:
+    """Returns the bytes of a tree of arrays, of their shapes or of their specs."""
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype")]
+    return sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+
+
+def _sizes_made(jaxpr: Any) -> set[int]:
+    sizes = {size_of(result.aval) for equation in jaxpr.eqns for result in equation.outvars}
+    return sizes.union(*map(_sizes_made, core.subjaxprs(jaxpr)))
+
+
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Constant:
+    """Makes any object a pytree without leaves, which `jit` tells from others by its identity."""
+
     algorithm: Algorithm
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Completed:
+    """Looks a member up in the algorithm, and then among the defaults in `base.Algorithm`."""
+
     _inner: Any
 
     def __getattr__(self, name: str) -> Any:

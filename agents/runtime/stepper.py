@@ -1,11 +1,14 @@
 """Holds an algorithm's state on the device, and steps it from Python."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import dm_env
 import jax
+import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
@@ -14,22 +17,25 @@ from ...environments import masks
 from ...environments.checking import CheckedEnvironment, spec_of
 from ...environments.simulators import Simulator, follower, twin_of
 from ...environments.stepped import as_dm_env
+from ...formats import json_specs
 from ...networks import OneHot
-from ..base import ActorState, Algorithm, Observation, Spec
+from ..base import ActorState, AgentState, Algorithm, Metrics, Observation, Spec
 from ..parts import action_spaces, spaces
 from ..parts.action_spaces import ActionSpace
-from . import calls, driver, xla
+from . import bundles, driver, mailbox, xla
 from .bundles import Bundle
-from .intake import Intake
-from .mailbox import Mailbox
+from .driver import Carry, Purpose
 
 
 class Stepper:
     """The inside of an `AlgorithmAgent`, which the backends use too.
 
-    Entering JAX costs more than a small agent's SGD step, so `update` keeps its transition until
-    the next call of any method, and with `select_action` the two share one jitted call.
+    Its `bundle` holds the algorithm and its `Carry`. Entering JAX costs more than a small agent's
+    SGD step, so `update` keeps its transition until the next call of any method, and with
+    `select_action` the two share one jitted call.
     """
+
+    needs = None  # TEMPORARY
 
     def __init__(self, algorithm: Algorithm, obs_spec: Spec, action_spec: Spec, seed: int) -> None:
         if missing := driver.missing_methods(algorithm):
@@ -40,18 +46,16 @@ class Stepper:
         self.space = space if isinstance(space, ActionSpace) else None
         self.num_actions = self.space.num_outputs if self.space else spaces.num_actions(action_spec)
         self.seed = SEED.check("seed", seed)
-        self._intake = Intake(obs_spec)
-        self._refuse_masks()
-        self.bundle, self.needs = calls.init(
-            self.algorithm, self.seed, self.obs_spec, self.num_actions
-        )
         self.follow: Callable[[], Simulator] | None = None  # Gives the environment as it is now.
-        self._plans, self._needs_failures = (
-            self.algorithm.needs_simulator,
-            self.algorithm.needs_failures,
-        )
+        self._plans = self.algorithm.needs_simulator
+        self._needs_failures = self.algorithm.needs_failures
         self._has_columns = True  # Until it is known not to.
-        self._mailbox = Mailbox(self.obs_spec, self.space.size if self.space else None)
+        self._intake = mailbox.Intake(obs_spec)
+        self._check_masks()
+        self.bundle = _first_bundle(self.algorithm, self.seed, self.obs_spec, self.num_actions)
+        self._mailbox = mailbox.Mailbox(self.obs_spec, self.space.size if self.space else None)
+
+    # Training.
 
     def attach(self, environment: dm_env.Environment) -> None:
         if self._plans or self._needs_failures:
@@ -82,112 +86,6 @@ class Stepper:
         self.catch_up()
         self._mailbox.put_transition(timestep, action, new_timestep, failed)
 
-    def play_greedily(
-        self,
-        environment: dm_env.Environment,
-        num_episodes: int,
-        seed: int,
-        max_episode_steps: int | None,
-        before: Callable[[dm_env.TimeStep, ActorState], None] | None = None,
-    ) -> Iterator[tuple[Any, dm_env.TimeStep]]:
-        """Yields each action with its result. `before` is shown each timestep and actor state."""
-        root = driver.root_key(SEED.check("seed", seed))
-        environment = as_dm_env(environment, seed)
-        checked = CheckedEnvironment(environment, max_episode_steps)
-        self.check_actions(environment)
-        bundle, actor, steps = self.catch_up(), None, itertools.count()
-        # An agent that learned from integers can be shown their perturbed form.
-        mailbox = Mailbox(spaces.widened(self.obs_spec, spec_of(environment, "observation_spec")))
-        follow = self._plans and self._follower(environment)
-        for _ in range(num_episodes):
-            timestep = checked.reset()
-            while not timestep.last():
-                if before:
-                    before(timestep, actor)
-                mailbox.put_timestep(timestep)
-                situation = next(steps), mailbox.message, follow() if follow else None
-                chosen, actor = calls.act_greedily(bundle, actor, root, *situation)
-                action = self.space.from_vector(chosen) if self.space else int(chosen)
-                timestep = checked.step(action)
-                yield action, timestep
-
-    def as_arrays(self, observation: Observation) -> Observation:
-        arrays = spaces.zeros(self.obs_spec)
-        spaces.write(arrays, observation)
-        return arrays
-
-    def outputs(self, timestep: dm_env.TimeStep, actor: ActorState = None) -> dict[str, np.ndarray]:
-        """Returns the values or logits at a timestep that is yet to be acted on."""
-        seen = spaces.zeros(spaces.widened(self.obs_spec, timestep.observation))
-        spaces.write(seen, timestep.observation)
-        step = dm_env.TimeStep(np.int32(timestep.step_type), np.float32(0), np.float32(1), seen)
-        return jax.device_get(calls.outputs(self.catch_up(), actor, step))
-
-    def log_columns(self) -> dict[str, int]:
-        counts = calls.apply(self.catch_up(), "log_columns") if self._has_columns else {}
-        self._has_columns = bool(counts)
-        return {name: int(count) for name, count in counts.items()}
-
-    def losses(self) -> dict[str, float]:
-        """Returns the metrics of the latest SGD step, which are NaN before the first."""
-        metrics, sgd_steps, _ = jax.device_get(calls.status(self.catch_up()))
-        return {name: float(value) if sgd_steps else np.nan for name, value in metrics.items()}
-
-    def diagnose(self) -> dict[str, float]:
-        statistics = jax.device_get(calls.diagnose(self.catch_up()))
-        return self.losses() | {name: float(value) for name, value in statistics.items()}
-
-    def check_fit(self, obs_spec: Spec, action_spec: Spec, name: str) -> None:
-        obs_spec = spaces.for_jax(obs_spec)
-        both = obs_spec, self.obs_spec if isinstance(obs_spec, OneHot) else self.dense_spec
-        needed, built = (jax.tree.map(lambda leaf: leaf.shape, spec) for spec in both)
-        if self.space and not spaces.is_discrete(action_spec):
-            action_spaces.check_within(self.space.spec(), action_spec)
-            theirs: Any = "such"
-            fits = ActionSpace.of(action_spec).structure == self.space.structure
-        else:
-            theirs = spaces.num_actions(action_spec)
-            fits = not self.space and theirs == self.num_actions
-        if built not in (None, needed) or not fits:
-            actions = self.space.spec() if self.space else self.num_actions
-            raise ValueError(
-                f"{name} has observations of shape {needed} and {theirs} actions, but "
-                f"the agent was built for {self.obs_spec} and {actions}."
-            )
-
-    def check_not_rounded(self, obs_spec: Spec) -> None:
-        both = (
-            jax.tree.leaves(x) for x in (self.obs_spec, spaces.widened(self.obs_spec, obs_spec))
-        )
-        if any(own.dtype != wide.dtype for own, wide in zip(*both, strict=True)):
-            raise ValueError(
-                "The agent was built for whole numbers, so it would cut off the fractions of these "
-                "observations. Build it from this environment's observation_spec."
-            )
-
-    def check_actions(self, environment: dm_env.Environment) -> None:
-        ours = self.space.spec() if self.space else specs.DiscreteArray(self.num_actions)
-        action_spaces.check_within(ours, spec_of(environment, "action_spec"))
-
-    def check_knows_failures(self, twin: Any, name: str) -> None:
-        if self._needs_failures and not (twin and twin.knows_failures):
-            raise ValueError(
-                f"{name} does not say what a failure is. Use one of bsuite's, or a pure one with a "
-                "method `failed`, or build safe_dqn.SafetyFilter with a failure_fn."
-            )
-
-    def check_plan_fits(self, twin: Any) -> None:
-        """What a planner needs is known only once its simulator is."""
-        if self._plans:
-            planning = calls.needs_of_planning.eval_shape(self.bundle, twin)
-            self.needs = max(self.needs, planning, key=lambda needs: needs.working)
-            self.needs.require()
-
-    @property
-    def steps(self) -> int:
-        """Counts the steps that it has been given, a pending one included."""
-        return int(calls.status(self.bundle)[2]) + self._mailbox.has_transition
-
     def catch_up(self) -> Bundle:
         """Learns from the pending transition, if any, and returns the state."""
         if self._mailbox.has_transition:
@@ -210,30 +108,23 @@ class Stepper:
                 self.bundle.arrays = outputs[0][0]
         return outputs[0][1]
 
+    def replace(self, **fields: Any) -> None:
+        """Copies new values into these fields of the carry."""
+        self.bundle = _replaced(self.catch_up(), fields)
+
     def divergence(self) -> FloatingPointError:
-        metrics, _, steps = jax.device_get(calls.status(self.bundle))
+        metrics, _, steps = jax.device_get(_status(self.bundle))
         losses = ", ".join(f"{name} = {value:.3g}" for name, value in metrics.items())
         return FloatingPointError(
             f"The loss is NaN or infinite at step {steps} ({losses}). Try a lower learning rate, "
             "or smaller rewards and observations if they are very large."
         )
 
-    def _refuse_masks(self) -> None:
-        """Any other mask that is not obeyed is refused when an action first goes against it."""
-        masks.warn_of_others(self.obs_spec, "observation")
-        for name, _ in masks.find(self.obs_spec):
-            if self.space:
-                raise ValueError(f"The environment gives {name}. {masks.NOT_DISCRETE}")
-            if self.algorithm.needs_simulator:
-                raise ValueError(
-                    f"This agent plans in a twin, which has no mask such as {name}. Use muzero."
-                )
-
     def _exchange(self) -> list[Any]:
         """Hands the mailbox's contents to the algorithm, and returns the entries of its action."""
         before = self.bundle.arrays
         try:
-            reply = self.advance(calls.update_and_act, self._mailbox.message)
+            reply = self.advance(mailbox.update_and_act, self._mailbox.message)
             *action, healthy = np.asarray(reply).tolist()
         except KeyboardInterrupt:
             self.bundle.arrays[0].block_until_ready()  # The call may still be reading the mailbox.
@@ -250,7 +141,7 @@ class Stepper:
         self.catch_up()
         self._mailbox.put_timestep(timestep)
         try:
-            return int(self.advance(calls.plan, self._mailbox.message, follow()))
+            return int(self.advance(mailbox.plan, self._mailbox.message, follow()))
         finally:
             self._mailbox.clear()
 
@@ -262,21 +153,231 @@ class Stepper:
             )
         return self.follow
 
-    def _follower(self, environment: dm_env.Environment) -> Callable[[], Simulator]:
-        compact = isinstance(self.obs_spec, OneHot)
-        name, follow = type(environment).__name__, follower(environment, compact)
-        if follow is None and self._plans:
+    # Looking at the agent. None of this changes it.
+
+    @property
+    def steps(self) -> int:
+        """Counts the steps that it has been given, a pending one included."""
+        return int(_status(self.bundle)[2]) + self._mailbox.has_transition
+
+    @property
+    def sgd_steps(self) -> int:
+        return int(_status(self.bundle)[1])
+
+    def losses(self) -> dict[str, float]:
+        """Returns the metrics of the latest SGD step, which are NaN before the first."""
+        metrics, sgd_steps, _ = jax.device_get(_status(self.catch_up()))
+        return {name: float(value) if sgd_steps else np.nan for name, value in metrics.items()}
+
+    def diagnose(self) -> dict[str, float]:
+        statistics = jax.device_get(_diagnose(self.catch_up()))
+        return self.losses() | {name: float(value) for name, value in statistics.items()}
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Returns `algorithm.method(agent_state, *arguments)`."""
+        return _call(self.catch_up(), method, *arguments)
+
+    def log_columns(self) -> dict[str, int]:
+        counts = self.call("log_columns") if self._has_columns else {}
+        self._has_columns = bool(counts)
+        return {name: int(count) for name, count in counts.items()}
+
+    def as_arrays(self, observation: Observation) -> Observation:
+        arrays = spaces.zeros(self.obs_spec)
+        spaces.write(arrays, observation)
+        return arrays
+
+    def outputs(self, timestep: dm_env.TimeStep, actor: ActorState = None) -> dict[str, np.ndarray]:
+        """Returns the values or logits at a timestep that is yet to be acted on."""
+        seen = spaces.zeros(spaces.widened(self.obs_spec, timestep.observation))
+        spaces.write(seen, timestep.observation)
+        step = dm_env.TimeStep(np.int32(timestep.step_type), np.float32(0), np.float32(1), seen)
+        return jax.device_get(outputs_at(self.catch_up(), actor, step))
+
+    def play_greedily(
+        self,
+        environment: dm_env.Environment,
+        num_episodes: int,
+        seed: int,
+        max_episode_steps: int | None,
+        before: Callable[[dm_env.TimeStep, ActorState], None] | None = None,
+    ) -> Iterator[tuple[Any, dm_env.TimeStep]]:
+        """Yields each action with its result. `before` is shown each timestep and actor state."""
+        root = driver.root_key(SEED.check("seed", seed))
+        environment = as_dm_env(environment, seed)
+        checked = CheckedEnvironment(environment, max_episode_steps)
+        self.check_actions(environment)
+        bundle, actor, steps = self.catch_up(), None, itertools.count()
+        # An agent that learned from integers can be shown their perturbed form.
+        shown = spaces.widened(self.obs_spec, spec_of(environment, "observation_spec"))
+        box = mailbox.Mailbox(shown)
+        follow = self._follower(environment) if self._plans else None
+        for _ in range(num_episodes):
+            timestep = checked.reset()
+            while not timestep.last():
+                if before:
+                    before(timestep, actor)
+                box.put_timestep(timestep)
+                simulator = follow() if follow else None
+                chosen, actor = _greedy(bundle, actor, root, next(steps), box.message, simulator)
+                action = self.space.from_vector(chosen) if self.space else int(chosen)
+                timestep = checked.step(action)
+                yield action, timestep
+
+    # Refusing an environment that does not suit the agent.
+
+    def check_fit(self, obs_spec: Spec, action_spec: Spec, name: str) -> None:
+        obs_spec = spaces.for_jax(obs_spec)
+        own_spec = self.obs_spec if isinstance(obs_spec, OneHot) else self.dense_spec
+        needed, built = (jax.tree.map(lambda x: x.shape, spec) for spec in (obs_spec, own_spec))
+        if self.space and not spaces.is_discrete(action_spec):
+            action_spaces.check_within(self.space.spec(), action_spec)
+            theirs: Any = "such"
+            fits = ActionSpace.of(action_spec).structure == self.space.structure
+        else:
+            theirs = spaces.num_actions(action_spec)
+            fits = not self.space and theirs == self.num_actions
+        if built not in (None, needed) or not fits:
+            actions = self.space.spec() if self.space else self.num_actions
             raise ValueError(
-                f"This agent plans in a twin of its environment, and this {name} has none. Use "
+                f"{name} has observations of shape {needed} and {theirs} actions, but "
+                f"the agent was built for {self.obs_spec} and {actions}."
+            )
+
+    def check_not_rounded(self, obs_spec: Spec) -> None:
+        own = jax.tree.leaves(self.obs_spec)
+        wide = jax.tree.leaves(spaces.widened(self.obs_spec, obs_spec))
+        if [spec.dtype for spec in own] != [spec.dtype for spec in wide]:
+            raise ValueError(
+                "The agent was built for whole numbers, so it would cut off the fractions of these "
+                "observations. Build it from this environment's observation_spec."
+            )
+
+    def check_actions(self, environment: dm_env.Environment) -> None:
+        ours = self.space.spec() if self.space else specs.DiscreteArray(self.num_actions)
+        action_spaces.check_within(ours, spec_of(environment, "action_spec"))
+
+    def check_twin(self, twin: Any, name: str) -> None:
+        """Takes the environment's pure form, or None if it has none."""
+        if self._needs_failures and not (twin and twin.knows_failures):
+            raise ValueError(
+                f"{name} does not say what a failure is. Use one of bsuite's, or a pure one with a "
+                "method `failed`, or build safe_dqn.SafetyFilter with a failure_fn."
+            )
+        if self._plans:
+            _require_memory_to_plan.eval_shape(self.bundle, twin)
+
+    def _check_masks(self) -> None:
+        """Any other mask that is not obeyed is refused when an action first goes against it."""
+        masks.warn_of_others(self.obs_spec, "observation")
+        names = [name for name, _ in masks.find(self.obs_spec)]
+        if names and self.space:
+            raise ValueError(f"The environment gives {names[0]}. {masks.NOT_DISCRETE}")
+        if names and self._plans:
+            raise ValueError(
+                f"This agent plans in a twin, which has no mask such as {names[0]}. Use muzero."
+            )
+
+    def _follower(self, environment: dm_env.Environment) -> Any:
+        kind, twin = type(environment).__name__, twin_of(environment)
+        if self._plans and not twin:
+            raise ValueError(
+                f"This agent plans in a twin of its environment, and this {kind} has none. Use "
                 "a pure environment, or one from bsuite_zoo.environments.load, or muzero, which "
                 "learns its own model."
             )
-        twin = twin_of(environment)
-        self.check_knows_failures(twin, f"This {name}")
-        assert follow
-        assert twin
-        self.check_fit(
-            environment.observation_spec(), environment.action_spec(), "This environment"
-        )
-        self.check_plan_fits(twin.compact() if compact else twin)
-        return follow
+        compact, name = isinstance(self.obs_spec, OneHot), f"This {kind}"
+        self.check_twin(twin.compact() if twin and compact else twin, name)
+        self.check_fit(environment.observation_spec(), environment.action_spec(), name)
+        return follower(environment, compact)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shapes:
+    """What fixes an agent's shapes, in a form that `jit` can hash and cannot confuse."""
+
+    algorithm: bundles.Layout
+    observations: bundles.Layout
+    bounds: str
+    num_actions: int
+    obs_spec: Spec = dataclasses.field(compare=False)
+
+
+def _first_bundle(algorithm: Algorithm, seed: int, obs_spec: Spec, num_actions: int) -> Bundle:
+    # Left to JAX, a rate would be float64 under `jax_enable_x64`, and promote the parameters.
+    tree = jax.tree.map(
+        lambda x: jnp.asarray(x, jnp.float32 if isinstance(x, float) else None), algorithm
+    )
+    bounds = repr([json_specs.dump(spec) for spec in jax.tree.leaves(obs_spec)])
+    layouts = bundles.layout_of(tree), bundles.layout_of(obs_spec)
+    shapes = _Shapes(*layouts, bounds, num_actions, obs_spec)
+    try:
+        return jax.block_until_ready(_init(jax.tree.leaves(tree), driver.root_key(seed), shapes))
+    except jax.errors.JaxRuntimeError as error:
+        if "memory" not in str(error).lower():
+            raise
+        raise MemoryError(f"The agent does not fit in the free memory. {driver.SMALLER}") from error
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _init(leaves: list[Any], root: jax.Array, shapes: _Shapes) -> Bundle:
+    algorithm = shapes.algorithm.structure.unflatten(leaves)
+    actions = specs.DiscreteArray(shapes.num_actions)
+    return bundles.pack((algorithm, driver.init(algorithm, root, shapes.obs_spec, actions)))
+
+
+@bundles.reader
+def _require_memory_to_plan(algorithm: Algorithm, carry: Carry, twin: Any) -> None:
+    step, _ = driver.trace_step(algorithm, carry.state, twin.observation_spec(), twin)
+    driver.require_memory(step)
+
+
+@bundles.reader
+def _replaced(algorithm: Algorithm, carry: Carry, fields: dict[str, Any]) -> Bundle:
+    return bundles.pack(jax.tree.map(jnp.copy, (algorithm, carry._replace(**fields))))
+
+
+@bundles.reader
+def _status(algorithm: Algorithm, carry: Carry) -> tuple[Metrics, jax.Array, jax.Array]:
+    return carry.metrics, carry.learned, carry.observed
+
+
+@bundles.reader
+def _diagnose(algorithm: Algorithm, carry: Carry) -> Metrics:
+    """Is a program of its own, so that training is the same with and without it."""
+    key = driver.key_for(carry.root, Purpose.DIAGNOSE, carry.observed)
+    return driver.checked_metrics("diagnose", algorithm.diagnose(carry.state, key))
+
+
+@functools.partial(bundles.reader, static_argnums=1)
+def _call(algorithm: Algorithm, carry: Carry, method: str, *arguments: Any) -> Any:
+    return getattr(algorithm, method)(carry.state, *arguments)
+
+
+@bundles.reader
+def outputs_at(
+    algorithm: Algorithm, carry: Carry, actor: ActorState, timestep: dm_env.TimeStep
+) -> Metrics:
+    return algorithm.recorded_outputs(_with_actor(carry.state, actor), timestep)
+
+
+@bundles.reader
+def _greedy(
+    algorithm: Algorithm,
+    carry: Carry,
+    actor: ActorState,
+    root: jax.Array,
+    step: int,
+    message: Bundle,
+    simulator: Simulator | None,
+) -> tuple[jax.Array, ActorState]:
+    state, timestep = _with_actor(carry.state, actor), mailbox.timestep_to_act_on(message)
+    key = driver.key_for(root, Purpose.EVALUATE, step)
+    if simulator is None:
+        return algorithm.act_greedily(state, key, timestep)[:2]
+    return algorithm.plan(state, key, timestep, simulator=simulator, greedy=True)[:2]
+
+
+def _with_actor(state: AgentState, actor: ActorState) -> AgentState:
+    """None stands for the agent's own actor state."""
+    return state if actor is None else state._replace(actor=actor)

@@ -11,8 +11,9 @@ import numpy as np
 
 from ...agents import base
 from ...agents.parts import spaces
-from ...agents.runtime import calls, driver, named_arrays
+from ...agents.runtime import driver, saving
 from ...agents.runtime.agent import is_pure
+from ...agents.runtime.stepper import outputs_at
 from ...environments import masks
 from ...environments.complete import Complete
 from ...environments.limits import Limit
@@ -54,8 +55,8 @@ class Compiled:
         twin = twin.limited(self._limit)
         self._check_fit(twin)
         # The draws go on from the agent's own step count, so that training on meets new episodes.
-        _, _, steps_so_far = calls.status(self.stepper.catch_up())
-        root = driver.root_key(task.seed_for("environment"), first_step=int(steps_so_far))
+        self.stepper.catch_up()
+        root = driver.root_key(task.seed_for("environment"), first_step=self.stepper.steps)
         self._setup = compiled_loop.Setup(jax.device_put(twin), root, None, None)
         self.env = compiled_loop.begin(self.setup)
         self._ledger = Ledger((*twin.column_names, *self.stepper.log_columns()))
@@ -64,8 +65,7 @@ class Compiled:
         name, obs_spec = self._task.bsuite_id, twin.observation_spec()
         self.stepper.check_fit(obs_spec, twin.action_spec(), name)
         self.stepper.check_not_rounded(obs_spec)
-        self.stepper.check_knows_failures(twin, name)
-        self.stepper.check_plan_fits(twin)
+        self.stepper.check_twin(twin, name)
         masks.check_can_be_obeyed(obs_spec, self.stepper.algorithm.respects_masks)
 
     @property
@@ -87,7 +87,7 @@ class Compiled:
                 return
             start = self.env
             if self.recorder:  # A step at a time, as the loop keeps no observations.
-                length, outputs = 1, calls.outputs(self.stepper.bundle, None, start.timestep)
+                length, outputs = 1, outputs_at(self.stepper.bundle, None, start.timestep)
             trace, healthy, *leaves = self.stepper.advance(
                 compiled_loop.chunk, self.setup, start, length
             )
@@ -138,12 +138,12 @@ class Compiled:
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Returns all of the run's state but the agent's and what its latest row shows."""
-        return {**named_arrays.named(self.env), "unfinished": self._ledger.unfinished}
+        return {**saving.named(self.env), "unfinished": self._ledger.unfinished}
 
     def restore(self, arrays: Mapping[str, np.ndarray], latest: log_rows.Row | None) -> None:
         env = dict(arrays)
         self._ledger.restore(env.pop("unfinished"), latest, int(env["steps"]))
-        self.env = jax.device_put(named_arrays.filled(self.env, env))
+        self.env = jax.device_put(saving.filled(self.env, env))
 
 
 def chunk_lengths() -> Iterator[int]:

@@ -84,12 +84,12 @@ def chunk(
         loop, trace = jax.lax.while_loop(lambda x: unfinished(x) & ~x[0].ready, collect, both)
         learn = functools.partial(driver.learn, algorithm)
         carry = jax.lax.cond(loop.ready, learn, lambda same: same, loop.carry)
-        return _Loop(carry, loop.env, jnp.bool(0)), trace
+        return _Loop(carry, loop.env, jnp.bool(False)), trace
 
     space = getattr(algorithm, "action_space", None)
     columns = len(setup.twin.column_names) + len(algorithm.log_columns(carry.state))
     trace = jnp.zeros((MAX_STEPS, (space.size if space else 1) + 2 + columns), jnp.float32)
-    first = _Loop(carry, start, jnp.bool(0)), trace
+    first = _Loop(carry, start, jnp.bool(False)), trace
     (carry, env, _), trace = jax.lax.while_loop(unfinished, collect_and_learn, first)
     arrays = bundles.pack((algorithm, carry)).arrays
     return arrays, [trace, driver.healthy(carry), *jax.tree.leaves(env)]
@@ -123,9 +123,9 @@ def batched_block(bundle: bundles.Bundle, setup: Setup, start: EnvState) -> tupl
     def one_round(loop: _Loop, _: None) -> tuple[_Loop, Any]:
         loop, steps = jax.lax.scan(step_if_due, loop, length=period)
         carry, _ = only_if(loop.ready, lambda old: (driver.learn(algorithm, old), None), loop.carry)
-        return _Loop(carry, loop.env, jnp.bool(0)), steps
+        return _Loop(carry, loop.env, jnp.bool(False)), steps
 
-    first, rounds = _Loop(carry, start, jnp.bool(0)), -(-_BLOCK_STEPS // period)
+    first, rounds = _Loop(carry, start, jnp.bool(False)), -(-_BLOCK_STEPS // period)
     (carry, env, _), (trace, taken) = jax.lax.scan(one_round, first, length=rounds)
     results = trace.reshape(rounds * period, -1), taken.ravel(), driver.healthy(carry)
     return bundles.pack((algorithm, carry)).arrays, env, results
@@ -140,15 +140,17 @@ def _step(algorithm: Algorithm, setup: Setup, loop: _Loop) -> tuple[_Loop, jax.A
     space = getattr(algorithm, "action_space", None)
     taken = space.unravel(action) if space else action
     state, timestep = setup.twin.step(env.state, key, taken)
+    failed = setup.twin.failed(state)
+    carry = driver.observe(algorithm, carry, env.timestep, action, timestep, failed)
+
+    # What the step adds to each of the log's sums: the return, the twin's and the algorithm's.
     tally = setup.twin.log_columns(env.state, key, taken).values()
-    carry = driver.observe(
-        algorithm, carry, env.timestep, action, timestep, setup.twin.failed(state)
-    )
     before, after = (algorithm.log_columns(one.state) for one in (loop.carry, carry))
     counts = jax.tree.leaves(jax.tree.map(jnp.subtract, after, before))
     own = setup.twin.own_return(state)
-    logged = timestep.reward if own is None else jnp.where(timestep.last(), own, 0)
-    entries = [*(action if space else [action]), timestep.last(), logged, *tally, *counts]
+    reward = timestep.reward if own is None else jnp.where(timestep.last(), own, 0)
+    entries = [*(action if space else [action]), timestep.last(), reward, *tally, *counts]
+
     env = EnvState(state, timestep, env.steps + 1, env.episodes)
     ready = jnp.bool(algorithm.ready(carry.state)) & setup.twin.is_sound(state)
     return _Loop(carry, env, ready), jnp.array(entries, jnp.float32)
@@ -165,7 +167,6 @@ def _next_episode(setup: Setup, env: EnvState) -> EnvState:
 
 def _in_play(setup: Setup, loop: _Loop) -> jax.Array:
     env = loop.env
-    spent = (env.episodes >= setup.num_episodes) | (
-        (env.steps >= setup.num_steps) & env.timestep.first()
-    )
+    out_of_steps = (env.steps >= setup.num_steps) & env.timestep.first()
+    spent = (env.episodes >= setup.num_episodes) | out_of_steps
     return ~spent & driver.healthy(loop.carry) & setup.twin.is_sound(env.state)

@@ -28,8 +28,9 @@ def train(
         for rows in backend:
             latest = rows[-1] if rows else latest
             logged += map(log_rows.typed, filter(budget.is_logged, rows))
-            for row in rows if verbose else ():
-                print(log_rows.describe(row))
+            if verbose:
+                for row in rows:
+                    print(log_rows.describe(row))
             if callback and rows and budget.is_logged(rows[-1]):
                 if asks_to_stop(callback(dict(logged[-1]))):
                     break
@@ -60,6 +61,6 @@ def _keep(agent: Any, logged: list[Row], latest: Row | None) -> pd.DataFrame:
     if latest and (not logged or logged[-1]["episode"] < latest["episode"]):
         logged = [*logged, log_rows.typed(latest)]
     log = pd.DataFrame(logged, columns=None if logged else log_rows.COLUMNS)
-    if isinstance(agent, AlgorithmAgent) and isinstance(agent.log, pd.DataFrame | None):
-        agent.log = log  # Unless a subclass has its own use for that name.
+    if isinstance(agent, AlgorithmAgent):
+        agent.log = log
     return log

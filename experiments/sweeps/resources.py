@@ -1,6 +1,5 @@
 """Estimates what jobs need, and fits them to this machine: its workers, batches and memory."""
 
-import dataclasses
 import itertools
 import math
 import sys
@@ -15,7 +14,6 @@ from dm_env.specs import DiscreteArray
 from ...agents.base import Spec
 from ...agents.parts import spaces
 from ...agents.runtime import driver
-from ...agents.runtime.sizing import SMALLER, Needs, size_of
 from ...checks import memory
 from ...checks.memory import GB
 from ...environments.complete import Complete
@@ -49,6 +47,8 @@ _ONE_HOT_PLACES_THAT_COST_AS_AN_INPUT = 5
 _COST_OF_PYTHON = 5.0
 _COST_OF_STARTING = 100_000
 
+_bytes_by_program: dict[Any, int] = {}
+
 
 def count_workers(
     batches: Sequence[Sequence[Job]], wanted: int | None, total: int | None = None, busy: int = 0
@@ -58,42 +58,31 @@ def count_workers(
     `total` is the bytes of memory that they share: by default, this machine's. `busy` cores have
     other work.
     """
-    sized = [[job] for job in _candidates([batch[0] for batch in batches])]
-    sized += [list(batch) for batch in batches if len(batch) > 1]
-    largest = max(sized, key=lambda batch: len(batch) * _peak(batch[0]))
-    each = memory.INTERPRETER_BYTES + len(largest) * _peak(largest[0])
-    total = total or memory.total()
+    # Sizing takes time, so each agent is sized only where its observations take most room.
+    widest = {}
+    for batch in sorted(batches, key=lambda batch: _room_for_observations(batch[0])):
+        widest[batch[0].label, len(batch)] = batch
+    largest = max(widest.values(), key=_bytes_of_process)
+    each, total = _bytes_of_process(largest), total or memory.total()
     fitting = int(total // each)
     count = min(wanted or max(min(loky.cpu_count() - busy, fitting), 1), len(batches))
-    if count > fitting:
-        what, smaller = ("a batch", "Lower --memory_gb.") if largest[1:] else (largest[0], SMALLER)
-        if _COPIES_OF_EPISODES * recorded_bytes(largest[0]) > each / 2:
-            smaller = "Lower --record_episodes."
-        raise MemoryError(
-            f"The plan does not fit in memory: {what} needs about {each / GB:,.1f} GB"
-            f"{f' in each of {count} workers' if count > 1 else ''}, and there are "
-            f"{total / GB:.1f} GB. {f'Use --workers={fitting}.' if fitting else smaller}"
-        )
-    return count
+    if count <= fitting:
+        return count
 
-
-def _peak(job: Job) -> float:
-    _, size, working = footprint(job)
-    return _COPIES * size + working + _COPIES_OF_EPISODES * recorded_bytes(job)
-
-
-def _candidates(jobs: Sequence[Job]) -> list[Job]:
-    """Sizing takes time, so of each agent's runs only a few that may be the largest are sized.
-
-    They are the widest in deep_sea, in the rest of bsuite and in each other environment, and the
-    one that records most.
-    """
-    groups: dict[Any, list[Job]] = {}
-    for job in jobs:
-        kind = "deep_sea" in job.task.bsuite_id if job.task.is_id else job.task.name
-        groups.setdefault((job.label, kind), []).append(job)
-    widest = [max(group, key=inputs) for group in groups.values()]
-    return widest + [max(jobs, key=recorded_bytes)] * any(x.outputs.record_episodes for x in jobs)
+    if fitting:
+        way_out = f"Use --workers={fitting}."
+    elif len(largest) > 1:
+        way_out = "Lower --memory_gb."
+    elif _recorded_bytes(largest[0]) > each / 2:
+        way_out = "Lower --record_episodes."
+    else:
+        way_out = driver.SMALLER
+    what = "a batch" if len(largest) > 1 else largest[0]
+    where = f" in each of {count} workers" if count > 1 else ""
+    raise MemoryError(
+        f"The plan does not fit in memory: {what} needs about {each / GB:,.1f} GB{where}, and "
+        f"there are {total / GB:.1f} GB. {way_out}"
+    )
 
 
 class Placement(NamedTuple):
@@ -118,14 +107,14 @@ def place(jobs: Sequence[Job], how: Resources, alone: bool = False) -> Placement
     large: list[list[Job]] = []
     room = memory.total()
     if accelerator() and not (workers or scheduler) and vmap is not False:
-        device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", room)
+        device = driver.device_memory() or room
         fitting = [job for job in jobs if job.fits_a_batch]
         # Each run of a batch passes through the host's memory too, as its checkpoint.
         budget = memory_gb or min(device, room) / 2 / GB
         large = batches(fitting, budget, least=1 if vmap else _LEAST_LANES)
         if large:
             count_workers(large, wanted=1)
-            room -= int(memory.INTERPRETER_BYTES + max(len(x) * _peak(x[0]) for x in large))
+            room -= int(max(map(_bytes_of_process, large)))
         taken, vmap = set(itertools.chain(*large)), False
         jobs = [job for job in jobs if job not in taken]
     rest = batches(jobs, memory_gb) if vmap else [[job] for job in jobs]
@@ -147,12 +136,12 @@ def batches(jobs: Sequence[Job], memory_gb: float | None, least: int = 1) -> lis
     _allow_open_files()
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
-        key = footprint(job) if job.fits_a_batch else job
-        groups.setdefault((key, job.max_episode_steps), []).append(job)
+        key = (_program(job), job.max_episode_steps) if job.fits_a_batch else job
+        groups.setdefault(key, []).append(job)
 
     result = []
-    for (key, _), group in groups.items():
-        size = _peak(group[0]) + _LANE_BYTES if isinstance(key, Footprint) else 1
+    for group in groups.values():
+        size = bytes_needed(group[0]) + _LANE_BYTES if group[0].fits_a_batch else 1
         if least > 1 and min(len(group), budget // size) < least:
             continue
         if size > budget:
@@ -162,9 +151,7 @@ def batches(jobs: Sequence[Job], memory_gb: float | None, least: int = 1) -> lis
             )
         # A batch is padded, at most to a power of two, and the padding must fit too.
         lanes = 2 ** (min(int(budget // size), _MAX_LANES).bit_length() - 1)
-        members = iter(group)
-        while batch := list(itertools.islice(members, lanes)):
-            result.append(batch)
+        result += [group[start : start + lanes] for start in range(0, len(group), lanes)]
     return result
 
 
@@ -179,18 +166,11 @@ def _allow_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-class Footprint(NamedTuple):
-    program: Any  # Equal for jobs that can share a batch.
-    size: int  # The bytes of one copy of a run's state.
-    working: int  # The bytes that a step takes besides.
-
-
 def steps(job: Job) -> int:
-    return (
-        job.budget.steps
-        if job.budget.unit == "steps"
-        else job.budget.episodes * _episode_steps(job)
-    )
+    """Returns the steps of the whole run: a guess, where the length of an episode varies."""
+    if job.budget.unit == "steps":
+        return job.budget.steps
+    return job.budget.episodes * _episode_steps(job)
 
 
 def _episode_steps(job: Job) -> int:
@@ -227,51 +207,68 @@ def is_compact(job: Job) -> bool:
     return job.compact and isinstance(_specs(job)[0], OneHot)
 
 
-def footprint(job: Job) -> Footprint:
-    """Sizes up an agent from shapes alone, or as a trial found it if it declares nothing."""
-    twin = _twin(job) if job.task.has_twin else None
-    program, needs = None, job.needs or Needs(0, 0)
+def bytes_needed(job: Job) -> float:
+    """Estimates a run's memory from shapes. An agent that declares nothing has none to go by."""
+    size = _recorded_bytes(job)
+    if job.task.mnist:
+        size += _COPIES * job.task.mnist.images.nbytes
     if job.factory.algorithm:
-        obs_spec, action_spec = _specs(job)
-        algorithm = job.factory.configured(action_spec, job.settings)
-        arrays = jax.tree.leaves((twin, obs_spec))
-        shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in arrays)
-        program = job.factory.name, jax.tree.structure((algorithm, twin)), shapes
-        if program not in _needs:
-            _needs[program] = _trace(algorithm, spaces.for_jax(obs_spec), twin)
-        needs = _needs[program]
-    images = job.task.mnist.images.nbytes if job.task.mnist else 0
-    return Footprint(program, needs.state + size_of(twin) + images, needs.working)
+        program = _program(job)
+        if program not in _bytes_by_program:
+            _bytes_by_program[program] = driver.bytes_needed(_trace_step(job), _COPIES)
+        size += _bytes_by_program[program]
+    return size
 
 
-def recorded_bytes(job: Job) -> int:
-    """Returns the size of the observations that `--record_episodes` keeps."""
+def _bytes_of_process(batch: Sequence[Job]) -> float:
+    return memory.INTERPRETER_BYTES + len(batch) * bytes_needed(batch[0])
+
+
+def _room_for_observations(job: Job) -> tuple[float, int]:
+    """Compact observations are all of one size, so their inputs decide between them."""
+    return driver.size_of(_specs(job)[0]) + _recorded_bytes(job), inputs(job)
+
+
+def _recorded_bytes(job: Job) -> float:
     if not job.outputs.record_episodes:
         return 0
     length = _episode_steps(job)
     kept = min(job.outputs.record_episodes, steps(job) // length + 1)
-    return kept * (length + 1) * size_of(_specs(dataclasses.replace(job, compact=False))[0])
+    return _COPIES_OF_EPISODES * kept * (length + 1) * driver.size_of(job.task.specs()[0])
 
 
-_needs: dict[Any, Needs] = {}
+def _program(job: Job) -> Any:
+    """Is equal for jobs that compile to the same, and so can share a batch."""
+    obs_spec, action_spec = _specs(job)
+    algorithm, twin = job.factory.configured(action_spec, job.settings), _twin(job)
+    arrays = jax.tree.leaves((twin, obs_spec))
+    shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in arrays)
+    return job.factory.name, jax.tree.structure((algorithm, twin)), shapes
 
 
-def _trace(algorithm: Any, obs_spec: Spec, twin: Complete | None) -> Needs:
-    def needs_of(twin: Complete | None) -> list[Needs]:
-        actions = DiscreteArray(algorithm.num_actions)
-        carry, needs = driver.init(algorithm, driver.root_key(0), obs_spec, actions)
-        if twin and algorithm.needs_simulator:
-            return [needs, driver.needs_of_planning(algorithm, carry, twin)]
-        return [needs]
-
-    return max(jax.eval_shape(needs_of, twin), key=lambda needs: needs.working)
+def _trace_step(job: Job) -> Any:
+    obs_spec, action_spec = _specs(job)
+    algorithm = job.factory.configured(action_spec, job.settings)
+    obs_spec, actions = spaces.for_jax(obs_spec), DiscreteArray(algorithm.num_actions)
+    state = jax.eval_shape(
+        lambda: driver.first_state(algorithm, driver.root_key(0), obs_spec, actions)
+    )
+    return driver.trace_step(algorithm, state, obs_spec, _twin(job))[0]
 
 
 def _specs(job: Job) -> tuple[Spec, Spec]:
+    """Returns those of the observations, as the agent gets them, and of the actions."""
     if not job.compact or (job.task.outside and not job.task.outside.has_compact):
         return job.task.specs()
-    return _twin(job).observation_spec(), _twin(job).action_spec()
+    twin = job.task.outline().compact()
+    return twin.observation_spec(), twin.action_spec()
 
 
-def _twin(job: Job) -> Complete:
+def _twin(job: Job) -> Complete | None:
+    if not job.task.has_twin:
+        return None
     return job.task.outline().compact() if job.compact else job.task.outline()
+
+
+def footprint(job: Job) -> Any:  # TEMPORARY
+    return type("Footprint", (), {"size": bytes_needed(job)})  # TEMPORARY

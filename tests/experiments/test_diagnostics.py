@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from bsuite.logging import csv_load
 
+from bsuite_zoo.agents import dqn
 from bsuite_zoo.agents.parts import diagnostics
-from bsuite_zoo.agents.runtime import calls
 from bsuite_zoo.analysis import logs, plots, report
 from bsuite_zoo.experiments import sweep
 from bsuite_zoo.experiments.backends import compiled_backend
@@ -76,9 +76,14 @@ def test_they_are_those_of_the_agents_own_weights_and_values():
     assert {name: last[name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 
-def test_when_off_they_are_never_computed(tmp_path, monkeypatch):
-    monkeypatch.delattr(calls, "diagnose")
-    assert run(tmp_path, "dqn")
+class Undiagnosable(dqn.Algorithm):
+    def diagnose(self, state, key):
+        raise NotImplementedError
+
+
+def test_when_off_they_are_never_computed(tmp_path):
+    frame = sweep.run("catch/0", Undiagnosable, num_episodes=15, save_path=tmp_path)
+    assert frame.status.tolist() == ["done"]
 
 
 def test_a_resumed_run_has_the_same(monkeypatch):

@@ -108,9 +108,8 @@ def test_ctrl_c_keeps_the_log_and_the_agent(loop, tiny):
     assert (agent.log.episode.iloc[-1], agent.state.step) == (20, 81)
 
 
-def test_a_subclass_may_use_the_names_of_these_members_for_its_own():
-    agent = agents.random.default_agent(*SPECS)
-    with pytest.warns(UserWarning, match="network stays as it is"):
-        agent.hyperparameters = agent.params = agent.log = {"note": 1}
-    experiment.run(agent, CATCH, 1)
-    assert agent.hyperparameters == agent.params == agent.log == {"note": 1}
+def test_what_is_no_parameters_is_refused(tiny):
+    with pytest.raises(ValueError, match="Expected the structure"):
+        dqn.default_agent(*SPECS, **tiny("dqn")).params = {"note": 1}
+    with pytest.raises(AttributeError, match="no field `params`"):
+        agents.random.default_agent(*SPECS).params = {"note": 1}

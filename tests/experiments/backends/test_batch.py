@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from jax.extend import core
 
-from bsuite_zoo.agents.runtime import named_arrays, xla
+from bsuite_zoo.agents.runtime import saving, xla
 from bsuite_zoo.agents.runtime.registry import AGENTS
 from bsuite_zoo.experiments.backends import batching, compiled_loop
 from bsuite_zoo.experiments.sweeps import plan, resources, training
@@ -102,7 +102,7 @@ def test_a_lane_that_ends_early_is_left_exactly_as_it_would_be_alone(agent, tiny
     ]
     runs = [*map(Run, jobs)]
     in_a_batch(runs)
-    both = (named_arrays.of_agent(run.agent.stepper) for run in (runs[0], alone(jobs[0])[0]))
+    both = (saving.arrays_of(run.agent.stepper) for run in (runs[0], alone(jobs[0])[0]))
     chex.assert_trees_all_close(*both, atol=1e-3, rtol=1e-3)
 
 
@@ -144,7 +144,8 @@ def test_batches_keep_to_one_program_and_to_the_budget():
     jobs = jobs_of("catch/0-2,bandit/0", "dqn", grid=grid)
     assert sorted(map(len, resources.batches(jobs, memory_gb=1))) == [2, 2, 6, 6]
     # Two float32 observations of 50 entries, an action, a reward and a discount, 10,000 times.
-    assert resources.footprint(jobs[1]).size == pytest.approx(10_000 * 4 * 103, rel=0.05)
+    # A checkpoint takes five copies.
+    assert resources.bytes_needed(jobs[1]) == pytest.approx(5 * 10_000 * 4 * 103, rel=0.05)
     assert sorted(map(len, resources.batches(jobs, memory_gb=0.1))) == [2, 2, 2, 2, 4, 4]
 
 
