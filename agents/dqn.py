@@ -12,14 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import rlax
 from dm_env import TimeStep
 
-from ..networks import two_hot
+from ..replay import uniform
+from ..replay.steps import Step
 from . import AlgorithmAgent
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
-from .parts import diagnostics, optimizers, policies, replays, schedules
+from .parts import diagnostics, dqn_family, keys, optimizers, policies, schedules
 from .parts import hyperparameters as hp
 from .parts.q_networks import QNetwork
+from .parts.replays import Batch, check_sizes
 
 __all__ = ["DQN", "Algorithm", "TrainingState", "default_agent"]
 
@@ -31,12 +34,12 @@ class TrainingState(NamedTuple):
     step: jax.Array
 
 
-class Algorithm(hp.Configurable):
+class Algorithm(dqn_family.Base):
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
     learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")
     discount: float = hp.fraction(0.99, "discount per step")
-    epsilon: float = hp.fraction(0.05, "chance of a random action, unless noisy")
+    epsilon: float = hp.fraction(0.05, "chance of a random action")
     epsilon_steps: int = hp.size(0, "steps of learning in which it falls from 1, if any")
     batch_size: int = hp.count(32, "transitions per SGD step")
     replay_capacity: int = hp.count(10_000, "transitions kept")
@@ -44,85 +47,43 @@ class Algorithm(hp.Configurable):
     sgd_period: int = hp.count(1, "environment steps per SGD step")
     target_update_period: int = hp.count(4, "SGD steps per target copy")
 
-    # The later improvements, which are all off. To follow plain DQN, skip them.
-    double: bool = hp.flag(False, "the online network picks the next action")
-    dueling: bool = hp.flag(False, "learn a value and advantages apart")
-    noisy: bool = hp.flag(False, "learn noise on the weights")
-    initial_noise: float = hp.positive(0.5, "noisy: its first scale")
-    n_step: int = hp.count(1, "rewards before the bootstrap")
-    replay: str = hp.choice("uniform", "prioritised", "bucketed")
-    priority_exponent: float = hp.fraction(0.5, "prioritised: power of errors")
-    importance_exponent: float = hp.fraction(0.4, "prioritised: first power of weights")
-    annealing_steps: int = hp.count(100_000, "prioritised: SGD steps until that power is 1")
-    two_hot: bool = hp.flag(False, "learn values as weights on bins")
-    squashed_mean: bool = hp.flag(False, "two-hot: MuZero's mean in place of the true one")
-    num_bins: int = hp.count(31, "two-hot: the number of bins", least=2)
-    max_value: float = hp.positive(1e5, "the outermost bin or atom")
-    value_unit: float = hp.positive(1.0, "the size above which they lie ever further apart")
-    distributional: bool = hp.flag(False, "learn the distribution of returns, as C51")
-    num_atoms: int = hp.count(51, "distributional: the number of atoms", least=2)
-    v_max: float | None = hp.optional(hp.positive(None, "distributional: even atoms up to this"))
-
     own_network = hp.own_network("hidden_sizes")
     own_optimizer = hp.own_optimizer("learning_rate", "learning_rate_steps")
     off_policy = respects_masks = compact_observations = True
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         params = self.network.init(key, obs_spec)
-        if self.support and self.support.reach:
-            params = two_hot.with_reach(params)
         training = TrainingState(params, params, self.optimizer.init(params), jnp.int32(0))
-        return AgentState(training, buffer=self.replay_buffer.init(obs_spec))
+        return AgentState(training, buffer=uniform.init(Step.spec(obs_spec), self.replay_capacity))
 
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
-        key, noise_key = self.network.split(key)
-        q_values = self.network.apply_one(state.training.params, timestep.observation, noise_key)
+        q_values = self.network.apply_one(state.training.params, timestep.observation)
         steps = state.training.step * self.sgd_period
-        epsilon = (
-            0.0 if self.noisy else schedules.linear(1, self.epsilon, self.epsilon_steps, steps)
-        )
+        epsilon = schedules.linear(1, self.epsilon, self.epsilon_steps, steps)
         return policies.epsilon_greedy(key, q_values, epsilon, timestep.observation), (), ()
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        return state._replace(buffer=self.replay_buffer.add(state.buffer, transition))
+        step = Step.of(transition.timestep, transition.action, transition.new_timestep)
+        return state._replace(buffer=uniform.add(state.buffer, step))
 
     def ready(self, state: AgentState) -> jax.Array:
-        steps = self.replay_buffer.added(state.buffer)
+        steps = state.buffer.added
         return (steps >= self.min_replay_size) & (steps % self.sgd_period == 0)
 
     def loss(
-        self, params: hk.Params, state: TrainingState, batch: replays.Batch, key: jax.Array
+        self, params: hk.Params, state: TrainingState, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
-        """For plain DQN, the mean squared TD error. Only noise and dropout use the keys."""
-        if self.distributional:
-            return self.categorical_loss(params, state, batch, key)
-        o_tm1, a_tm1, r_t, d_t, o_t = batch.steps  # Over n steps, d_t holds discount^(n - 1) too.
-        online_key, target_key, selector_key = jax.random.split(key, 3)
-
-        q_t = self.network.apply(state.target_params, o_t, target_key)  # [B, num_actions]
-        if self.double:
-            selector = self.network.apply(jax.lax.stop_gradient(params), o_t, selector_key)
-            v_t = policies.pick(q_t, policies.masked(selector, o_t).argmax(axis=1))
-        else:
-            v_t = policies.masked(q_t, o_t).max(axis=1)
-        targets = r_t + self.discount * d_t * v_t  # [B]
-
-        if self.two_hot:
-            logits = policies.pick(
-                self.network.training(key).outputs(params, o_tm1, online_key), a_tm1
-            )
-            td_errors = self.support.of(params).errors(logits, targets)
-            losses = self.support.cross_entropy(logits, targets)
-        else:
-            q_tm1 = self.network.training(key).apply(params, o_tm1, online_key)
-            td_errors = targets - policies.pick(q_tm1, a_tm1)
-            losses = td_errors**2
-        return jnp.mean(batch.weights * losses), {"td_errors": td_errors}
+        """The mean squared TD error. The key serves a network with dropout."""
+        o_tm1, a_tm1, r_t, d_t, o_t = batch.steps
+        q_tm1 = self.network.training(key).apply(params, o_tm1)  # [B, num_actions]
+        q_t = self.network.apply(state.target_params, o_t)
+        q_t = policies.masked(q_t, o_t)  # The maximum is over the actions that are allowed.
+        td_errors = jax.vmap(rlax.q_learning)(q_tm1, a_tm1, r_t, self.discount * d_t, q_t)
+        return jnp.mean(batch.weights * td_errors**2), {"td_errors": td_errors}
 
     def sgd_step(
-        self, state: TrainingState, batch: replays.Batch, key: jax.Array
+        self, state: TrainingState, batch: Batch, key: jax.Array
     ) -> tuple[TrainingState, Aux]:
-        state = self.reaching(state, batch)
         gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, aux), gradients = gradient(state.params, state, batch, key)
         params, opt_state = optimizers.apply_gradients(
@@ -133,101 +94,23 @@ class Algorithm(hp.Configurable):
         return TrainingState(params, target, opt_state, step), {"loss": loss, **aux}
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        key, loss_key = self.network.split(key)
-        batch = self.replay_buffer.sample(state.buffer, key, self.batch_size, state.training.step)
-        training, aux = self.sgd_step(self.reaching(state.training, batch), batch, loss_key)
-        buffer = self.replay_buffer.update_priorities(state.buffer, batch, aux.get("td_errors"))
-        return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
+        training, aux = self.sgd_step(state.training, self.sample(state, key), keys.spare(key))
+        return state._replace(training=training), diagnostics.scalars(aux)
 
-    def reaching(self, state: TrainingState, batch: replays.Batch) -> TrainingState:
-        """Widens any bins' reach. Both callers do so, as a subclass may replace either."""
-        rewards, discounts = batch.steps.r_t, self.discount * batch.steps.d_t
-        return state._replace(params=two_hot.widened(state.params, rewards, discounts))
-
-    def categorical_loss(
-        self, params: hk.Params, state: TrainingState, batch: replays.Batch, key: jax.Array
-    ) -> tuple[jax.Array, Aux]:
-        """C51 (Bellemare et al., 2017): the divergence from the projected Bellman update."""
-        o_tm1, a_tm1, r_t, d_t, o_t = batch.steps
-        online_key, target_key, selector_key = jax.random.split(key, 3)
-        if self.double:
-            selector = self.network.apply(params, o_t, selector_key)
-        else:
-            selector = self.network.apply(state.target_params, o_t, target_key)
-        a_t = policies.masked(selector, o_t).argmax(axis=1)
-        logits_t = policies.pick(self.network.outputs(state.target_params, o_t, target_key), a_t)
-        p_t = self.support.of(state.target_params).probabilities(logits_t)
-        targets = self.support.project(p_t, r_t, self.discount * d_t)
-        logits = policies.pick(self.network.training(key).outputs(params, o_tm1, online_key), a_tm1)
-        losses = optax.kl_divergence(jax.nn.log_softmax(logits), jax.lax.stop_gradient(targets))
-        return jnp.mean(batch.weights * losses), {"td_errors": losses}  # These set the priorities.
-
-    # The parts, as the hyperparameters make them.
-
-    @property
-    def support(self) -> Any:
-        """C51's atoms, or the bins of two-hot values, or None."""
-        if self.distributional and self.v_max is not None:
-            return two_hot.Support(self.v_max, self.num_atoms)
-        if self.distributional:
-            return two_hot.Support(self.max_value, self.num_atoms, self.value_unit, two_hot.LEARNED)
-        if self.two_hot:
-            reach = None if self.squashed_mean else two_hot.LEARNED
-            return two_hot.Support(self.max_value, self.num_bins, self.value_unit, reach)
-        return None
+    def sample(self, state: AgentState, key: jax.Array) -> Batch:
+        return Batch(uniform.sample(state.buffer, key, self.batch_size), weights=1.0)
 
     @property
     def network(self) -> QNetwork:
-        noise = self.initial_noise if self.noisy else None
         sizes = self.hidden_sizes, self.num_actions
-        return QNetwork(
-            self.own_network, *sizes, self.dueling, noise, self.support, self.pixel_ranges
-        )
-
-    @property
-    def steps_per_update(self) -> int:  # type: ignore[override]
-        return self.sgd_period
+        return QNetwork(self.own_network, *sizes, pixel_ranges=self.pixel_ranges)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
         return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
-    @property
-    def replay_buffer(self) -> replays.Replay:
-        exponents = self.priority_exponent, self.importance_exponent
-        priorities = replays.Priorities(*exponents, self.annealing_steps)
-        return replays.Replay(
-            self.replay, self.replay_capacity, self.n_step, self.discount, priorities
-        )
-
     def check_together(self) -> None:
-        replays.check_sizes(self.min_replay_size, self.replay_capacity)
-
-    # Evaluation and inspection. Training uses none of these.
-
-    def q_values(self, state: AgentState, observation: Observation) -> jax.Array:
-        return self.network.apply_one(state.training.params, observation)
-
-    def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: TimeStep
-    ) -> tuple[jax.Array, Any]:
-        q_values = self.q_values(state, timestep.observation)
-        return policies.epsilon_greedy(key, q_values, 0.0, timestep.observation), state.actor
-
-    def state_value(self, state: AgentState, timestep: TimeStep) -> jax.Array:
-        return policies.masked(
-            self.q_values(state, timestep.observation), timestep.observation
-        ).max()
-
-    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
-        return {"q_values": self.q_values(state, timestep.observation)}
-
-    def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
-        training, (key, loss_key) = state.training, jax.random.split(key)
-        batch = self.replay_buffer.sample(state.buffer, key, self.batch_size, training.step)
-        gradients, _ = jax.grad(self.loss, has_aux=True)(training.params, training, batch, loss_key)
-        values = self.network.apply(training.params, batch.steps.o_tm1)
-        return diagnostics.norms(training.params, gradients) | diagnostics.spread("value", values)
+        check_sizes(self.min_replay_size, self.replay_capacity)
 
 
 class DQN(AlgorithmAgent, algorithm=Algorithm):

@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -50,7 +50,7 @@ _WEIGHTS = hp.Kind("equal, or numbers from 0 up that are not all 0", _weights, _
 
 
 class _Actor(NamedTuple):
-    member: jax.Array
+    member: jax.Array  # The place of the one that acts.
     steps: jax.Array  # [members], how often each has acted.
     actors: tuple[ActorState, ...]
 
@@ -71,14 +71,72 @@ class Algorithm(hp.Configurable):
     compact_observations = True
     step_cost = 1.1
 
+    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
+        count, states, metrics = len(self.algorithms), [], []
+        for member, own_key in zip(self.algorithms, jax.random.split(key, count), strict=True):
+            states.append(member.init(own_key, obs_spec, action_spec))
+            _, shapes = jax.eval_shape(member.learn, states[-1], key)
+            metrics.append(jax.tree.map(jnp.zeros_like, shapes))
+        actor = _Actor(member=jnp.int32(0), steps=jnp.zeros(count, jnp.int32), actors=())
+        buffer = _Buffer(due=jnp.zeros(count, bool), metrics=tuple(metrics), buffers=())
+        return _joined(AgentState((), actor, buffer), states)
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        """Every member is asked, so that each one's memory follows the episode."""
+        draw_key, key = jax.random.split(key)
+        answers = [member.act(own, k, timestep) for member, own, k in self.each(state, key)]
+        actions, actors, extras = zip(*answers, strict=True)
+        actor = self.draw(state.actor._replace(actors=actors), draw_key, timestep)
+        return jnp.array(actions)[actor.member], actor, extras
+
+    def draw(self, actor: _Actor, key: jax.Array, timestep: TimeStep) -> _Actor:
+        """Settles which member acts on this timestep, and counts its step."""
+        count = len(actor.steps)
+        weights = np.ones(count) if self.weights == "equal" else np.array(self.weights)
+        drawn = jax.random.categorical(key, jnp.log(jnp.float32(weights / weights.max())))
+        member = jnp.where(timestep.first() | (self.per == "step"), drawn, actor.member)
+        steps = actor.steps + (jnp.arange(count) == member)
+        return actor._replace(member=jnp.int32(member), steps=steps)
+
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        states, due = [], []
+        for place, (member, own, own_key) in enumerate(self.each(state, key)):
+            shown = transition._replace(extras=transition.extras[place])
+            played = (state.actor.member == place) & (self.per == "episode")
+            own, is_due = _show(member, own, own_key, shown, played)
+            states.append(own)
+            due.append(is_due)
+        return _joined(state._replace(buffer=state.buffer._replace(due=jnp.stack(due))), states)
+
+    def ready(self, state: AgentState) -> jax.Array:
+        return state.buffer.due.any()
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        trained = [
+            _train(member, own, own_key, state.buffer.due[place], state.buffer.metrics[place])
+            for place, (member, own, own_key) in enumerate(self.each(state, key))
+        ]
+        states, metrics = zip(*trained, strict=True)
+        state = _joined(state._replace(buffer=state.buffer._replace(metrics=metrics)), states)
+        loss = sum((own.get("loss", 0) for own in metrics), jnp.float32(0))
+        return state, {"loss": loss, **_by_member(metrics)}
+
+    def each(self, state: AgentState, key: jax.Array) -> list[tuple[Any, AgentState, jax.Array]]:
+        """Returns each member's algorithm, with its own state and a key of its own."""
+        states = map(AgentState, state.training, state.actor.actors, state.buffer.buffers)
+        keys = jax.random.split(key, len(state.training))
+        return list(zip(self.algorithms, states, keys, strict=True))
+
     @property
     def algorithms(self) -> tuple[Any, ...]:
-        def member(name: str) -> Any:
-            settings = json.loads(self.member_settings).get(name, {})
-            algorithm = find(name).Algorithm(self.num_actions, **settings)
-            return algorithm.with_pixel_ranges(self.pixel_ranges)
-
-        return self.own_agents or tuple(map(member, self.members.split(",")))
+        if self.own_agents:
+            return self.own_agents
+        settings = json.loads(self.member_settings)
+        members = [
+            find(name).Algorithm(self.num_actions, **settings.get(name, {}))
+            for name in self.members.split(",")
+        ]
+        return tuple(member.with_pixel_ranges(self.pixel_ranges) for member in members)
 
     @property
     def steps_per_update(self) -> int:  # type: ignore[override]
@@ -91,7 +149,7 @@ class Algorithm(hp.Configurable):
     def check_together(self) -> None:
         count = len(self.algorithms)
         for name in json.loads(self.member_settings):
-            find(name)
+            find(name)  # Refuses a mistyped one.
         if self.weights != "equal" and len(self.weights) != count:
             raise ValueError(f"{count} members need {count} weights, not {self.weights}.")
         for place, member in enumerate(self.algorithms):
@@ -101,79 +159,19 @@ class Algorithm(hp.Configurable):
                     "be part of a mixture."
                 )
 
-    def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
-        count = len(self.algorithms)
-        states = self.each(lambda m, key: m.init(key, obs_spec, action_spec), self.keys(key))
-        shapes = jax.eval_shape(lambda: self.each(lambda m, s: m.learn(s, key)[1], states))
-        actor = _Actor(jnp.int32(0), jnp.zeros(count, jnp.int32), ())
-        buffer = _Buffer(jnp.zeros(count, bool), jax.tree.map(jnp.zeros_like, shapes), ())
-        return _joined(AgentState((), actor, buffer), states)
-
-    def each(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
-        """Returns `function(member, ...)` for each member, with its own of each argument."""
-        return tuple(function(*row) for row in zip(self.algorithms, *arguments, strict=True))
-
-    def keys(self, key: jax.Array) -> jax.Array:
-        return jax.random.split(key, len(self.algorithms))
-
-    def choose(
-        self, state: AgentState, key: jax.Array, timestep: TimeStep, greedy: bool
-    ) -> tuple[jax.Array, _Actor, Any]:
-        """Every member is asked, so that each one's memory follows the episode."""
-
-        def ask(member: Any, own: AgentState, key: jax.Array) -> Any:
-            return (member.act_greedily if greedy else member.act)(own, key, timestep)
-
-        draw_key, key = jax.random.split(key)
-        actions, actors, *extras = zip(*self.each(ask, _parted(state), self.keys(key)), strict=True)
-        weights = np.ones(len(actions)) if self.weights == "equal" else np.array(self.weights)
-        drawn = jax.random.categorical(draw_key, jnp.log(jnp.float32(weights / weights.max())))
-        member = jnp.where(timestep.first() | (self.per == "step"), drawn, state.actor.member)
-        steps = state.actor.steps + (jnp.arange(len(actions)) == member)
-        return jnp.array(actions)[member], _Actor(jnp.int32(member), steps, actors), extras
-
-    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
-        action, actor, (extras,) = self.choose(state, key, timestep, greedy=False)
-        return action, actor, extras
+    # Evaluation and inspection. Training uses none of these.
 
     def act_greedily(
         self, state: AgentState, key: jax.Array, timestep: TimeStep
     ) -> tuple[jax.Array, _Actor]:
-        return self.choose(state, key, timestep, greedy=True)[:2]
-
-    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        def show(member: Any, place: int, own: AgentState, key: jax.Array, extras: Any) -> Any:
-            def seen() -> tuple[AgentState, jax.Array]:
-                new = member.observe(own, key, transition._replace(extras=extras))
-                return new, jnp.bool(member.ready(new))
-
-            if member.off_policy:
-                return seen()
-            # Any other would take the others' actions, or their rewards, for its own.
-            played = (state.actor.member == place) & (self.per == "episode")
-            return jax.lax.cond(played, seen, lambda: (own, jnp.bool(0)))
-
-        places = range(len(self.algorithms))
-        shown = self.each(show, places, _parted(state), self.keys(key), transition.extras)
-        states, due = zip(*shown, strict=True)
-        return _joined(state._replace(buffer=state.buffer._replace(due=jnp.stack(due))), states)
-
-    def ready(self, state: AgentState) -> jax.Array:
-        return state.buffer.due.any()
-
-    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        def train(member: Any, own: AgentState, key: jax.Array, due: Any, latest: Any) -> Any:
-            return jax.lax.cond(due, lambda: member.learn(own, key), lambda: (own, latest))
-
-        trained = self.each(train, _parted(state), self.keys(key), *state.buffer[:2])
-        states, metrics = zip(*trained, strict=True)
-        state = _joined(state._replace(buffer=state.buffer._replace(metrics=metrics)), states)
-        loss = sum((own.get("loss", 0) for own in metrics), jnp.float32(0))
-        return state, {"loss": loss, **_by_member(metrics)}
+        draw_key, key = jax.random.split(key)
+        answers = [one.act_greedily(own, k, timestep) for one, own, k in self.each(state, key)]
+        actions, actors = zip(*answers, strict=True)
+        actor = self.draw(state.actor._replace(actors=actors), draw_key, timestep)
+        return jnp.array(actions)[actor.member], actor
 
     def diagnose(self, state: AgentState, key: jax.Array) -> Metrics:
-        each = self.each(lambda m, own, key: m.diagnose(own, key), _parted(state), self.keys(key))
-        return _by_member(each)
+        return _by_member([member.diagnose(own, k) for member, own, k in self.each(state, key)])
 
     def log_columns(self, state: AgentState) -> Metrics:
         return {f"steps_by_member_{i}": steps for i, steps in enumerate(state.actor.steps)}
@@ -182,11 +180,29 @@ class Algorithm(hp.Configurable):
         return state.actor.member
 
 
-def _parted(state: AgentState) -> list[AgentState]:
-    return list(map(AgentState, state.training, state.actor.actors, state.buffer.buffers))
+def _show(
+    member: Any, state: AgentState, key: jax.Array, transition: Transition, played: jax.Array
+) -> tuple[AgentState, jax.Array]:
+    """Returns a member's state after a step, and whether it is due to learn."""
+
+    def observed() -> tuple[AgentState, jax.Array]:
+        new = member.observe(state, key, transition)
+        return new, jnp.bool(member.ready(new))
+
+    if member.off_policy:
+        return observed()
+    # Any other would take the others' actions, or their rewards, for its own.
+    return jax.lax.cond(played, observed, lambda: (state, jnp.bool(False)))
+
+
+def _train(
+    member: Any, state: AgentState, key: jax.Array, is_due: jax.Array, latest: Metrics
+) -> tuple[AgentState, Metrics]:
+    return jax.lax.cond(is_due, lambda: member.learn(state, key), lambda: (state, latest))
 
 
 def _joined(state: AgentState, members: Sequence[AgentState]) -> AgentState:
+    """Puts the members' states into the mixture's."""
     training, actors, buffers = zip(*members, strict=True)
     actor, buffer = state.actor._replace(actors=actors), state.buffer._replace(buffers=buffers)
     return AgentState(training, actor, buffer)

@@ -26,7 +26,8 @@ from .parts import hyperparameters as hp
 __all__ = ["Algorithm", "Critic", "SafetyFilter", "TrainingState", "default_agent"]
 
 _FIRST_LOGIT = -4.0  # Nothing is forbidden before a failure has been seen.
-_TARGET_RATE, _DOUBT = 0.05, 0.03
+_TARGET_RATE = 0.05  # The share of the way that the critic's target moves in each step.
+_DOUBT = 0.03  # The weight of the loss that draws all risks towards the lowest.
 
 
 class Critic(NamedTuple):
@@ -52,8 +53,9 @@ class _Buffer(NamedTuple):
     metrics: Metrics  # Of the agent's latest SGD step.
 
 
-def _guardable(name: str, agent: AlgorithmAgent) -> Any:
-    if not (algorithm := algorithm_of(agent)).respects_masks:
+def guardable(name: str, agent: AlgorithmAgent) -> Any:
+    algorithm = algorithm_of(agent)
+    if not algorithm.respects_masks:
         raise ValueError(
             f"A filter works through masks, which {type(agent).__name__} does not take. Give it an "
             "agent that respects them, such as DQN or PPO."
@@ -72,7 +74,7 @@ class Algorithm(dqn.Algorithm):
     risk_batch_size: int = hp.count(32, "the critic's transitions per step")
     risk_capacity: int = hp.count(100_000, "transitions kept for the critic")
 
-    own_agent = hp.own(_guardable, "network", "optimizer", *dqn.Algorithm.declared(), traced=True)
+    own_agent = hp.own(guardable, "network", "optimizer", *dqn.Algorithm.declared(), traced=True)
     own_failure_fn = hp.own_function("a function of a timestep")
     respects_masks = False  # An outer filter's mask would be lost under this one's.
     step_cost = 2.4
@@ -81,33 +83,38 @@ class Algorithm(dqn.Algorithm):
         agent_key, critic_key = jax.random.split(key)
         mask = jax.ShapeDtypeStruct((self.num_actions,), jnp.bool)
         inner = self.guarded.init(agent_key, networks.Restricted(obs_spec, mask), action_spec)
-        metrics = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.guarded.learn, inner, key)[1])
+        _, metrics = jax.eval_shape(self.guarded.learn, inner, key)
+
         params = self.risk_network.init(critic_key, obs_spec)
-        critic = Critic(params, params, optimizers.adam(self.risk_learning_rate).init(params))
-        steps, zero = uniform.init(Step.spec(obs_spec), self.risk_capacity), jnp.int32(0)
-        buffer = _Buffer(inner.buffer, steps, zero, metrics)
-        return AgentState(TrainingState(inner.training, critic), _Actor(inner.actor, zero), buffer)
+        critic = Critic(params, params, self.risk_optimizer.init(params))
+        steps = uniform.init(Step.spec(obs_spec), self.risk_capacity)
+        return AgentState(
+            TrainingState(inner.training, critic),
+            _Actor(inner.actor, overruled=jnp.int32(0)),
+            _Buffer(inner.buffer, steps, jnp.int32(0), jax.tree.map(jnp.zeros_like, metrics)),
+        )
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        restricted = self.restricted(state, timestep)
+        mask = restricted.observation.mask
+        action, actor, extras = self.guarded.act(_inner(state), key, restricted)
+        wish, _, _ = self.guarded.act(_inner(state), key, timestep)  # Only to be counted.
+        return action, _Actor(actor, state.actor.overruled + ~mask[wish]), (extras, mask)
+
+    def restricted(self, state: AgentState, timestep: TimeStep) -> TimeStep:
+        """Returns the timestep as the agent gets it: with a mask of the permitted actions."""
+        seen = timestep.observation
+        mask = self.permitted(self.risks(state, seen), seen)
+        return timestep._replace(observation=networks.Restricted(seen, mask))
 
     def risks(self, state: AgentState, observation: Observation) -> jax.Array:
-        return jax.nn.sigmoid(
-            self.risk_network.apply_one(state.training.critic.params, observation)
-        )
+        logits = self.risk_network.apply_one(state.training.critic.params, observation)
+        return jax.nn.sigmoid(logits)
 
     def permitted(self, risks: jax.Array, observation: Observation) -> jax.Array:
         """Maps risks [..., num_actions] to a mask: those within the threshold, or the safest."""
         safety = policies.masked(-risks, observation)
         return safety >= jnp.minimum(-self.risk_threshold, safety.max(axis=-1, keepdims=True))
-
-    def restricted(self, state: AgentState, timestep: TimeStep) -> TimeStep:
-        seen = timestep.observation
-        mask = self.permitted(self.risks(state, seen), seen)
-        return timestep._replace(observation=networks.Restricted(seen, mask))
-
-    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
-        restricted = self.restricted(state, timestep)
-        action, actor, extras = self.guarded.act(_inner(state), key, restricted)
-        wish, mask = self.guarded.act(_inner(state), key, timestep)[0], restricted.observation.mask
-        return action, _Actor(actor, state.actor.overruled + ~mask[wish]), (extras, mask)
 
     def observe(
         self, state: AgentState, key: jax.Array, transition: Transition, failed: Any = None
@@ -117,11 +124,13 @@ class Algorithm(dqn.Algorithm):
         if failed.shape:
             raise ValueError(f"failure_fn must return one flag, not the shape {failed.shape}.")
         steps = uniform.add(state.buffer.steps, Step.of(old, action, new)._replace(r_t=failed))
+        buffer = state.buffer._replace(steps=steps, failures=state.buffer.failures + failed)
+
+        # The agent learns under the masks too, so it bootstraps from no forbidden action.
         old = old._replace(observation=networks.Restricted(old.observation, mask))
         shown = Transition(old, action, self.restricted(state, new), extras)
-        state = _with_inner(state, self.guarded.observe(_inner(state), key, shown))
-        buffer = state.buffer._replace(steps=steps, failures=state.buffer.failures + failed)
-        return state._replace(buffer=buffer)
+        inner = self.guarded.observe(_inner(state), key, shown)
+        return _with_inner(state._replace(buffer=buffer), inner)
 
     def ready(self, state: AgentState) -> Any:
         return True
@@ -135,42 +144,43 @@ class Algorithm(dqn.Algorithm):
         point of no return, and leave no margin for the critic's errors.
         """
         o_tm1, a_tm1, failed, d_t, o_t = batch
-        later = jax.nn.sigmoid(self.risk_network.apply(state.target_params, o_t))
-        mask = policies.allowed(o_t)
-        safest = later.min(axis=1, where=mask, initial=1)
-        ahead = safest + self.risk_noise * (later.mean(axis=1, where=mask) - safest)
-        targets = failed + (1 - failed) * self.risk_discount * d_t * ahead
-        logits = self.risk_network.apply(params, o_tm1)
+        risks_t = jax.nn.sigmoid(self.risk_network.apply(state.target_params, o_t))
+        allowed = policies.allowed(o_t)
+        safest = risks_t.min(axis=1, where=allowed, initial=1)
+        at_random = risks_t.mean(axis=1, where=allowed)
+        risk_t = safest + self.risk_noise * (at_random - safest)
+        targets = failed + (1 - failed) * self.risk_discount * d_t * risk_t
+
+        logits = self.risk_network.apply(params, o_tm1)  # [B, num_actions]
         fit = optax.sigmoid_binary_cross_entropy(policies.pick(logits, a_tm1), targets)
         # A forbidden action brings no new data, so its risk sinks until it is tried again.
-        least = jax.lax.stop_gradient(jax.nn.sigmoid(logits).min(axis=1, keepdims=True))
-        return fit.mean() + _DOUBT * optax.sigmoid_binary_cross_entropy(logits, least).mean(), {}
+        lowest = jax.lax.stop_gradient(jax.nn.sigmoid(logits).min(axis=1, keepdims=True))
+        doubt = optax.sigmoid_binary_cross_entropy(logits, lowest)
+        return fit.mean() + _DOUBT * doubt.mean(), {}
 
     def sgd_step(self, state: Any, batch: Any, key: jax.Array) -> tuple[Any, Aux]:
         gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, aux), gradients = gradient(state.params, state, batch, key)
-        updates, opt_state = optimizers.adam(self.risk_learning_rate).update(
-            gradients, state.opt_state
-        )
+        updates, opt_state = self.risk_optimizer.update(gradients, state.opt_state)
         target_params = optax.incremental_update(state.params, state.target_params, _TARGET_RATE)
         critic = Critic(optax.apply_updates(state.params, updates), target_params, opt_state)
         return critic, {"risk_loss": loss, **aux}
 
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         """The critic learns after every step, and the agent whenever it would alone."""
-        (agent_key, critic_key), inner = jax.random.split(key), _inner(state)
+        agent_key, critic_key = jax.random.split(key)
         inner, metrics = jax.lax.cond(
-            self.guarded.ready(inner),
-            lambda: self.guarded.learn(inner, agent_key),
-            lambda: (inner, state.buffer.metrics),
+            self.guarded.ready(_inner(state)),
+            lambda: self.guarded.learn(_inner(state), agent_key),
+            lambda: (_inner(state), state.buffer.metrics),
         )
         batch = uniform.sample(state.buffer.steps, critic_key, self.risk_batch_size)
         critic, aux = self.sgd_step(state.training.critic, batch, keys.spare(key))
-        training, actor, buffer = _with_inner(state, inner)
-        state = AgentState(
-            training._replace(critic=critic), actor, buffer._replace(metrics=metrics)
+        state = state._replace(
+            training=state.training._replace(critic=critic),
+            buffer=state.buffer._replace(metrics=metrics),
         )
-        return state, metrics | diagnostics.scalars(aux)
+        return _with_inner(state, inner), metrics | diagnostics.scalars(aux)
 
     def log_columns(self, state: AgentState) -> Metrics:
         return {"steps_overruled": state.actor.overruled, "steps_failed": state.buffer.failures}
@@ -189,6 +199,10 @@ class Algorithm(dqn.Algorithm):
         )
 
     @property
+    def risk_optimizer(self) -> optax.GradientTransformation:
+        return optimizers.adam(self.risk_learning_rate)
+
+    @property
     def needs_failures(self) -> bool:  # type: ignore[override]
         return self.own_failure_fn is None
 
@@ -201,9 +215,8 @@ class Algorithm(dqn.Algorithm):
     def act_greedily(
         self, state: AgentState, key: jax.Array, timestep: TimeStep
     ) -> tuple[jax.Array, _Actor]:
-        action, actor = self.guarded.act_greedily(
-            _inner(state), key, self.restricted(state, timestep)
-        )
+        restricted = self.restricted(state, timestep)
+        action, actor = self.guarded.act_greedily(_inner(state), key, restricted)
         return action, state.actor._replace(agent=actor)
 
     def state_value(self, state: AgentState, timestep: TimeStep) -> jax.Array:
@@ -220,7 +233,8 @@ class Algorithm(dqn.Algorithm):
 
 
 def _inner(state: AgentState) -> AgentState:
-    return AgentState(*(part.agent for part in state))
+    """Returns the guarded agent's own state."""
+    return AgentState(state.training.agent, state.actor.agent, state.buffer.agent)
 
 
 def _with_inner(state: AgentState, inner: AgentState) -> AgentState:
@@ -249,8 +263,7 @@ class SafetyFilter(AlgorithmAgent, algorithm=Algorithm):
             agent.check_fit(obs_spec, action_spec, "For agent: this spec")
         super().__init__(configured, obs_spec, action_spec, seed)
         if agent is not None:
-            state = self.agent_state()
-            self.set_agent_state(_with_inner(state, _inner(state)._replace(training=agent.state)))
+            self.state = self.state._replace(agent=agent.state)
 
     def risks(self, observation: Observation) -> np.ndarray:
         """Returns each action's discounted chance of leading to a failure."""

@@ -24,17 +24,15 @@ class Munchausen(dqn.Algorithm):
         self, params: hk.Params, state: dqn.TrainingState, batch: replays.Batch, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
         o_tm1, a_tm1, r_t, d_t, o_t = batch.steps
-        online_key, target_key = jax.random.split(key)
 
         # The policy is a softmax of the target network's values, at the temperature tau.
-        target_tm1 = policies.masked(
-            self.network.apply(state.target_params, o_tm1, target_key), o_tm1
-        )
-        target_t = policies.masked(self.network.apply(state.target_params, o_t, target_key), o_t)
+        target_tm1 = policies.masked(self.network.apply(state.target_params, o_tm1), o_tm1)
+        target_t = policies.masked(self.network.apply(state.target_params, o_t), o_t)
         log_policy = policies.pick(jax.nn.log_softmax(target_tm1 / self.tau), a_tm1)
         bonus = self.alpha * jnp.maximum(self.tau * log_policy, -self.clip)
         soft_v_t = self.tau * jax.nn.logsumexp(target_t / self.tau, axis=1)
         targets = r_t + bonus + self.discount * d_t * soft_v_t
 
-        td_errors = targets - policies.pick(self.network.apply(params, o_tm1, online_key), a_tm1)
+        q_tm1 = self.network.training(key).apply(params, o_tm1)
+        td_errors = targets - policies.pick(q_tm1, a_tm1)
         return jnp.mean(batch.weights * td_errors**2), {"td_errors": td_errors}

@@ -1,16 +1,18 @@
-"""A network of action values, with DQN's options: dueling streams, noise and two-hot values."""
+"""A network of action values, plain or with dueling streams, noise and values on bins."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
+from dm_env import TimeStep
 
 from ... import networks
 from ...networks import noisy
 from ...networks.two_hot import Support
-from ..base import Observation, Spec
-from . import keys
+from ..base import AgentState, Metrics, Observation, Spec
+from . import diagnostics, keys, policies
+from .hyperparameters import Configurable
 
 __all__ = ["QNetwork"]
 
@@ -43,8 +45,7 @@ class QNetwork(NamedTuple):
 
     def apply(self, params: hk.Params, observations: Observation, key: Any = None) -> jax.Array:
         """Returns action values [B, num_actions]. The noise, if any, is drawn from the key."""
-        outputs = self.outputs(params, observations, key)
-        return self.support.of(params).expected(outputs) if self.support else outputs
+        return self.values(params, self.outputs(params, observations, key))
 
     def apply_one(self, params: hk.Params, observation: Observation, key: Any = None) -> jax.Array:
         return self.apply(params, networks.add_batch_axis(observation), key)[0]
@@ -53,9 +54,15 @@ class QNetwork(NamedTuple):
         """Returns the values, or with a support their logits [B, num_actions, num_bins]."""
         if self.initial_noise is not None and key is not None:
             params = noisy.perturbed(params, key)
-        if not self.dueling:
-            return self._network.apply(params, observations)
-        value, advantages = self._network.apply(params, observations)
+        outputs = self._network.apply(params, observations)
+        return self.join(*outputs) if self.dueling else outputs
+
+    def values(self, params: hk.Params, outputs: jax.Array) -> jax.Array:
+        """Maps what `outputs` gave under these parameters to action values [B, num_actions]."""
+        return self.support.of(params).expected(outputs) if self.support else outputs
+
+    def join(self, value: jax.Array, advantages: jax.Array) -> jax.Array:
+        """Makes one output of the two dueling streams."""
         return value[:, None] + advantages - advantages.mean(axis=1, keepdims=True)
 
     def split(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -73,3 +80,37 @@ class QNetwork(NamedTuple):
         sizes = self.hidden_sizes, self.num_actions, self._bins
         network = networks.default_or_own(self.function, mlp, *sizes, ranges=self.pixel_ranges)
         return network.training(self.dropout_key)
+
+
+class Inspectable(Configurable):
+    """Evaluation and inspection for an algorithm such as DQN. Training uses none of this.
+
+    It must have a `QNetwork` as its `network`, and DQN's `sample`, `loss` and `sgd_period`.
+    """
+
+    @property
+    def steps_per_update(self: Any) -> int:  # type: ignore[override]
+        return self.sgd_period
+
+    def q_values(self: Any, state: AgentState, observation: Observation) -> jax.Array:
+        return self.network.apply_one(state.training.params, observation)
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, Any]:
+        q_values = self.q_values(state, timestep.observation)
+        return policies.epsilon_greedy(key, q_values, 0.0, timestep.observation), state.actor
+
+    def state_value(self, state: AgentState, timestep: TimeStep) -> jax.Array:
+        q_values = self.q_values(state, timestep.observation)
+        return policies.masked(q_values, timestep.observation).max()
+
+    def recorded_outputs(self, state: AgentState, timestep: TimeStep) -> dict[str, jax.Array]:
+        return {"q_values": self.q_values(state, timestep.observation)}
+
+    def diagnose(self: Any, state: AgentState, key: jax.Array) -> Metrics:
+        sample_key, loss_key = jax.random.split(key)
+        training, batch = state.training, self.sample(state, sample_key)
+        gradients, _ = jax.grad(self.loss, has_aux=True)(training.params, training, batch, loss_key)
+        values = self.network.apply(training.params, batch.steps.o_tm1)
+        return diagnostics.norms(training.params, gradients) | diagnostics.spread("value", values)

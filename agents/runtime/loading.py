@@ -36,7 +36,7 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
             raise ValueError(f"{folder} holds the unknown agent {index['agent']!r}. Upgrade?")
         algorithm = registry.find(index["agent"]).Algorithm
     kind = algorithm if isinstance(algorithm, type) else type(algorithm)
-    declared = kind.declared() if issubclass(kind, Configurable) else ()
+    declared = kind.settable() if issubclass(kind, Configurable) else ()
     index["hyperparameters"] = revisions.completed(None, index["hyperparameters"], declared)
     agent = _build(algorithm, own_code, index, folder)
 

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from ...checks.names import explain_unknown
+from ..parts import dqn_family
 
 PACKAGE = __package__.rpartition(".")[0]
 
@@ -38,5 +39,6 @@ def find(name: str) -> ModuleType:
 
 def name_of(algorithm: type) -> str | None:
     """Returns the name of the zoo's agent whose very own algorithm this class is."""
+    algorithm = dqn_family.without_options(algorithm)
     name = algorithm.__module__.removeprefix(f"{PACKAGE}.").partition(".")[0]
     return name if name in AGENTS and find(name).Algorithm is algorithm else None

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ...agents import AlgorithmAgent, base
+from ...agents.parts import dqn_family
 from ...agents.parts.hyperparameters import Configurable
 from ...agents.runtime import driver, registry
 from ...agents.runtime.agent import build, is_pure
@@ -60,8 +61,10 @@ class Factory:
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         """Those that its algorithm declares, as a record would have them."""
-        declared = self.algorithm.declared() if self.algorithm else {}
-        return self.recorded({name: field.default for name, field in declared.items()})
+        if not self.algorithm:
+            return {}
+        declared = {name: field.default for name, field in self.algorithm.declared().items()}
+        return self.recorded(declared | dqn_family.implied_options(self.algorithm))
 
     def recorded(self, settings: Settings) -> dict[str, Any]:
         """A declaration fixes a value's type. Without one, the record must."""
@@ -99,10 +102,9 @@ class Factory:
         if "seed" in settings:
             raise ValueError("The seed is no hyperparameter: set it with --seed.")
         valid = [key for key in self.settable(settings) if key != "seed"]
-        for unknown in (key for key in settings if key not in valid):
-            raise ValueError(
-                f"For {self.name}: {explain_unknown('hyperparameter', unknown, valid)}"
-            )
+        if unknown := [key for key in settings if key not in valid]:
+            problem = explain_unknown("hyperparameter", unknown[0], valid)
+            raise ValueError(f"For {self.name}: {problem}")
         if not self.algorithm:
             return settings
         return self.with_network(settings.get("network")).configured(1, settings).hyperparameters()
@@ -112,7 +114,7 @@ class Factory:
         value = options.recordable({name: value})[name]
         if not (self.algorithm and self.has(name)):
             return value
-        if field := self.algorithm.declared().get(name):
+        if field := dqn_family.with_options(self.algorithm).declared().get(name):
             return field.check(name, value)
         return self.complete({name: value}).get(name)
 

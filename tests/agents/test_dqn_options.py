@@ -43,7 +43,7 @@ def one_step(network, online, target, batch, weights=1.0, key=KEY, **options):
     """Returns the loss, the errors, and minus the gradient."""
     algorithm = dqn.Algorithm(2, network=network, optimizer=optax.sgd(1.0), discount=0.5, **options)
     online, target = ({"~": {k: jnp.float32(v) for k, v in p.items()}} for p in (online, target))
-    if algorithm.support and algorithm.support.reach:
+    if getattr(algorithm, "support", None) and algorithm.support.reach:
         online, target = (widened(with_reach(p), jnp.float32(1e9)) for p in (online, target))
     state = dqn.TrainingState(online, target, algorithm.optimizer.init(online), jnp.int32(0))
     batch = Step(*map(jnp.array, zip(*batch, strict=True)))
@@ -61,8 +61,9 @@ def build(network, learning_rate, **options):
 
 
 def sample(agent, sgd_steps=0):
-    buffer = agent.agent_state().buffer
-    return agent.algorithm.replay_buffer.sample(buffer, KEY, 4000, jnp.int32(sgd_steps))
+    state = agent.agent_state()
+    state = state._replace(training=state.training._replace(step=jnp.int32(sgd_steps)))
+    return agent.algorithm.configure(batch_size=4000).sample(state, KEY)
 
 
 @pytest.mark.parametrize(("double", "error"), [(False, 1 + 10 / 2), (True, 1 + 6 / 2)])

@@ -60,6 +60,8 @@ def test_an_unedited_fork_gives_the_originals_logs_and_record(name, tiny):
     assert Path(theirs.pop("agent_file", theirs["agent"])).stem == "mine"
     for one in (ours, theirs):
         one.pop("revision", None)  # A fork has the digest of its code for that.
+    if name == "dqn":  # Only the zoo's own takes Rainbow's options.
+        ours["hyperparameters"] = {x: ours["hyperparameters"][x] for x in dqn.Algorithm.declared()}
     assert theirs | {"agent": name} == ours
 
 
