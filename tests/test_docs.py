@@ -4,15 +4,21 @@ import ast
 import functools
 import importlib
 import re
+import runpy
 from pathlib import Path
 
+import haiku as hk
+import jax
+import jax.numpy as jnp
 import pytest
 from absl import flags
 
-from bsuite_zoo.agents import find
+from bsuite_zoo.agents import dqn, find
+from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.agents.runtime import forking
 from bsuite_zoo.agents.runtime.registry import AGENTS
-from bsuite_zoo.cli import _assignments, _compare, _evaluate, _report, _run, _score, _tune, _watch
+from bsuite_zoo.cli import _compare, _evaluate, _report, _run, _score, _tune, _watch
+from bsuite_zoo.replay.steps import Step
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -54,12 +60,15 @@ def offered():
     return found
 
 
-def test_the_api_page_names_all_that_is_public():
-    api = read("docs/api.md")
-    assert set(re.findall(r"^\| `(bsuite_zoo[\w.]+)` \|", api, re.MULTILINE)) <= offered().keys()
+def test_the_api_page_and_the_kit_name_all_that_is_public():
+    rows = [x for page in ("api", "kit") for x in read(f"docs/{page}.md").splitlines()]
     for name, public in offered().items():
-        assert name in api
-        assert all(re.search(rf"[`.]{member}\b", api) for member in public), name
+        module = name.removeprefix("bsuite_zoo.")
+        listed = " ".join(x for x in rows if x.startswith("|") and f"`{module}`" in x.split("|")[1])
+        # The page says once that every agent's module has these.
+        expected = set(public) - {"Algorithm", "TrainingState", "default_agent"}
+        assert listed, name
+        assert [x for x in expected if not re.search(rf"[`.]{x}\b", listed)] == [], name
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -94,7 +103,7 @@ def test_a_fork_uses_only_public_names(name, tmp_path):
         (_tune, "tuning"),
         (_score, "scoring"),
         (_compare, "comparing"),
-        (_report, "report"),
+        (_report, "paper"),
         (_evaluate, "trained-agents"),
         (_watch, "trained-agents"),
     ],
@@ -105,17 +114,40 @@ def test_every_flag_is_described(command, page):
     assert [name for name in values if f"`--{name}" not in read(f"docs/{page}.md")] == []
 
 
-def stated_defaults(name):
-    """A page may give only what differs from the agent that it says it has the defaults of."""
-    page = read(f"docs/agents/{name}.md").partition("## Results")[0]
-    inherited = re.search(r"other defaults are those of \[.*?\]\((\w+)\.md", page)
-    rows = re.findall(r"^\| `(\w+)` \| ([\w.,{}-]+) \|", page, re.MULTILINE)
-    own = {key: _assignments._literal(text) for key, text in rows}
-    return (stated_defaults(inherited[1]) if inherited else {}) | own
+def table_of_agents(page):
+    """Returns the cells of each row that starts with an agent's name."""
+    rows = re.findall(r"^\| \[?`(\w+)`[^|]*\| (.*) \|$", read(page), re.MULTILINE)
+    return {name: cells.split(" | ") for name, cells in rows if name in AGENTS}
+
+
+def test_which_agent_has_every_agent_with_its_actions_and_its_measured_speed():
+    table, measured = table_of_agents("docs/which-agent.md"), table_of_agents("docs/performance.md")
+    assert table.keys() == AGENTS.keys()
+    for name, (_, actions, _, speed) in table.items():
+        assert (actions == "Discrete") == find(name).Algorithm.discrete_only, name
+        assert speed.rstrip("†") == (measured[name][1] if name in measured else "not measured")
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_an_agents_page_gives_its_defaults(name):
-    algorithm, stated = find(name).Algorithm(2), stated_defaults(name)
-    assert stated.keys() == algorithm.hyperparameters().keys()
-    assert algorithm.configure(**stated).hyperparameters() == algorithm.hyperparameters()
+def test_every_hyperparameter_has_a_meaning_as_the_manual_leaves_them_to_list(name):
+    assert [key for key, x in find(name).Algorithm.declared().items() if not x.meaning] == []
+
+
+def test_the_readmes_edit_makes_a_fork_into_double_dqn(tmp_path):
+    forking.fork("dqn", path := tmp_path / "my_dqn.py")
+    lines = re.search(r"```diff\n(.*?)```", read("README.md"), re.DOTALL)[1].splitlines(True)
+    old, new = ("".join(x[1:] for x in lines if x[0] != sign) for sign in "+-")
+    assert read(path).count(old) == 1
+    path.write_text(read(path).replace(old, new), encoding="utf-8")
+
+    def table(observations):
+        return observations @ hk.get_parameter("q", (1, 2), init=jnp.zeros)
+
+    algorithm = runpy.run_path(str(path))["Algorithm"](2, network=table, discount=0.5)
+    online, target = ({"~": {"q": jnp.array([q])}} for q in ([1.0, 0.0], [4.0, 10.0]))
+    seen, one = jnp.ones((1, 1)), jnp.ones(1)
+    batch = Batch(Step(seen, jnp.array([0]), one, one, seen))
+    state = dqn.TrainingState(online, target, (), 0)
+    loss, _ = algorithm.loss(online, state, batch, jax.random.key(0))
+    # The online network picks action 0, which the target network values at 4, not 10.
+    assert loss == pytest.approx((1 + 0.5 * 4 - 1) ** 2)
