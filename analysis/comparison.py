@@ -54,19 +54,20 @@ def compare(
     sampler, loaded = nuts.Sampler(seed, chains, draws, warmup), logs.load(folders)
     found: dict[str, _Rows] = {name: [] for name in _COLUMNS}
     notes: list[str] = []
-    episodes, divergences = {}, 0
+    episodes: dict[str, int] = {}
+    divergences = 0
     found["returns"], ranks_by_return, on_returns = _by_returns(loaded, prob, seed)
     try:
         runs, episodes, notes = _on_ids(loaded, prob)
     except IncomparableError as error:
         has_ids = (loaded.runs.kind != OTHER).any()
-        if not found["returns"]:
-            problem = "No two agents have finished runs of one length on the same environment."
-            raise (
-                error if has_ids else IncomparableError(" ".join([problem, *on_returns]))
-            ) from None
+        if has_ids and not found["returns"]:
+            raise
         if has_ids:
             on_returns.append(f"On bsuite's ids: {error}")
+        elif not found["returns"]:
+            problem = "No two agents have finished runs of one length on the same environment."
+            raise IncomparableError(" ".join([problem, *on_returns])) from None
     else:
         leads = hierarchy.Leads(runs, _on_equal_terms(loaded, BSUITE)[0], sampler)
         found |= _by_scores(loaded, leads, prob)

@@ -1,5 +1,7 @@
 """Returns on environments that are no bsuite ids. Each function takes what `logs.load` does."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -29,7 +31,7 @@ def by_environment(folders: logs.Source) -> pd.DataFrame:
     """Returns a row for each agent and environment: means over seeds, with 95% intervals."""
     loaded, rows = logs.load(folders), []
     for (name, agent), runs in _cells(loaded).items():
-        row = {"agent": agent, "environment": name}
+        row: dict[str, Any] = {"agent": agent, "environment": name}
         for kind in ("mean", "final"):
             values = np.array([getattr(run, f"{kind}_return") for run in runs])
             mean, low, high = intervals.of_mean(values)

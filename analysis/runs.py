@@ -118,10 +118,12 @@ def _ended_as_asked(log: Log, record: records.Record) -> bool:
 
 def _episodes_given(rule: suite.Rule, played: suite.Played, record: records.Record) -> int:
     """A run that failed, or that stopped once its score was decided, was given more than it ran."""
-    ended_early = record.get("status") == "failed" or records.is_decided(record)
-    if ended_early and record["num_episodes"]:
-        return min(record["num_episodes"], played.budget)
     episodes = played.log["episode"]
+    if record.get("status") == "failed" or records.is_decided(record):
+        if record["num_episodes"]:
+            return min(record["num_episodes"], played.budget)
+        if steps := _row(played.log, -1)["steps"]:  # Those that its steps allow, at its pace.
+            return min(math.ceil(record["num_steps"] * episodes[-1] / steps), played.budget)
     if not record and len(episodes) > 1:
         just_decided = rule.decided(played) and not rule.decided(played.until(episodes[-2]))
         if just_decided:

@@ -124,17 +124,16 @@ def _of_scores(loaded: Logs, levels: Sequence[str]) -> Table:
 def of_returns(loaded: Logs) -> Table:
     frame, groups = returns.by_environment(loaded), []
     for name, results in frame.groupby("environment", sort=False):
-        rows = [
-            ["", title(loaded, row.agent), Cell(str(row.seeds)), Cell(f"{row.steps:,}")]
-            for row in results.itertuples()
-        ]
-        rows[0][0] = name
+        best = {}
         for kind in ("mean", "final"):
-            own = results.rename(columns=lambda column, x=kind: column.removeprefix(f"{x}_"))
-            best = _leader(loaded, own, [name])
-            for row, (_, x) in zip(rows, own.iterrows(), strict=True):
-                text = wording.amount(x["return"], x.low, x.high)
-                row.append(Cell.of(text if x.finished else f"{text} *", x.agent == best))
+            ends = results.assign(low=results[f"{kind}_low"], high=results[f"{kind}_high"])
+            best[kind] = _leader(loaded, ends, [name])
+        rows: list[Row] = []
+        for row in results.itertuples():
+            labels = "" if rows else name, title(loaded, row.agent)
+            sizes = Cell(str(row.seeds)), Cell(f"{row.steps:,}")
+            both = [Cell.of(_return(row, kind), row.agent == best[kind]) for kind in best]
+            rows.append([*labels, *sizes, *both])
         groups.append(rows)
     notes = {
         wording.on_returns(loaded.rows(OTHER)): True,
@@ -146,6 +145,11 @@ def of_returns(loaded: Logs) -> Table:
     header = ["", "agent", "seeds", "steps", "mean return", "final return"]
     on_bold = _on_bold(frame.assign(low=frame.final_low))
     return Table("Returns", header, groups, that_apply(notes), on_bold)
+
+
+def _return(row: Any, kind: str) -> str:
+    text = wording.amount(*(getattr(row, f"{kind}_{part}") for part in ("return", "low", "high")))
+    return text if row.finished else f"{text} *"
 
 
 def of_aggregates(loaded: Logs, normalise: Ranges) -> Table:
@@ -208,7 +212,10 @@ def of_effects(result: Comparison) -> Iterator[Table]:
     """Yields a table for each pair of agents that is worth showing."""
     for a, b, effects in conclusions.contrasts(result):
         pair = f"A = {title(result.logs, a)} and B = {title(result.logs, b)}"
-        rows = [[wording.words(x.tag), *_lead(wording.effect(x), x)] for x in effects.itertuples()]
+        rows: list[Row] = [
+            [wording.words(row.tag), *_lead(wording.effect(row), row)]
+            for row in effects.itertuples()
+        ]
         notes = conclusions.on_episodes(result) + wording.on_marks(result.logs, [a, b])
         caption = f"Difference in score per run between {pair}"
         yield Table(caption, ["", *_lead_header(result)], [rows], notes, _BOLD_DIFFERENCE)

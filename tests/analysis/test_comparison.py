@@ -130,6 +130,14 @@ def test_the_episodes_compared_on_deep_sea_do_not_depend_on_success(tmp_path, wr
         assert ([*found.values()], episodes) == ([0, score], {"deep_sea/5": length})
 
 
+def test_a_budget_of_steps_that_was_not_needed_counts_in_episodes(tmp_path, write):
+    stopped = {"stopped_early": "solved", "num_episodes": None, "num_steps": 9 * 2000}
+    write(tmp_path / "quick", ["deep_sea/5"], skill=1, episodes=300, record=stopped)
+    write(tmp_path / "slow", ["deep_sea/5"], skill=0.5)
+    found, episodes, _ = paired(tmp_path)
+    assert ([*found.values()], episodes) == ([1, 1], {"deep_sea/5": 2000})
+
+
 @pytest.mark.wide
 @pytest.mark.filterwarnings("ignore:The intervals may be wrong")
 def test_a_shortened_sweep_meets_the_same_episodes_of_a_reference(tmp_path, write):

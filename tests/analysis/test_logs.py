@@ -151,7 +151,9 @@ def test_the_table_has_a_row_for_each_run_of_any_kind(tmp_path, write):
         ["catch", "bsuite", "finished", True, 10_000],
         ["gym:A-v0", "other", "finished", True, 10],
     ]
-    assert (runs.score[1], runs.mean_return[2], runs.final_return[2]) == (0.75, 0.5, 5)
+    assert (runs.score[1], runs.mean_return[2], runs.final_return[2]) == pytest.approx(
+        (0.75, 0.5, 5)
+    )
 
 
 def test_an_empty_folder_in_a_tree_and_mixed_seeds_are_named(tmp_path, write):
