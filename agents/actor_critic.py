@@ -56,17 +56,6 @@ class Algorithm(hp.Configurable):
         window = windows.init(obs_spec, self.sequence_length, memory, self.head.action_size)
         return AgentState(TrainingState(params, self.optimizer.init(params)), memory, window)
 
-    def unroll(self, params: hk.Params, o: Observation, memory: Memory, key: Any = None) -> Any:
-        """Maps observations [T, ...] to logits [T, num_actions], values [T] and later memories."""
-        (logits, values), memories = self.network.training(key).unroll(params, o, memory)
-        return self.head.masked(logits, o), values, memories
-
-    def step(self, state: AgentState, observation: Observation, first: Any) -> Any:
-        """Returns the logits and the value of one observation, and the memory after and before."""
-        memory = networks.reset_memory(first, self.network.initial_memory, state.actor)
-        outputs = self.unroll(state.training.params, networks.add_batch_axis(observation), memory)
-        return *networks.remove_batch_axis(outputs), memory
-
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         logits, _, after, before = self.step(state, timestep.observation, timestep.first())
         return self.head.policy(logits).sample(key), after, before
@@ -87,16 +76,16 @@ class Algorithm(hp.Configurable):
         # From the last valid step on λ is 0, so that step bootstraps and ignores the padding.
         lambda_ = jnp.where(t < batch.length - 1, self.td_lambda, 0.0)
         discounts = self.discount * batch.discounts
-        v_tm1, v_t = values[:-1], jax.lax.stop_gradient(values[1:])
-        td_errors = rlax.td_lambda(v_tm1, batch.rewards, discounts, v_t, lambda_)
-        # These make a mean over all T steps one over the valid ones.
-        weights = (t < batch.length) * (len(t) / batch.length)
+        td_errors = rlax.td_lambda(values[:-1], batch.rewards, discounts, values[1:], lambda_)
 
+        # These make a mean over all T steps one over the valid ones.
+        weights = jnp.where(t < batch.length, len(t) / batch.length, 0)
         critic_loss = jnp.mean(weights * td_errors**2)
-        # RLax's policy losses take only a softmax.
+        # RLax's policy gradient and entropy take only a softmax, and actions may be continuous.
         policy, advantages = self.head.policy(logits[:-1]), jax.lax.stop_gradient(td_errors)
         actor_loss = jnp.mean(-policy.log_prob(batch.actions) * advantages * weights)
         entropy = jnp.mean(policy.entropy() * weights)
+
         loss = actor_loss + critic_loss - self.entropy_cost * entropy
         return loss, {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
 
@@ -117,6 +106,20 @@ class Algorithm(hp.Configurable):
     def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
         training, metrics = self.sgd_step(state.training, state.buffer, key)
         return state._replace(training=training), metrics
+
+    # The policy and the value.
+
+    def unroll(self, params: hk.Params, o: Observation, memory: Memory, key: Any = None) -> Any:
+        """Maps observations [T, ...] to logits [T, num_actions], values [T] and later memories."""
+        (logits, values), memories = self.network.training(key).unroll(params, o, memory)
+        return self.head.masked(logits, o), values, memories
+
+    def step(self, state: AgentState, observation: Observation, first: Any) -> Any:
+        """Returns the logits and the value of one observation, and the memory after and before."""
+        before = networks.reset_memory(first, self.network.initial_memory, state.actor)
+        outputs = self.unroll(state.training.params, networks.add_batch_axis(observation), before)
+        logits, value, after = networks.remove_batch_axis(outputs)
+        return logits, value, after, before
 
     # The parts, as the hyperparameters make them.
 

@@ -35,8 +35,8 @@ class TrainingState(NamedTuple):
 class Algorithm(hp.Configurable):
     search: str = hp.choice("gumbel", "puct")
     num_simulations: int = hp.count(16, "nodes added before each action", most=100_000)
-    value_scale: float = hp.positive(0.3, "gumbel: weight of values")
-    root_noise: float = hp.fraction(0.25, "noise in the first prior")
+    value_scale: float = hp.positive(0.3, "gumbel: weight of values against the prior")
+    root_noise: float = hp.fraction(0.25, "share of the root's prior that is noise")
     epsilon: float = hp.fraction(0.0, "chance of a random action")
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
@@ -67,20 +67,6 @@ class Algorithm(hp.Configurable):
         entry = Entry.spec(obs_spec, jax.ShapeDtypeStruct((self.num_actions,), jnp.float32))
         return AgentState(training, buffer=prioritised.init(entry, self.replay_capacity))
 
-    def init_params(self, key: jax.Array, obs_spec: Spec) -> hk.Params:
-        params = self.network.init(key, obs_spec, ((1, self.num_actions), (1, self.num_bins)))
-        return params if self.squashed_mean else two_hot.with_reach(params)
-
-    def predict(self, params: hk.Params, observations: Observation, key: Any = None) -> Any:
-        """Maps observations [B, ...] to logits [B, num_actions] and value logits [B, num_bins]."""
-        return self.network.training(key).apply(params, observations)
-
-    def logits_and_value(self, state: AgentState, observation: Observation) -> tuple[Any, Any]:
-        """Returns those of one observation, before any search."""
-        params = state.training.params
-        logits, value_logits = self.predict(params, networks.add_batch_axis(observation))
-        return logits[0], self.support.of(params).expected(value_logits[0])
-
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
         """Without a simulator there is only the prior."""
         logits, _ = self.logits_and_value(state, timestep.observation)
@@ -94,6 +80,8 @@ class Algorithm(hp.Configurable):
         simulator: Simulator,
         greedy: bool = False,
     ) -> Decision:
+        """Searches from the true state. The search's policy is stored with the step."""
+
         def expand(before: Any, key: jax.Array, action: jax.Array) -> tuple[Any, Any, Node]:
             after, (_, reward, discount, observation) = simulator.step(before, key, action)
             node = Node(after, *self.logits_and_value(state, observation))
@@ -110,24 +98,12 @@ class Algorithm(hp.Configurable):
         steps = state.buffer.ring.added
         return (steps >= self.min_replay_size) & (steps % self.sgd_period == 0)
 
-    def sample(self, state: AgentState, key: jax.Array, depth: int = 0) -> unrolls.Batch:
-        """Draws steps with n-step returns, which bootstrap from the network as it is now."""
-
-        def values(observations: Observation) -> jax.Array:
-            params = state.training.params
-            return self.support.of(params).expected(self.predict(params, observations)[1])
-
-        slot_key, action_key = jax.random.split(key)
-        drawn = self.priorities.sample(state.buffer, slot_key, self.batch_size, state.training.step)
-        settings = depth, self.n_step, self.discount
-        return unrolls.read(state.buffer.ring, drawn, action_key, values, *settings)
-
     def loss(
         self, params: hk.Params, state: TrainingState, batch: unrolls.Batch, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
-        observations, search_policies, returns = jax.tree.map(
-            lambda x: x[:, 0], (batch.observations, batch.targets.policies, batch.targets.values)
-        )
+        """The policy learns the search's, and the value the returns. A batch has only depth 0."""
+        observations = jax.tree.map(lambda x: x[:, 0], batch.observations)
+        search_policies, returns = batch.targets.policies[:, 0], batch.targets.values[:, 0]
         logits, value_logits = self.predict(params, observations, key)
         support = self.support.of(params)
         policy_loss = jnp.mean(batch.weights * optax.softmax_cross_entropy(logits, search_policies))
@@ -156,10 +132,38 @@ class Algorithm(hp.Configurable):
         buffer = self.priorities.update(state.buffer, batch.slots, aux.get("td_errors"))
         return state._replace(training=training, buffer=buffer), diagnostics.scalars(aux)
 
+    def sample(self, state: AgentState, key: jax.Array, depth: int = 0) -> unrolls.Batch:
+        """Draws steps with n-step returns, which bootstrap from the network as it is now."""
+
+        def values(observations: Observation) -> jax.Array:
+            params = state.training.params
+            return self.support.of(params).expected(self.predict(params, observations)[1])
+
+        slot_key, action_key = jax.random.split(key)
+        drawn = self.priorities.sample(state.buffer, slot_key, self.batch_size, state.training.step)
+        ring = state.buffer.ring
+        return unrolls.read(ring, drawn, action_key, values, depth, self.n_step, self.discount)
+
     def reaching(self, state: TrainingState, batch: unrolls.Batch) -> TrainingState:
         """Widens the bins' reach. Both callers do so, as a subclass may replace either."""
         sizes = jnp.concatenate([batch.targets.values, batch.targets.rewards], axis=1)
         return state._replace(params=two_hot.widened(state.params, sizes))
+
+    # The policy and the value.
+
+    def init_params(self, key: jax.Array, obs_spec: Spec) -> hk.Params:
+        params = self.network.init(key, obs_spec, ((1, self.num_actions), (1, self.num_bins)))
+        return params if self.squashed_mean else two_hot.with_reach(params)
+
+    def predict(self, params: hk.Params, observations: Observation, key: Any = None) -> Any:
+        """Maps observations [B, ...] to logits [B, num_actions] and value logits [B, num_bins]."""
+        return self.network.training(key).apply(params, observations)
+
+    def logits_and_value(self, state: AgentState, observation: Observation) -> tuple[Any, Any]:
+        """Returns those of one observation, before any search."""
+        params = state.training.params
+        logits, value_logits = self.predict(params, networks.add_batch_axis(observation))
+        return logits[0], self.support.of(params).expected(value_logits[0])
 
     # The parts, as the hyperparameters make them.
 
@@ -207,9 +211,8 @@ class Algorithm(hp.Configurable):
         params, batch = state.training.params, self.sample(state, key)
         gradient = jax.grad(self.loss, has_aux=True)
         gradients, aux = gradient(params, state.training, batch, keys.spare(key))
-        logits, value_logits = self.predict(
-            params, jax.tree.map(lambda x: x[:, 0], batch.observations)
-        )
+        observations = jax.tree.map(lambda x: x[:, 0], batch.observations)
+        logits, value_logits = self.predict(params, observations)
         return (
             diagnostics.norms(params, gradients)
             | diagnostics.spread("sampling_probability", batch.probabilities)

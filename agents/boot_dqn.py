@@ -75,10 +75,11 @@ class Algorithm(hp.Configurable):
     step_cost = 25.0
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
-        init = jax.vmap(lambda key: self.network.init(key, obs_spec, (1, self.num_actions)))
-        params, prior_params = map(init, jax.random.split(key, (2, self.num_ensemble)))
+        init_each = jax.vmap(lambda key: self.network.init(key, obs_spec, (1, self.num_actions)))
+        member_keys, prior_keys = jax.random.split(key, (2, self.num_ensemble))
+        params = init_each(member_keys)
         opt_state = jax.vmap(self.optimizer.init)(params)
-        training = TrainingState(params, params, opt_state, jnp.int32(0), prior_params)
+        training = TrainingState(params, params, opt_state, jnp.int32(0), init_each(prior_keys))
 
         scalar = jax.ShapeDtypeStruct((self.num_ensemble,), jnp.float32)
         values = jax.ShapeDtypeStruct((self.num_ensemble, self.num_actions), jnp.float32)
@@ -87,23 +88,18 @@ class Algorithm(hp.Configurable):
         return AgentState(training, actor, uniform.init(item, self.replay_capacity))
 
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        """Follows the member that was drawn at the start of the episode."""
         member_key, action_key = jax.random.split(key)
         drawn = jax.random.randint(member_key, (), 0, self.num_ensemble, jnp.int32)
-        member, steps = (
-            jnp.where(timestep.first(), drawn, state.actor.member),
-            state.actor.steps + 1,
-        )
+        member = jnp.where(timestep.first(), drawn, state.actor.member)
         ensemble = state.training.params, state.training.prior_params
         params, prior = jax.tree.map(lambda leaf: leaf[member], ensemble)
         q_values = self.member_q_values(params, prior, timestep.observation)
+
+        steps = state.actor.steps + 1
         epsilon = self.own_epsilon_fn(steps) if self.own_epsilon_fn else self.epsilon
         action = policies.epsilon_greedy(action_key, q_values, epsilon, timestep.observation)
         return action, _Actor(member, steps), ()
-
-    def member_q_values(self, params: hk.Params, prior: hk.Params, o: Observation) -> jax.Array:
-        return self.network.apply_one(params, o) + self.prior_scale * self.network.apply_one(
-            prior, o
-        )
 
     def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
         mask_key, noise_key = jax.random.split(key)
@@ -128,21 +124,9 @@ class Algorithm(hp.Configurable):
         q_tm1 = network.training(key).apply(params, o_tm1) + self.prior_scale * view.prior_tm1
         q_t = network.apply(state.target_params, o_t) + self.prior_scale * view.prior_t
         r_t += self.noise_scale * view.noise
-        taken, v_t = policies.pick(q_tm1, a_tm1), policies.masked(q_t, o_t).max(axis=1)
-        td_errors = jax.vmap(rlax.td_learning)(taken, r_t, self.discount * d_t, v_t)
+        q_learning = jax.vmap(rlax.q_learning)
+        td_errors = q_learning(q_tm1, a_tm1, r_t, self.discount * d_t, policies.masked(q_t, o_t))
         return jnp.mean(view.mask * td_errors**2), {}
-
-    def gradients(self, state: TrainingState, batch: tuple[Step, View], key: jax.Array) -> Any:
-        """Returns each member's metrics and gradients. The batch has views [B, K, ...]."""
-
-        def for_member(state: TrainingState, batch: tuple[Step, View], key: jax.Array) -> Any:
-            gradient = jax.value_and_grad(self.loss, has_aux=True)
-            (loss, aux), gradients = gradient(state.params, state, batch, key)
-            return {"loss": loss, **diagnostics.scalars(aux)}, gradients
-
-        states = state._replace(step=jnp.full(self.num_ensemble, state.step))
-        each = jax.vmap(for_member, in_axes=(0, (None, 1), 0))  # All get the same steps.
-        return each(states, batch, jax.random.split(key, self.num_ensemble))
 
     def sgd_step(
         self, state: TrainingState, batch: tuple[Step, View], key: jax.Array
@@ -160,6 +144,25 @@ class Algorithm(hp.Configurable):
         batch = uniform.sample(state.buffer, key, self.batch_size)
         training, metrics = self.sgd_step(state.training, batch, keys.spare(key))
         return state._replace(training=training), metrics
+
+    # From one member to the ensemble.
+
+    def member_q_values(self, params: hk.Params, prior: hk.Params, o: Observation) -> jax.Array:
+        """Returns one member's values [num_actions] of one observation."""
+        learned = self.network.apply_one(params, o)
+        return learned + self.prior_scale * self.network.apply_one(prior, o)
+
+    def gradients(self, state: TrainingState, batch: tuple[Step, View], key: jax.Array) -> Any:
+        """Returns each member's metrics and gradients. The batch has views [B, K, ...]."""
+
+        def for_member(state: TrainingState, batch: tuple[Step, View], key: jax.Array) -> Any:
+            gradient = jax.value_and_grad(self.loss, has_aux=True)
+            (loss, aux), gradients = gradient(state.params, state, batch, key)
+            return {"loss": loss, **diagnostics.scalars(aux)}, gradients
+
+        states = state._replace(step=jnp.full(self.num_ensemble, state.step))
+        each = jax.vmap(for_member, in_axes=(0, (None, 1), 0))  # All get the same steps.
+        return each(states, batch, jax.random.split(key, self.num_ensemble))
 
     # The parts, as the hyperparameters make them.
 
@@ -259,9 +262,8 @@ def default_agent(
 ) -> BootstrappedDqn:
     """Returns bootstrapped DQN with MLPs and Adam. Any hyperparameter can be set by name."""
     # Only the constructor takes a network to hold a prior of its own.
-    hyperparameters.setdefault(
-        "prior_scale", hyperparameters.get("algorithm", Algorithm).prior_scale
-    )
+    algorithm = hyperparameters.get("algorithm", Algorithm)
+    hyperparameters.setdefault("prior_scale", algorithm.prior_scale)
     return BootstrappedDqn(
         obs_spec, action_spec, num_ensemble=num_ensemble, seed=seed, **hyperparameters
     )

@@ -34,6 +34,7 @@ class Distribution:
         return self._space.from_vector(self._head.sample(_key(SEED.check("seed", seed))))
 
     def mode(self) -> Any:
+        """Returns the likeliest action."""
         return self._space.from_vector(self._head.mode(_key(0)))
 
     def log_prob(self, action: Any) -> float:

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import rlax
 from dm_env import TimeStep
 
 from .. import networks
@@ -86,26 +87,8 @@ class Algorithm(hp.Configurable):
         item = Step.spec(obs_spec), Noise(index, spread, spread)
         return AgentState(training, index, uniform.init(item, self.replay_capacity))
 
-    def prior(self, state: TrainingState, o: Observation) -> jax.Array:
-        """Returns unit vectors [B, num_actions, index_size], whatever the observations' size."""
-        outputs = self.spread_network.apply(state.prior_params, o)
-        return normalised(outputs.reshape(-1, self.num_actions, self.index_size))
-
-    def hypermodel(
-        self, params: Params, o: Observation, prior: jax.Array, key: jax.Array | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        """Returns means [B, num_actions], and spreads like `prior`. The key is for dropout."""
-        mean = self.mean_network.training(key).apply(params["mean"], o)
-        learned = self.spread_network.training(key).apply(params["spread"], o)
-        return mean, learned.reshape(prior.shape) + self.prior_scale * prior
-
-    def posterior(self, state: AgentState, observation: Observation) -> tuple[jax.Array, jax.Array]:
-        """Returns the means and spreads of one observation."""
-        o = networks.add_batch_axis(observation)
-        mean, spread = self.hypermodel(state.training.params, o, self.prior(state.training, o))
-        return mean[0], unit(state.training) * spread[0]
-
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        """Follows the member whose index was drawn at the start of the episode."""
         index_key, action_key = jax.random.split(key)
         index = jnp.where(timestep.first(), unit_vectors(index_key, self.index_size), state.actor)
         mean, spread = self.posterior(state, timestep.observation)
@@ -133,12 +116,13 @@ class Algorithm(hp.Configurable):
         indices = unit_vectors(index_key, self.target_indices, self.index_size)
         mean_t, spread_t = self.hypermodel(state.target_params, o_t, noise.prior_t)
         q_t = mean_t + unit(state) * jnp.einsum("bam,nm->nba", spread_t, indices)
-        targets = r_t + self.discount * d_t * policies.masked(q_t, o_t).max(axis=2).mean(axis=0)
+        v_t = policies.masked(q_t, o_t).max(axis=2).mean(axis=0)
 
         # A member's error is `mean_errors + spread_errors · index`. Over all unit vectors, each
         # entry of an index has mean 0 and variance 1 / index_size, so no index need be drawn.
         mean, spread = self.hypermodel(params, o_tm1, noise.prior_tm1, dropout_key)
-        mean_errors = targets - policies.pick(mean, a_tm1)  # [B]
+        td_learning = jax.vmap(rlax.td_learning)
+        mean_errors = td_learning(policies.pick(mean, a_tm1), r_t, self.discount * d_t, v_t)  # [B]
         spread_errors = self.noise_scale * noise.z - policies.pick(spread, a_tm1)  # [B, index_size]
         spread_loss = jnp.mean(spread_errors**2)
         return jnp.mean(mean_errors**2) + spread_loss, {"spread_loss": spread_loss}
@@ -162,6 +146,27 @@ class Algorithm(hp.Configurable):
         prior_params = with_unit(training.prior_params, self.next_unit(training, batch[0]))
         training = training._replace(prior_params=prior_params)
         return state._replace(training=training), diagnostics.scalars(aux)
+
+    # The hypermodel.
+
+    def hypermodel(
+        self, params: Params, o: Observation, prior: jax.Array, key: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns means [B, num_actions], and spreads like `prior`. The key is for dropout."""
+        mean = self.mean_network.training(key).apply(params["mean"], o)
+        learned = self.spread_network.training(key).apply(params["spread"], o)
+        return mean, learned.reshape(prior.shape) + self.prior_scale * prior
+
+    def prior(self, state: TrainingState, o: Observation) -> jax.Array:
+        """Returns unit vectors [B, num_actions, index_size], whatever the observations' size."""
+        outputs = self.spread_network.apply(state.prior_params, o)
+        return normalised(outputs.reshape(-1, self.num_actions, self.index_size))
+
+    def posterior(self, state: AgentState, observation: Observation) -> tuple[jax.Array, jax.Array]:
+        """Returns the means and spreads of one observation."""
+        o = networks.add_batch_axis(observation)
+        mean, spread = self.hypermodel(state.training.params, o, self.prior(state.training, o))
+        return mean[0], unit(state.training) * spread[0]
 
     def next_unit(self, state: TrainingState, steps: Step) -> jax.Array:
         """Follows the return of steps like these, where that is above 1.
@@ -242,7 +247,7 @@ def with_unit(prior_params: hk.Params, value: jax.Array) -> hk.Params:
 
 
 def with_biases(key: jax.Array, params: hk.Params) -> hk.Params:
-    """Haiku's start at 0, and a prior would then have no direction at an observation of zeros."""
+    """Draws small biases. With Haiku's zeros, a prior has no direction at a blank observation."""
     draws = hk.PRNGSequence(key)
 
     def nudged(module: str, name: str, x: jax.Array) -> jax.Array:

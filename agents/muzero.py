@@ -4,10 +4,9 @@ Schrittwieser et al., "Mastering Atari, Go, chess and shogi by planning with a l
 Ye et al., "Mastering Atari games with limited data", 2021, for the consistency of latents.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,8 +36,18 @@ class Inference(NamedTuple):
     logits: Any  # [num_actions], of the policy.
 
 
+class _Imagined(NamedTuple):
+    """What the model predicts along a batch's K actions, at the depths from 0 to K."""
+
+    logits: jax.Array  # [B, K + 1, num_actions]
+    value_logits: jax.Array  # [B, K + 1, num_bins]
+    reward_logits: jax.Array  # [B, K, num_bins], from depth 1.
+    divergences: jax.Array  # [B, K], from depth 1: mean squared gaps to the observed latents.
+    decoder_errors: Any  # [B, K + 1], mean squared gaps to the observations. None without one.
+
+
 class Algorithm(alphazero.Algorithm):
-    """Has AlphaZero's hyperparameters, replay and `sgd_step` too."""
+    """Has AlphaZero's hyperparameters, replay, `sgd_step` and `learn` too."""
 
     latent_size: int = hp.count(32, "width of the model's state")
     unroll_steps: int = hp.count(5, "steps of the model in the loss", most=200)
@@ -64,6 +73,58 @@ class Algorithm(alphazero.Algorithm):
             params["decoder"] = self.decoding(size).init(keys[3], latent)
         return params if self.squashed_mean else two_hot.with_reach(params)
 
+    def act(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep, greedy: bool = False
+    ) -> Decision:
+        """Searches in the model. The search's policy is stored with the step."""
+
+        def expand(latent: jax.Array, key: jax.Array, action: jax.Array) -> tuple[Any, Any, Node]:
+            latent, reward, value, logits = self.recurrent_inference(state, latent, action)
+            return reward, self.discount, Node(latent, logits, value)
+
+        latent, _, value, logits = self.initial_inference(state, timestep.observation)
+        root, mask = Node(latent, logits, value), policies.allowed(timestep.observation)
+        action, search_policy = self.tree_search.act(key, root, expand, greedy, mask)
+        return action, (), search_policy
+
+    def loss(
+        self, params: _Params, state: TrainingState, batch: unrolls.Batch, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """At each depth of an unroll, the model should predict what really followed."""
+        imagined, targets = self.imagine(params, batch, key), batch.targets
+        support = self.support.of(params)
+        # The unrolled steps together weigh as much as the first state.
+        shares = np.array([1] + [1 / self.unroll_steps] * self.unroll_steps, np.float32)
+
+        def mean(losses: jax.Array, mask: jax.Array, first_depth: int = 0) -> jax.Array:
+            return jnp.mean(batch.weights * (jnp.where(mask, losses, 0) @ shares[first_depth:]))
+
+        policy = mean(optax.softmax_cross_entropy(imagined.logits, targets.policies), targets.acted)
+        value = mean(support.cross_entropy(imagined.value_logits, targets.values), targets.valued)
+        rewards = support.cross_entropy(imagined.reward_logits, targets.rewards)
+        reward = mean(rewards, targets.known[:, :-1], first_depth=1)
+        consistency = mean(imagined.divergences, targets.observed[:, 1:], first_depth=1)
+
+        loss = policy + self.value_cost * value + reward + self.consistency_cost * consistency
+        aux = {
+            "policy_loss": policy,
+            "value_loss": value,
+            "reward_loss": reward,
+            "consistency_loss": consistency,
+            "entropy": diagnostics.entropy(imagined.logits[:, 0]),
+            "td_errors": support.errors(imagined.value_logits[:, 0], targets.values[:, 0]),
+            "statistics": self.errors_by_depth(imagined, targets, support),
+        }
+        if self.decoder:
+            aux["decoder_loss"] = mean(imagined.decoder_errors, targets.observed)
+            loss += self.decoder_cost * aux["decoder_loss"]
+        return loss, aux
+
+    def sample(self, state: AgentState, key: jax.Array, depth: int = 0) -> unrolls.Batch:
+        return super().sample(state, key, self.unroll_steps)
+
+    # The model, on a batch.
+
     def represent(self, params: _Params, observations: Observation, key: Any = None) -> jax.Array:
         latents = self.network.training(key).apply(params["representation"], observations)
         return model.normalised(latents)
@@ -76,9 +137,38 @@ class Algorithm(alphazero.Algorithm):
         return model.normalised(latents), reward_logits
 
     def predict(self, params: _Params, observations: Observation, key: Any = None) -> Any:
-        return self.prediction.apply(
-            params["prediction"], self.represent(params, observations, key)
-        )
+        latents = self.represent(params, observations, key)
+        return self.prediction.apply(params["prediction"], latents)
+
+    def unroll(self, params: _Params, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
+        """Maps latents [B, L] and actions [B, K] to latents [B, K + 1, L] and reward logits."""
+        states, rewards = [latents], []
+        for action in actions.T:
+            latents, reward_logits = self.advance(params, latents, action)
+            states.append(latents)
+            rewards.append(reward_logits)
+            latents = optax.scale_gradient(latents, 0.5)
+        return jnp.stack(states, axis=1), jnp.stack(rewards, axis=1)
+
+    def imagine(self, params: _Params, batch: unrolls.Batch, key: jax.Array) -> _Imagined:
+        """Unrolls from each sequence's first observation. The later ones are only targets."""
+        first = self.represent(params, jax.tree.map(lambda x: x[:, 0], batch.observations), key)
+        latents, reward_logits = self.unroll(params, first, batch.targets.actions)
+        predict = hk.BatchApply(lambda x: self.prediction.apply(params["prediction"], x))
+        logits, value_logits = predict(latents)
+
+        represent = hk.BatchApply(lambda x: self.represent(jax.lax.stop_gradient(params), x))
+        divergences = jnp.mean((latents - represent(batch.observations)) ** 2, axis=2)
+
+        decoder_errors = None
+        if self.decoder:
+            seen = hk.BatchApply(model.dense)(self.scaled(batch.observations))
+            decoder = self.decoding(seen.shape[2])
+            decode = hk.BatchApply(lambda x: decoder.apply(params["decoder"], x))
+            decoder_errors = jnp.mean((decode(latents) - seen) ** 2, axis=2)
+        return _Imagined(logits, value_logits, reward_logits, divergences[:, 1:], decoder_errors)
+
+    # The model, on one state of a search.
 
     def initial_inference(self, state: AgentState, observation: Observation) -> Inference:
         latents = self.represent(state.training.params, networks.add_batch_axis(observation))
@@ -93,99 +183,6 @@ class Algorithm(alphazero.Algorithm):
     def _inference(self, params: _Params, latent: jax.Array, reward: jax.Array) -> Inference:
         logits, value_logits = self.prediction.apply_one(params["prediction"], latent)
         return Inference(latent, reward, self.support.of(params).expected(value_logits), logits)
-
-    def act(
-        self, state: AgentState, key: jax.Array, timestep: TimeStep, greedy: bool = False
-    ) -> Decision:
-        def expand(latent: jax.Array, key: jax.Array, action: jax.Array) -> tuple[Any, Any, Node]:
-            latent, reward, value, logits = self.recurrent_inference(state, latent, action)
-            return reward, self.discount, Node(latent, logits, value)
-
-        latent, _, value, logits = self.initial_inference(state, timestep.observation)
-        root, mask = Node(latent, logits, value), policies.allowed(timestep.observation)
-        action, search_policy = self.tree_search.act(key, root, expand, greedy, mask)
-        return action, (), search_policy
-
-    def act_greedily(
-        self, state: AgentState, key: jax.Array, timestep: TimeStep
-    ) -> tuple[jax.Array, Any]:
-        return self.act(state, key, timestep, greedy=True)[:2]
-
-    def sample(self, state: AgentState, key: jax.Array, depth: int = 0) -> unrolls.Batch:
-        return super().sample(state, key, self.unroll_steps)
-
-    def unroll(self, params: _Params, latents: jax.Array, actions: jax.Array) -> tuple[Any, Any]:
-        """Maps latents [B, L] and actions [B, K] to latents [B, K + 1, L] and reward logits."""
-        states, rewards = [latents], []
-        for action in actions.T:
-            latents, reward_logits = self.advance(params, latents, action)
-            states.append(latents)
-            rewards.append(reward_logits)
-            latents = optax.scale_gradient(latents, 0.5)
-        return jnp.stack(states, axis=1), jnp.stack(rewards, axis=1)
-
-    def loss(
-        self, params: _Params, state: TrainingState, batch: unrolls.Batch, key: jax.Array
-    ) -> tuple[jax.Array, Aux]:
-        observations, targets, support = batch.observations, batch.targets, self.support.of(params)
-
-        def at_each_depth(function: Callable[[Any], Any], inputs: Any) -> Any:
-            outputs = function(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), inputs))
-            return jax.tree.map(lambda x: x.reshape(*targets.values.shape, -1), outputs)
-
-        first = self.represent(params, jax.tree.map(lambda x: x[:, 0], observations), key)
-        latents, reward_logits = self.unroll(params, first, targets.actions)
-        predict = functools.partial(self.prediction.apply, params["prediction"])
-        logits, value_logits = at_each_depth(predict, latents)
-        represent = functools.partial(self.represent, jax.lax.stop_gradient(params))
-        divergence = jnp.mean((latents - at_each_depth(represent, observations)) ** 2, axis=2)
-
-        # Each is a weight, losses [B, depths], and where they count. Rewards start at depth 1.
-        # The state in which a time limit struck has no action, but it has a value like any other.
-        acted, observed, rewarded = targets.acted, targets.observed, targets.known[:, :-1]
-        valued = observed | targets.absorbing
-        terms = {
-            "policy": (1, optax.softmax_cross_entropy(logits, targets.policies), acted),
-            "value": (self.value_cost, support.cross_entropy(value_logits, targets.values), valued),
-            "reward": (1, support.cross_entropy(reward_logits, targets.rewards), rewarded),
-            "consistency": (self.consistency_cost, divergence[:, 1:], observed[:, 1:]),
-        }
-        log_policies = jax.nn.log_softmax(logits)
-        errors = {
-            "policy_error": (optax.kl_divergence(log_policies, targets.policies), acted),
-            "value_error": (abs(support.expected(value_logits) - targets.values), valued),
-            "reward_error": (abs(support.expected(reward_logits) - targets.rewards), rewarded),
-            "latent_divergence": terms["consistency"][1:],
-        }
-        if self.decoder:
-            seen = at_each_depth(model.dense, self.scaled(observations))
-            decode = functools.partial(self.decoding(seen.shape[2]).apply, params["decoder"])
-            squares = jnp.mean((at_each_depth(decode, latents) - seen) ** 2, axis=2)
-            terms["decoder"] = self.decoder_cost, squares, observed
-            errors["decoder_error"] = squares, observed
-
-        # The unrolled steps together weigh as much as the first state.
-        shares = np.array([1] + [1 / self.unroll_steps] * self.unroll_steps, np.float32)
-        loss, losses = jnp.float32(0), {}
-        for name, (cost, values, mask) in terms.items():
-            per_sequence = jnp.where(mask, values, 0) @ shares[-values.shape[1] :]
-            losses[f"{name}_loss"] = jnp.mean(batch.weights * per_sequence)
-            loss += cost * losses[f"{name}_loss"]
-        return loss, {
-            **losses,
-            "entropy": diagnostics.entropy(logits[:, 0]),
-            "td_errors": support.errors(value_logits[:, 0], targets.values[:, 0]),
-            "statistics": self._by_depth(errors),
-        }
-
-    def _by_depth(self, errors: dict[str, tuple[jax.Array, jax.Array]]) -> Metrics:
-        """Returns each error's mean at each depth, which is NaN where the batch has no target."""
-        depths = self.unroll_steps + 1
-        return {
-            f"{name}_depth_{depth}": mean
-            for name, (values, mask) in errors.items()
-            for depth, mean in enumerate(values.mean(0, where=mask), depths - mask.shape[1])
-        }
 
     # The model's networks, as the hyperparameters make them.
 
@@ -207,6 +204,35 @@ class Algorithm(alphazero.Algorithm):
 
     def decoding(self, size: int) -> networks.Network:
         return networks.Network(model.decoder, self.hidden_sizes, size)
+
+    # Evaluation and inspection.
+
+    def act_greedily(
+        self, state: AgentState, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, Any]:
+        return self.act(state, key, timestep, greedy=True)[:2]
+
+    def errors_by_depth(
+        self, imagined: _Imagined, targets: unrolls.Targets, support: two_hot.Support
+    ) -> Metrics:
+        """Returns each error's mean at each depth, which is NaN where the batch has no target."""
+
+        def means(name: str, errors: jax.Array, mask: jax.Array, first_depth: int = 0) -> Metrics:
+            each = enumerate(errors.mean(axis=0, where=mask), start=first_depth)
+            return {f"{name}_depth_{depth}": mean for depth, mean in each}
+
+        policy = optax.kl_divergence(jax.nn.log_softmax(imagined.logits), targets.policies)
+        value = abs(support.expected(imagined.value_logits) - targets.values)
+        reward = abs(support.expected(imagined.reward_logits) - targets.rewards)
+        found = (
+            means("policy_error", policy, targets.acted)
+            | means("value_error", value, targets.valued)
+            | means("reward_error", reward, targets.known[:, :-1], 1)
+            | means("latent_divergence", imagined.divergences, targets.observed[:, 1:], 1)
+        )
+        if self.decoder:
+            found |= means("decoder_error", imagined.decoder_errors, targets.observed)
+        return found
 
 
 class MuZero(ConfigurableAgent, algorithm=Algorithm):

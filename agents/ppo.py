@@ -56,13 +56,13 @@ class Algorithm(hp.Configurable):
     minibatch_size: int = hp.count(256, "most steps per SGD step")
     discount: float = hp.fraction(0.99, "discount per step")
     gae_lambda: float = hp.fraction(0.95, "trace decay of the advantages")
-    clip_epsilon: float = hp.positive(0.2, "how far a ratio may stray")
+    clip_epsilon: float = hp.positive(0.2, "how far a ratio may stray from 1")
     clip_value: bool = hp.flag(False, "clip the critic's change as well")
     value_cost: float = hp.non_negative(0.5, "weight of the critic's loss")
     entropy_cost: float = hp.non_negative(0.01, "weight of the entropy bonus")
-    standardise_inputs: bool = hp.flag(True, "and mark first steps")
+    standardise_inputs: bool = hp.flag(True, "by running moments, and mark an episode's first step")
     standardise_advantages: bool = hp.flag(True, "within each rollout")
-    scale_values: bool = hp.flag(True, "by the size of all returns so far")
+    scale_values: bool = hp.flag(True, "learn values in units of the size of all returns so far")
 
     own_network = hp.own_network(
         "hidden_sizes", "standardise_inputs", unless_torso=("core", "core_size")
@@ -74,18 +74,117 @@ class Algorithm(hp.Configurable):
     step_cost = 0.7
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
-        inputs, input_spec, memory = None, obs_spec, self.network.initial_memory
+        inputs, input_spec = None, obs_spec
         if self.standardise_inputs and not self.own_network:
             inputs, input_spec = standardise.start(obs_spec), standardise.spec(obs_spec)
         params = self.network.init(key, input_spec, output_shapes=((1, self.num_actions), (1,)))
-        opt_state, returns = self.optimizer.init(params), standardise.Moments.start()
-        rollout = rollouts.init(obs_spec, self.rollout_length, memory, self.head.action_size)
-        return AgentState(TrainingState(params, opt_state, inputs, returns), memory, rollout)
+        opt_state = self.optimizer.init(params)
+        training = TrainingState(params, opt_state, inputs, returns=standardise.Moments.start())
 
-    def unit(self, state: TrainingState) -> Any:
-        """Returns the value that a critic's output of 1 stands for."""
-        size = jnp.sqrt(state.returns.mean**2 + state.returns.variance)
-        return jnp.where(size > 0, size, 1) if self.scale_values else 1.0
+        memory = self.network.initial_memory
+        rollout = rollouts.init(obs_spec, self.rollout_length, memory, self.head.action_size)
+        return AgentState(training, memory, rollout)
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        before = networks.reset_memory(timestep.first(), self.network.initial_memory, state.actor)
+        logits, _, after = self.step(state, timestep.observation, timestep.first())
+        return self.head.policy(logits).sample(key), after, before
+
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        return state._replace(buffer=rollouts.add(state.buffer, self.rollout_episodes, *transition))
+
+    def ready(self, state: AgentState) -> jax.Array:
+        return state.buffer.closed
+
+    def loss(
+        self, params: hk.Params, state: TrainingState, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """The clipped objective, the critic's squared error in its unit, and the entropy bonus."""
+        rows, state = batch.rows, state._replace(params=params)
+        logits, values, _ = self.unroll(state, rows.observations, rows.first, rows.memory, key)
+        policy = self.head.policy(logits)
+        log_ratios = jnp.where(rows.mask, policy.log_prob(rows.actions) - batch.log_probs, 0)
+        ratios, advantages = jnp.exp(log_ratios), rows.weights * batch.advantages
+        actor_loss = rlax.clipped_surrogate_pg_loss(ratios, advantages, self.clip_epsilon)
+        entropy = rows.mean(policy.entropy())
+
+        values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(state)
+        errors = (values - returns) ** 2
+        if self.clip_value:
+            change = jnp.clip(values - old, -self.clip_epsilon, self.clip_epsilon)
+            errors = jnp.maximum(errors, (old + change - returns) ** 2)
+        critic_loss = rows.mean(errors)
+
+        return actor_loss + self.value_cost * critic_loss - self.entropy_cost * entropy, {
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "entropy": entropy,
+            "approx_kl": rows.mean(jnp.expm1(log_ratios) - log_ratios),
+            "clip_fraction": rows.mean(jnp.abs(ratios - 1) > self.clip_epsilon),
+        }
+
+    def sgd_step(
+        self, state: TrainingState, batch: Batch, key: jax.Array
+    ) -> tuple[TrainingState, Aux]:
+        gradient = jax.value_and_grad(self.loss, has_aux=True)
+        (loss, aux), gradients = gradient(state.params, state, batch, key)
+        params, opt_state = optimizers.apply_gradients(
+            self.optimizer, gradients, state.opt_state, state.params
+        )
+        return state._replace(params=params, opt_state=opt_state), {"loss": loss, **aux}
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        batch = self.prepare(state.training, state.buffer)
+        training, batch = self.rescaled(state.training, batch)
+        training, batch = self.levelled(training, batch)
+        training, metrics = minibatches.run_epochs(
+            self.sgd_step, training, batch, key, self.num_epochs, self.minibatch_size
+        )
+        if training.inputs is not None:  # Only now, or the ratios would not have started at 1.
+            seen = self.scaled(batch.rows.observations), batch.rows.first, batch.rows.mask
+            training = training._replace(inputs=standardise.update(training.inputs, *seen))
+        return state._replace(training=training), metrics
+
+    # Before the epochs.
+
+    def prepare(self, state: TrainingState, rollout: rollouts.Rollout) -> Batch:
+        """Recomputes what the actor saw, and estimates advantages with GAE(λ)."""
+        seen = rollout.observations, rollout.first, rollout.memory
+        logits, values, memories = self.unroll(state, *seen)  # [T + 1, ...]
+        rows = rollouts.rows(rollout, memories)
+        # A step bootstraps from the next row, which at an episode's end is its final observation.
+        # That row is masked, so the trace stops there, after a termination or a truncation alike.
+        discounts, lambda_ = self.discount * rollout.discounts, self.gae_lambda * rollout.valid[1:]
+        gae = rlax.truncated_generalized_advantage_estimation
+        advantages = jnp.where(rows.mask, gae(rollout.rewards, discounts, lambda_, values), 0)
+        returns = values[:-1] + advantages
+        if self.standardise_advantages:
+            advantages -= rows.mean(advantages)
+            advantages /= jnp.sqrt(rows.mean(advantages**2)) + 1e-8
+        log_probs = self.head.policy(logits[:-1]).log_prob(rows.actions)
+        return Batch(rows, log_probs, values[:-1], advantages, returns)
+
+    def rescaled(self, state: TrainingState, batch: Batch) -> tuple[TrainingState, Batch]:
+        """Takes the returns into the critic's unit.
+
+        That moves every value at once. The old values move along, so this change is not clipped.
+        """
+        new = state._replace(returns=state.returns.add(batch.returns, batch.rows.mask))
+        return new, batch._replace(values=batch.values * self.unit(new) / self.unit(state))
+
+    def levelled(self, state: TrainingState, batch: Batch) -> tuple[TrainingState, Batch]:
+        """Moves the critic's bias by its mean error, so that SGD need fit only the differences.
+
+        SGD would build a common level out of the hidden units, which grow with a state's distance
+        from the usual ones. Where every step costs, the actor would then learn to keep still.
+        """
+        if not self.has_our_heads or "value" not in state.params:
+            return state, batch
+        gap, head = batch.rows.mean(batch.returns - batch.values), state.params["value"]
+        params = {**state.params, "value": {**head, "b": head["b"] + gap / self.unit(state)}}
+        return state._replace(params=params), batch._replace(values=batch.values + gap)
+
+    # The policy and the value.
 
     def unroll(
         self,
@@ -108,92 +207,10 @@ class Algorithm(hp.Configurable):
         o, first = networks.add_batch_axis((observation, first))
         return networks.remove_batch_axis(self.unroll(state.training, o, first, state.actor))
 
-    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
-        before = networks.reset_memory(timestep.first(), self.network.initial_memory, state.actor)
-        logits, _, after = self.step(state, timestep.observation, timestep.first())
-        return self.head.policy(logits).sample(key), after, before
-
-    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        return state._replace(buffer=rollouts.add(state.buffer, self.rollout_episodes, *transition))
-
-    def ready(self, state: AgentState) -> jax.Array:
-        return state.buffer.closed
-
-    def prepare(self, state: TrainingState, rollout: rollouts.Rollout) -> Batch:
-        """Recomputes what the actor saw, and estimates advantages with GAE(λ)."""
-        seen = rollout.observations, rollout.first, rollout.memory
-        logits, values, memories = self.unroll(state, *seen)  # [T + 1, ...]
-        rows = rollouts.rows(rollout, memories)
-        # A step bootstraps from the next row, which at an episode's end is its final observation.
-        # That row is masked, so the trace stops there, after a termination or a truncation alike.
-        discounts, lambda_ = self.discount * rollout.discounts, self.gae_lambda * rollout.valid[1:]
-        gae = rlax.truncated_generalized_advantage_estimation
-        advantages = jnp.where(rows.mask, gae(rollout.rewards, discounts, lambda_, values), 0)
-        returns = values[:-1] + advantages
-        if self.standardise_advantages:
-            advantages -= rows.mean(advantages)
-            advantages /= jnp.sqrt(rows.mean(advantages**2)) + 1e-8
-        log_probs = self.head.policy(logits[:-1]).log_prob(rows.actions)
-        return Batch(rows, log_probs, values[:-1], advantages, returns)
-
-    def loss(
-        self, params: hk.Params, state: TrainingState, batch: Batch, key: jax.Array
-    ) -> tuple[jax.Array, Aux]:
-        rows, state = batch.rows, state._replace(params=params)
-        logits, values, _ = self.unroll(state, rows.observations, rows.first, rows.memory, key)
-        policy = self.head.policy(logits)
-        log_ratios = jnp.where(rows.mask, policy.log_prob(rows.actions) - batch.log_probs, 0)
-        ratios, advantages = jnp.exp(log_ratios), rows.weights * batch.advantages
-        actor_loss = rlax.clipped_surrogate_pg_loss(ratios, advantages, self.clip_epsilon)
-        entropy = rows.mean(policy.entropy())
-
-        values, old, returns = jnp.stack([values, batch.values, batch.returns]) / self.unit(state)
-        errors = (values - returns) ** 2
-        if self.clip_value:
-            change = jnp.clip(values - old, -self.clip_epsilon, self.clip_epsilon)
-            errors = jnp.maximum(errors, (old + change - returns) ** 2)
-        critic_loss = rows.mean(errors)
-
-        aux = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
-        aux["approx_kl"] = rows.mean(jnp.expm1(log_ratios) - log_ratios)
-        aux["clip_fraction"] = rows.mean(jnp.abs(ratios - 1) > self.clip_epsilon)
-        return actor_loss + self.value_cost * critic_loss - self.entropy_cost * entropy, aux
-
-    def sgd_step(
-        self, state: TrainingState, batch: Batch, key: jax.Array
-    ) -> tuple[TrainingState, Aux]:
-        gradient = jax.value_and_grad(self.loss, has_aux=True)
-        (loss, aux), gradients = gradient(state.params, state, batch, key)
-        params, opt_state = optimizers.apply_gradients(
-            self.optimizer, gradients, state.opt_state, state.params
-        )
-        return state._replace(params=params, opt_state=opt_state), {"loss": loss, **aux}
-
-    def levelled(self, state: TrainingState, batch: Batch) -> tuple[TrainingState, Batch]:
-        """Moves the critic's bias by its mean error, so that SGD need fit only the differences.
-
-        SGD would build a common level out of the hidden units, which grow with a state's distance
-        from the usual ones. Where every step costs, the actor would then learn to keep still.
-        """
-        gap, head = batch.rows.mean(batch.returns - batch.values), state.params["value"]
-        params = {**state.params, "value": {**head, "b": head["b"] + gap / self.unit(state)}}
-        return state._replace(params=params), batch._replace(values=batch.values + gap)
-
-    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        training, batch = state.training, self.prepare(state.training, state.buffer)
-        training = training._replace(returns=training.returns.add(batch.returns, batch.rows.mask))
-        # A new unit and a new level move every value. Only the change after that is to be clipped.
-        batch = batch._replace(
-            values=batch.values * self.unit(training) / self.unit(state.training)
-        )
-        if isinstance(self.own_network, networks.Torso | None) and "value" in training.params:
-            training, batch = self.levelled(training, batch)
-        sizes = self.num_epochs, self.minibatch_size
-        training, metrics = minibatches.run_epochs(self.sgd_step, training, batch, key, *sizes)
-        if training.inputs is not None:  # Only now, or the ratios would not have started at 1.
-            seen = self.scaled(batch.rows.observations), batch.rows.first, batch.rows.mask
-            training = training._replace(inputs=standardise.update(training.inputs, *seen))
-        return state._replace(training=training), metrics
+    def unit(self, state: TrainingState) -> Any:
+        """Returns the value that a critic's output of 1 stands for."""
+        size = jnp.sqrt(state.returns.mean**2 + state.returns.variance)
+        return jnp.where(size > 0, size, 1) if self.scale_values else 1.0
 
     # The parts, as the hyperparameters make them.
 
@@ -213,6 +230,10 @@ class Algorithm(hp.Configurable):
         return heads.Head(self.action_space)
 
     @property
+    def has_our_heads(self) -> bool:
+        return isinstance(self.own_network, networks.Torso | None)
+
+    @property
     def steps_per_update(self) -> int:  # type: ignore[override]
         return min(self.rollout_length, 8 * self.rollout_episodes)  # Episodes may be short.
 
@@ -221,9 +242,7 @@ class Algorithm(hp.Configurable):
         return self.own_optimizer or optimizers.adam(self.learning_rate, self.learning_rate_steps)
 
     def check_together(self) -> None:
-        if self.own_initial_rnn_state is not None and isinstance(
-            self.own_network, networks.Torso | None
-        ):
+        if self.own_initial_rnn_state is not None and self.has_our_heads:
             raise ValueError("initial_rnn_state needs the recurrent network that it belongs to.")
 
     # Evaluation and inspection. Training uses none of these.

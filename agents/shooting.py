@@ -63,38 +63,17 @@ class Algorithm(hp.Configurable):
     needs_simulator = compact_observations = True
     step_cost = 1.1
 
-    @property
-    def guide(self) -> _Guide | None:
-        return self.own_rollout_agent
-
-    def check_together(self) -> None:
-        if self.bootstrap and not (self.guide and self.guide.algorithm.state_value):
-            raise ValueError(
-                "bootstrap needs a rollout_agent that has values, such as DQN or PPO. Build "
-                "shooting.Shooting with one, or with a value_fn."
-            )
-
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
+        """Its training state is the rollout agent's, and never changes."""
         training, memory, _ = self.guide.state if self.guide else AgentState()
         unknown, counts = jnp.float32(jnp.nan), jnp.zeros(self.num_actions, jnp.int32)
         plan = Plan(jnp.full(self.num_actions, unknown), counts, unknown, unknown)
         return AgentState(training, _Actor(plan, memory))
 
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        """Without a simulator there is only the rollout policy."""
         action, memory = self.rollout_policy(state.training, state.actor.memory, key, timestep)
         return action, state.actor._replace(memory=memory), ()
-
-    def guide_state(self, training: Any, memory: Memory) -> AgentState:
-        """Some agents act on what their buffer holds, so it is at hand, though it never changes."""
-        assert self.guide
-        return AgentState(training, memory, self.guide.state.buffer)
-
-    def rollout_policy(
-        self, training: Any, memory: Memory, key: jax.Array, timestep: TimeStep
-    ) -> tuple[jax.Array, Any]:
-        if self.guide:
-            return self.guide.algorithm.act(self.guide_state(training, memory), key, timestep)[:2]
-        return policies.random_actions(key, self.num_actions), ()
 
     def plan(
         self,
@@ -105,6 +84,7 @@ class Algorithm(hp.Configurable):
         greedy: bool = False,
     ) -> Decision:
         policy_key, order_key, rollout_key, tie_key = jax.random.split(key, 4)
+        # The rollout policy sees this timestep too, for its memory and for the plan's entropy.
         keys = jax.random.split(policy_key, self.num_rollouts)
         proposed, actors, _ = jax.vmap(self.act, (None, 0, None))(state, keys, timestep)
         memory = jax.tree.map(lambda leaf: leaf[0], actors.memory)
@@ -123,6 +103,17 @@ class Algorithm(hp.Configurable):
         plan = Plan(qualities, histogram, ranks.max(), self.entropy(proposed))
         return policies.epsilon_greedy(tie_key, ranks), _Actor(plan, memory), ()
 
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        return state
+
+    def ready(self, state: AgentState) -> bool:
+        return False
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        return state, {}
+
+    # The rollouts.
+
     def returns(
         self, training: Any, key: jax.Array, simulator: Simulator, start: _Rollout, actions: Any
     ) -> jax.Array:
@@ -134,32 +125,61 @@ class Algorithm(hp.Configurable):
             weight = rollout.weight * self.discount * timestep.discount
             return _Rollout(state, timestep, rollout.memory, rollout.total + gain, weight)
 
-        def follow(rollout: _Rollout, keys: jax.Array) -> _Rollout:
-            action, memory = self.rollout_policy(
-                training, rollout.memory, keys[0], rollout.timestep
-            )
-            return take(rollout._replace(memory=memory), keys[1], action)
+        def follow(rollout: _Rollout, policy_key: jax.Array, step_key: jax.Array) -> _Rollout:
+            memory, timestep = rollout.memory, rollout.timestep
+            action, memory = self.rollout_policy(training, memory, policy_key, timestep)
+            return take(rollout._replace(memory=memory), step_key, action)
 
-        def draw(depth: Any) -> jax.Array:
-            return jax.random.split(jax.random.fold_in(key, depth), (len(actions), 2))
+        def keys_at(depth: Any) -> jax.Array:
+            return jax.random.split(jax.random.fold_in(key, depth), (len(actions), 2)).T
 
-        _, ends = jax.lax.while_loop(
-            lambda loop: (loop[0] < self.max_depth) & (loop[1].weight > 0).any(),
-            lambda loop: (loop[0] + 1, jax.vmap(follow)(loop[1], draw(loop[0]))),
-            (1, jax.vmap(take, (None, 0, 0))(start, draw(0)[:, 1], actions)),
-        )
+        def any_goes_on(loop: tuple[int, _Rollout]) -> jax.Array:
+            depth, rollouts = loop
+            return (depth < self.max_depth) & (rollouts.weight > 0).any()
+
+        def deepen(loop: tuple[int, _Rollout]) -> tuple[int, _Rollout]:
+            depth, rollouts = loop
+            return depth + 1, jax.vmap(follow)(rollouts, *keys_at(depth))
+
+        begun = jax.vmap(take, (None, 0, 0))(start, keys_at(0)[1], actions)
+        _, ends = jax.lax.while_loop(any_goes_on, deepen, (1, begun))
         values = jax.vmap(self.final_value, (None, 0))(training, ends)
         return ends.total + jnp.where(ends.weight > 0, ends.weight * values, 0)
 
+    def rollout_policy(
+        self, training: Any, memory: Memory, key: jax.Array, timestep: TimeStep
+    ) -> tuple[jax.Array, Any]:
+        if self.guide:
+            return self.guide.algorithm.act(self.guide_state(training, memory), key, timestep)[:2]
+        return policies.random_actions(key, self.num_actions), ()
+
     def final_value(self, training: Any, end: _Rollout) -> jax.Array:
+        """Returns the value of a rollout that is cut off."""
         if self.guide and self.bootstrap:
-            return self.guide.algorithm.state_value(
-                self.guide_state(training, end.memory), end.timestep
-            )
+            state = self.guide_state(training, end.memory)
+            return self.guide.algorithm.state_value(state, end.timestep)
         value = jnp.float32(self.own_value_fn(end.timestep.observation) if self.own_value_fn else 0)
         if value.shape:
             raise ValueError(f"value_fn must return a scalar, not the shape {value.shape}.")
         return value
+
+    @property
+    def guide(self) -> _Guide | None:
+        return self.own_rollout_agent
+
+    def guide_state(self, training: Any, memory: Memory) -> AgentState:
+        """Some agents act on what their buffer holds, so it is at hand, though it never changes."""
+        assert self.guide
+        return AgentState(training, memory, self.guide.state.buffer)
+
+    def check_together(self) -> None:
+        if self.bootstrap and not (self.guide and self.guide.algorithm.state_value):
+            raise ValueError(
+                "bootstrap needs a rollout_agent that has values, such as DQN or PPO. Build "
+                "shooting.Shooting with one, or with a value_fn."
+            )
+
+    # Inspection.
 
     def entropy(self, proposed: jax.Array) -> jax.Array:
         """An agent shows only its actions, so its entropy is that of their frequencies."""
@@ -167,15 +187,6 @@ class Algorithm(hp.Configurable):
             return jnp.float32(math.log(self.num_actions))
         shares = jax.nn.one_hot(proposed, self.num_actions, dtype=jnp.float32).mean(axis=0)
         return jax.scipy.special.entr(shares).sum()
-
-    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        return state
-
-    def ready(self, state: AgentState) -> bool:
-        return False
-
-    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        return state, {}
 
     def last_plan(self, state: AgentState) -> Plan:
         return state.actor.plan

@@ -15,6 +15,7 @@ __all__ = ["decoder", "dense", "dynamics", "normalised", "representation"]
 def representation(
     observations: Observation, hidden_sizes: Sequence[int], latent_size: int
 ) -> jax.Array:
+    """Maps observations [B, ...] to latents [B, latent_size]."""
     return MLP([*hidden_sizes, latent_size])(flatten(observations))
 
 
@@ -29,6 +30,7 @@ def dynamics(
 
 
 def decoder(latents: jax.Array, hidden_sizes: Sequence[int], size: int) -> jax.Array:
+    """Maps latents [B, L] to [B, size], which should be the `dense` observations."""
     return MLP([*hidden_sizes, size])(latents)
 
 

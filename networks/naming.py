@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from ..checks.names import explain_unknown
@@ -23,6 +24,7 @@ class _Named:
 
 
 def name_of(network: Any) -> str | None:
+    """Returns the text by which a network can be found, if there is one."""
     return network.name if isinstance(network, (Torso, _Named)) else None
 
 
@@ -32,7 +34,9 @@ def module_in(text: str) -> str | None:
 
 
 def find(text: str) -> Callable[..., Any]:
-    if (place := module_in(text)) is None:
+    """Returns the network of this name, which `name_of` then knows."""
+    place, attribute = module_in(text), text.rpartition(":")[2]
+    if place is None:
         if text.lower() not in _SHIPPED:
             problem = explain_unknown("network", text, _SHIPPED)
             raise ValueError(f"{problem} For your own, write my_module:my_function.")
@@ -41,17 +45,26 @@ def find(text: str) -> Callable[..., Any]:
         raise ValueError(
             f"{text!r} is no my_module:my_function. For folder/nets.py, write folder.nets."
         )
-    sys.path.append(os.getcwd())
     try:
-        module = importlib.import_module(place)
+        module = _import(place)
     except ImportError as error:
         raise ValueError(f"Cannot import the network {text!r}: {error}.") from error
-    finally:
-        del sys.path[-1 - sys.path[::-1].index(os.getcwd())]
-    attribute = text.rpartition(":")[2]
-    if not callable(found := getattr(module, attribute, None)):
+    found = getattr(module, attribute, None)
+    if not callable(found):
         valid = [name for name, x in vars(module).items() if callable(x) and name[0] != "_"]
         raise ValueError(explain_unknown(f"network in {place}", attribute, valid))
-    return (
-        dataclasses.replace(found, name=text) if isinstance(found, Torso) else _Named(found, text)
-    )
+    if isinstance(found, Torso):
+        return dataclasses.replace(found, name=text)
+    return _Named(found, text)
+
+
+def _import(name: str) -> ModuleType:
+    """Looks in the working folder too, which an installed command does not have on its path."""
+    folder = os.getcwd()
+    if folder in sys.path:
+        return importlib.import_module(name)
+    sys.path.append(folder)
+    try:
+        return importlib.import_module(name)
+    finally:
+        sys.path.remove(folder)

@@ -201,6 +201,7 @@ def scan_with_resets(
 
 
 def reset_memory(first: jax.Array, initial: Memory, memory: Memory) -> Memory:
+    """Returns the initial memory at the first step of an episode, and else this one."""
     return jax.tree.map(lambda new, old: jnp.where(first, new, old), initial, memory)
 
 

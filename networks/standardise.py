@@ -36,6 +36,7 @@ class Moments(NamedTuple):
         return self.merge(Moments(count, mean, jnp.tensordot(weights, (values - mean) ** 2, 1)))
 
     def add_one(self, value: jax.Array, counts: jax.Array | bool = True) -> "Moments":
+        """Takes in one value, if it counts."""
         return self.merge(Moments(jnp.float32(counts), value, jnp.float32(0)))
 
     def merge(self, other: "Moments") -> "Moments":
@@ -89,6 +90,7 @@ def plain(moments: Moments, values: jax.Array) -> jax.Array:
 def update(
     moments: Moments, observations: Observation, first: jax.Array, mask: jax.Array
 ) -> Moments:
+    """Takes in those of the inputs of `apply` that are in the mask [B]."""
     flat = flatten(as_float(observations))
     if not isinstance(flat, OneHot):
         return moments.add(jnp.column_stack([flat, as_float(first)]), mask)

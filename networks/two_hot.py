@@ -109,6 +109,7 @@ def with_reach(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def without_reach(params: hk.Params) -> hk.Params:
+    """Returns only the parameters that are trained."""
     return {**params, _KEY: {}} if isinstance(params, Mapping) else params
 
 

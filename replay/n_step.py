@@ -5,15 +5,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from . import _checks, _spans, storage, uniform
-from .steps import Step
+from . import _checks, storage, uniform
+from .steps import Step, following
 
 __all__ = ["read", "sample"]
 
 
 def sample(ring: uniform.Ring, key: jax.Array, batch_size: int, n: int, discount: Any) -> Step:
     """`read` from slots drawn uniformly."""
-    return read(ring, uniform._draw_slots(ring, key, batch_size), n, discount)
+    return read(ring, uniform.draw_slots(ring, key, batch_size), n, discount)
 
 
 def read(ring: uniform.Ring, slots: Any, n: int, discount: Any) -> Step:
@@ -23,7 +23,7 @@ def read(ring: uniform.Ring, slots: Any, n: int, discount: Any) -> Step:
     discounted sum of their rewards and `d_t` is discount^(k - 1) times their own discounts. So the
     target is that of a single step, and it bootstraps at a truncation.
     """
-    slots, mask = _spans.following(ring, slots, _checks.count("n", n))
+    slots, mask = following(ring, slots, _checks.count("n", n))
     steps = ring.items.step
     r_t, d_t, ends = steps.r_t[slots[:, 0]], steps.d_t[slots[:, 0]], slots[:, 0]
 

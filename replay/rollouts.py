@@ -59,21 +59,20 @@ class Rows(NamedTuple):
         return jnp.mean(self.weights * values)
 
 
-def rows(rollout: Rollout, memories: Any) -> Rows:
-    """Returns all T steps, given the memory after each of the T + 1 observations."""
-    before = jax.tree.map(
-        lambda x, rest: jnp.concatenate([x[None], rest[:-1]]), rollout.memory, memories
-    )
-    seen = rollout.observations, rollout.first, before, rollout.valid
-    return Rows._make([*jax.tree.map(lambda x: x[:-1], seen), rollout.actions])
-
-
 def init(obs_spec: Spec, length: int, memory: Any = (), action_size: int | None = None) -> Rollout:
-    flags, numbers = jnp.zeros(length + 1, bool), jnp.zeros(length, jnp.float32)
-    steps = storage.actions(length, action_size), numbers, numbers
-    observations = storage.zeros(obs_spec, length + 1)
-    zero = jnp.int32(0)
-    return Rollout(observations, flags, flags, *steps, memory, zero, zero, jnp.bool(0))
+    """`memory` is a recurrent network's first. With an `action_size`, actions are vectors."""
+    return Rollout(
+        observations=storage.zeros(obs_spec, length + 1),
+        first=jnp.zeros(length + 1, bool),
+        mask=jnp.zeros(length + 1, bool),
+        actions=storage.actions(length, action_size),
+        rewards=jnp.zeros(length, jnp.float32),
+        discounts=jnp.zeros(length, jnp.float32),
+        memory=memory,
+        newest=jnp.int32(0),
+        episodes=jnp.int32(0),
+        closed=jnp.bool(0),
+    )
 
 
 def add(
@@ -86,13 +85,13 @@ def add(
 ) -> Rollout:
     """Appends a step, or starts afresh once closed. `memory` is the state before `timestep`."""
     length = len(rollout.actions)
+    # A new episode leaves the last one's final observation in its row.
     t = rollout.newest + (timestep.first() & (rollout.newest > 0))
     t = jnp.where(rollout.closed | (t >= length), 0, t)
     episodes = jnp.where(t == 0, 0, rollout.episodes) + new_timestep.last()
     return Rollout(
-        observations=jax.tree.map(
-            lambda column, old, new: put_rows(column, t, old, new),
-            *(rollout.observations, timestep.observation, new_timestep.observation),
+        observations=put_rows(
+            rollout.observations, t, timestep.observation, new_timestep.observation
         ),
         first=put_rows(rollout.first, t, timestep.first(), False),
         mask=put_rows(rollout.mask, t, True, False),
@@ -103,4 +102,19 @@ def add(
         newest=t + 1,
         episodes=episodes,
         closed=(t + 1 + new_timestep.last() >= length) | (episodes >= max_episodes),
+    )
+
+
+def rows(rollout: Rollout, memories: Any) -> Rows:
+    """Returns all T steps, given the memory after each of the T + 1 observations."""
+
+    def before_each(first: jax.Array, after: jax.Array) -> jax.Array:
+        return jnp.concatenate([first[None], after[:-2]])
+
+    return Rows(
+        observations=jax.tree.map(lambda x: x[:-1], rollout.observations),
+        first=rollout.first[:-1],
+        memories=jax.tree.map(before_each, rollout.memory, memories),
+        mask=rollout.valid[:-1],
+        actions=rollout.actions,
     )

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from . import _checks, _spans, storage, uniform
+from . import _checks, storage, uniform
+from .steps import entries, following
 from .storage import Observation
 
 __all__ = ["Sequences", "read", "sample", "sample_episodes"]
@@ -26,7 +27,7 @@ class Sequences(NamedTuple):
 
 def sample(ring: uniform.Ring, key: jax.Array, batch_size: int, length: int) -> Sequences:
     """`read` from slots drawn uniformly."""
-    return read(ring, uniform._draw_slots(ring, key, batch_size), length)
+    return read(ring, uniform.draw_slots(ring, key, batch_size), length)
 
 
 def sample_episodes(ring: uniform.Ring, key: jax.Array, batch_size: int, length: int) -> Sequences:
@@ -34,8 +35,7 @@ def sample_episodes(ring: uniform.Ring, key: jax.Array, batch_size: int, length:
 
     It takes time in proportion to the capacity.
     """
-    stored, capacity = _spans.entries(ring), storage.capacity(ring.items)
-    _checks.not_empty(ring.added)
+    stored, capacity = entries(ring), storage.capacity(ring.items)
     ages = jnp.arange(capacity)
     slots = (ring.added + ages) % capacity  # From the oldest on. Unused ones have no flag set.
     latest_start = jax.lax.cummax(jnp.where(stored.first[slots], ages, -1))
@@ -47,20 +47,22 @@ def sample_episodes(ring: uniform.Ring, key: jax.Array, batch_size: int, length:
 
 def read(ring: uniform.Ring, slots: Any, length: int) -> Sequences:
     """Reads from each of the slots [B] on, up to the end of its episode or the newest step."""
-    slots, mask = _spans.following(ring, slots, _checks.count("length", length))
+    slots, mask = following(ring, slots, _checks.count("length", length))
+
+    def pad(rows: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(mask, range(2, rows.ndim)), rows, rows.dtype.type(0))
 
     def padded(columns: Any) -> Any:
-        return jax.tree.map(
-            lambda x: jnp.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, x.dtype.type(0)),
-            storage.take(columns, slots),
-        )
+        return jax.tree.map(pad, storage.take(columns, slots))
 
     steps = ring.items.step
-    start = storage.take(steps.o_tm1, slots[:, :1])
-    rows: tuple[Any, Any, Any, Any] = padded((steps.a_tm1, steps.r_t, steps.d_t, ring.items.extras))
+    first, later = storage.take(steps.o_tm1, slots[:, :1]), padded(steps.o_t)
     return Sequences(
-        jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), start, padded(steps.o_t)),
-        *rows,
+        observations=jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), first, later),
+        actions=padded(steps.a_tm1),
+        rewards=padded(steps.r_t),
+        discounts=padded(steps.d_t),
+        extras=padded(ring.items.extras),
         mask=mask,
         length=mask.sum(axis=1),
         ended=padded(ring.items.last).any(axis=1),

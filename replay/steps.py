@@ -1,4 +1,4 @@
-"""The items that hold an environment's steps."""
+"""The items that hold an environment's steps, and which of them follow each other in a ring."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,7 @@ import dm_env
 import jax
 import jax.numpy as jnp
 
+from . import _checks, storage, uniform
 from .storage import Observation, Spec
 
 __all__ = ["Entry", "Step"]
@@ -50,3 +51,25 @@ class Entry(NamedTuple):
     ) -> "Entry":
         step = Step.of(timestep, action, new_timestep)
         return cls(step, timestep.first(), new_timestep.last(), extras)
+
+
+def entries(ring: uniform.Ring) -> Entry:
+    """Returns the items of a ring that can be read in stretches, and refuses any other."""
+    if not isinstance(ring.items, Entry):
+        raise ValueError("This needs a ring of steps.Entry: build it from Entry.spec(obs_spec).")
+    _checks.not_empty(ring.added)
+    return ring.items
+
+
+def following(ring: uniform.Ring, starts: Any, length: int) -> tuple[jax.Array, jax.Array]:
+    """Returns slots [B, length] from starts [B] on, and the mask of those that belong.
+
+    A span stops at the newest step, and before the next episode, even if its own was abandoned.
+    """
+    stored, capacity = entries(ring), storage.capacity(ring.items)
+    starts, offsets = uniform.checked_slots(ring, starts)[:, None], jnp.arange(length)
+    slots = (starts + offsets) % capacity
+    past_newest = offsets > (ring.added - 1 - starts) % capacity
+    new_episode = (offsets > 0) & (stored.first[slots] | stored.last[slots - 1])
+    ends = jnp.where(past_newest | new_episode, offsets, length).min(axis=1, keepdims=True)
+    return slots, offsets < ends

@@ -34,7 +34,8 @@ def put(columns: Items, slot: jax.Array, item: Items) -> Items:
     """Writes one item, in the dtypes of the columns."""
 
     def write(path: Any, column: jax.Array, leaf: Any) -> jax.Array:
-        if (leaf := jnp.asarray(leaf, column.dtype)).shape != column.shape[1:]:
+        leaf = jnp.asarray(leaf, column.dtype)
+        if leaf.shape != column.shape[1:]:
             raise ValueError(
                 f"item{jax.tree_util.keystr(path)} must have the shape {column.shape[1:]} of its "
                 f"spec, not {leaf.shape}."
@@ -44,10 +45,14 @@ def put(columns: Items, slot: jax.Array, item: Items) -> Items:
     return jax.tree.map_with_path(write, columns, item)
 
 
-def put_rows(column: jax.Array, slot: jax.Array, *values: Any) -> jax.Array:
-    """Writes values into consecutive slots of one column."""
-    rows = jnp.stack(values).astype(column.dtype)
-    return jax.lax.dynamic_update_slice_in_dim(column, rows, slot, 0)
+def put_rows(columns: Items, slot: jax.Array, *items: Items) -> Items:
+    """Writes items into consecutive slots."""
+
+    def write(column: jax.Array, *leaves: Any) -> jax.Array:
+        rows = jnp.stack(leaves).astype(column.dtype)
+        return jax.lax.dynamic_update_slice_in_dim(column, rows, slot, 0)
+
+    return jax.tree.map(write, columns, *items)
 
 
 def take(columns: Items, slots: jax.Array) -> Items:

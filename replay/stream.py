@@ -26,6 +26,7 @@ class Row(NamedTuple):
 
 
 def init(input_spec: Spec, extras_spec: Spec, capacity: int) -> uniform.Ring:
+    """Returns an empty ring of `Row`s. One of its slots holds the inputs that come next."""
     action, number, flag = (jax.ShapeDtypeStruct((), kind) for kind in ("int32", "float32", "bool"))
     return uniform.init(Row(input_spec, action, number, number, flag, extras_spec), capacity)
 

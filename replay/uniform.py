@@ -1,9 +1,10 @@
 """A time-ordered ring of pytrees that overwrites its oldest item, with uniform sampling."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from . import _checks, storage
 from .storage import Items, Spec
@@ -27,20 +28,34 @@ def size(ring: Ring) -> jax.Array:
 
 
 def add(ring: Ring, item: Items) -> Ring:
-    return Ring(storage.put(ring.items, _next_slot(ring), item), ring.added + 1)
+    """Returns the ring with this item, in place of the oldest if it is full."""
+    return Ring(storage.put(ring.items, next_slot(ring), item), ring.added + 1)
 
 
 def sample(ring: Ring, key: jax.Array, batch_size: int) -> Items:
     """Draws items with replacement. Each leaf is [batch_size, ...]."""
-    return storage.take(ring.items, _draw_slots(ring, key, batch_size))
+    return storage.take(ring.items, draw_slots(ring, key, batch_size))
 
 
-def _next_slot(ring: Ring) -> jax.Array:
+# For the buffers and readers that are built on a ring.
+
+
+def next_slot(ring: Ring) -> jax.Array:
     return ring.added % storage.capacity(ring.items)
 
 
-def _draw_slots(ring: Ring, key: jax.Array, batch_size: int) -> jax.Array:
+def draw_slots(ring: Ring, key: jax.Array, batch_size: int) -> jax.Array:
     _checks.not_empty(ring.added)
     # Half the work of `randint`. No slot is favoured by more than size / 2^32 of its chance.
     bits = jax.random.bits(key, (_checks.count("batch_size", batch_size),), jnp.uint32)
     return bits % size(ring).astype(jnp.uint32)
+
+
+def checked_slots(ring: Ring, slots: Any) -> jax.Array:
+    """Returns slots [B] as an array. Refuses any that hold no item."""
+    slots = jnp.asarray(slots, jnp.int32)
+    if slots.ndim != 1:
+        raise ValueError(f"slots must have the shape [batch], not {slots.shape}.")
+    filled = (slots >= 0) & (slots < size(ring))
+    _checks.require(filled, np.all, "Each slot must be from 0 to the buffer's size - 1.")
+    return slots

@@ -29,6 +29,7 @@ class Window(NamedTuple):
 def init(
     obs_spec: Spec, max_length: int, memory: Any = (), action_size: int | None = None
 ) -> Window:
+    """`memory` is a recurrent network's first. With an `action_size`, actions are vectors."""
     return Window(
         observations=storage.zeros(obs_spec, max_length + 1),
         actions=storage.actions(max_length, action_size),
@@ -53,9 +54,8 @@ def add(
     """
     t = jnp.where(window.closed | timestep.first(), 0, window.length)
     return Window(
-        observations=jax.tree.map(
-            lambda column, old, new: put_rows(column, t, old, new),
-            *(window.observations, timestep.observation, new_timestep.observation),
+        observations=put_rows(
+            window.observations, t, timestep.observation, new_timestep.observation
         ),
         actions=put_rows(window.actions, t, action),
         rewards=put_rows(window.rewards, t, new_timestep.reward),
@@ -79,9 +79,13 @@ def with_less_padding(
         return function(window)
 
     def on_cut(length: int) -> Any:
-        observations = jax.tree.map(lambda column: column[: length + 1], window.observations)
-        steps = (x[:length] for x in (window.actions, window.rewards, window.discounts))
-        return function(Window._make([observations, *steps, *window[4:]]))
+        cut = window._replace(
+            observations=jax.tree.map(lambda column: column[: length + 1], window.observations),
+            actions=window.actions[:length],
+            rewards=window.rewards[:length],
+            discounts=window.discounts[:length],
+        )
+        return function(cut)
 
     cuts = [functools.partial(on_cut, length) for length in (*shorter, whole)]
     return jax.lax.switch(sum(jnp.int32(window.length > length) for length in shorter), cuts)

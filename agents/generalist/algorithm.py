@@ -45,9 +45,9 @@ class _Actor(NamedTuple):
 
 
 class _Episode(NamedTuple):
-    total: jax.Array
+    total: jax.Array  # Of its rewards.
     steps: jax.Array
-    novel: jax.Array
+    novel: jax.Array  # Its steps from an observation that the table had never seen.
     open: jax.Array  # Whether its latest step bootstraps.
 
 
@@ -94,20 +94,106 @@ class Algorithm(hp.Configurable):
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         blank = jax.tree.map(jnp.asarray, spaces.zeros(obs_spec))
         trace = jnp.zeros_like(summaries.folded(blank, self.memory_size))
-        no, zero, number = jnp.bool(0), jnp.int32(0), jnp.float32(0)
+        no, zero = jnp.bool(0), jnp.float32(0)
         seen = (networks.as_float(blank), no) if self.own_network else standardise.spec(obs_spec)
         params = self.network.init(key, (seen, trace))
-        moments = standardise.start(obs_spec), standardise.Moments.start(*trace.shape)
-        training = TrainingState(params, self.optimizer.init(params), *moments, number + 1, zero)
+        training = TrainingState(
+            params,
+            self.optimizer.init(params),
+            observations=standardise.start(obs_spec),
+            traces=standardise.Moments.start(*trace.shape),
+            unit=jnp.float32(1),
+            step=jnp.int32(0),
+        )
+        actor = _Actor(by_table=no, habit=jnp.int32(0), repeats=jnp.int32(0), trace=trace)
         buffer = _Buffer(
             stream.init(Inputs(obs_spec, trace, no), no, self.replay_capacity + 1),
             empty_trail(policies.allowed(blank)),
             Table.empty(self.table_size, self.num_actions),
             Arbiter.start(),
-            _Episode(number, number, number, no),
-            credit=number,
+            _Episode(total=zero, steps=zero, novel=zero, open=no),
+            credit=zero,
         )
-        return AgentState(training, _Actor(no, zero, zero, trace), buffer)
+        return AgentState(training, actor, buffer)
+
+    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        """Takes the best-ranked action. In the network's episodes, it may repeat a random one."""
+        arbiter_key, run_key, action_key = jax.random.split(key, 3)
+        by_table = state.buffer.arbiter.picks_table(arbiter_key, state.buffer.table.has_room)
+        ranks, trace, actor = self.rank(state, timestep, by_table, greedy=False)
+
+        chance, length = jax.random.uniform(run_key, (2,), jnp.float32)
+        repeating = (actor.repeats > 0) & ~timestep.first()
+        starting = ~repeating & ~actor.by_table & (chance < self.exploration * _pace(state.buffer))
+        ranks = jnp.where(repeating, jnp.arange(self.num_actions) == actor.habit, ranks)
+        action = policies.epsilon_greedy(action_key, ranks, starting, timestep.observation)
+        # A run lasts at least n steps with probability 1 / n.
+        run = jnp.minimum(1 / (1 - length), self.longest_run).astype(jnp.int32)
+        repeats = jnp.where(starting, run, jnp.where(repeating, actor.repeats, 0)) - 1
+        actor = actor._replace(habit=action.astype(jnp.int32), repeats=repeats)
+        return action, actor, (trace, starting | repeating)
+
+    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
+        old, action, new, (trace, exploring) = transition
+        buffer = state.buffer
+        inputs = Inputs(old.observation, trace, old.first())
+        following = Inputs(new.observation, self.remember(trace, old.observation), False)
+        row = stream.Row(inputs, action, new.reward, new.discount, True, exploring)
+        replay = stream.add(buffer.replay, row, following, old.first() & buffer.episode.open)
+        total, steps, novel, _ = (jnp.where(old.first(), 0, x) for x in buffer.episode)
+        buffer = buffer._replace(
+            replay=replay,
+            episode=_Episode(total + new.reward, steps + 1, novel, new.discount > 0),
+            credit=buffer.credit % 1 + jnp.minimum(self.sgd_rate * _pace(buffer), 1),
+        )
+        if self.table:
+            buffer = self.tabulate(buffer, transition, state.actor.by_table)
+        return state._replace(buffer=buffer)
+
+    def ready(self, state: AgentState) -> jax.Array:
+        return state.buffer.credit >= 1
+
+    def loss(
+        self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
+    ) -> tuple[jax.Array, Aux]:
+        """The squared error in the next unit, which follows the size of the targets."""
+        rows = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch)  # From [T + 1, B] to [N].
+        q = self.q_values(params, state, rows.inputs, key)
+        best = policies.masked(q, rows.inputs.observation).max(axis=1).reshape(batch.action.shape)
+        taken = policies.pick(q, rows.action).reshape(batch.action.shape)
+        targets = jax.lax.stop_gradient(self.targets(best, taken, batch))
+
+        unit = state.unit
+        if self.scale_values:
+            unit = units.following(unit, q_lambda.mean_over_steps(batch, targets**2), state.step)
+        return q_lambda.mean_over_steps(batch, ((targets - taken[:-1]) / unit) ** 2), {"unit": unit}
+
+    def sgd_step(
+        self, state: TrainingState, batch: stream.Row, key: jax.Array
+    ) -> tuple[TrainingState, Aux]:
+        gradient = jax.value_and_grad(self.loss, has_aux=True)
+        (loss, aux), gradients = gradient(state.params, state, batch, key)
+        unit = aux.pop("unit", state.unit)
+        params, gradients = units.converted(state.params, gradients, "heads", state.unit, unit)
+        updates, opt_state = self.optimizer.update(gradients, state.opt_state, params)
+        params = optax.apply_updates(params, updates)
+
+        # The first rows of the stretches are a uniform sample of the replay.
+        seen, acted = jax.tree.map(lambda x: x[0], (batch.inputs, batch.acted))
+        scaled = self.scaled(seen.observation)
+        observations = standardise.update(state.observations, scaled, seen.first, acted)
+        traces = state.traces.add(seen.trace, acted)
+        step = state.step + ((state.step > 0) | (loss > 0))
+        state = TrainingState(params, opt_state, observations, traces, unit, step)
+        return state, {"loss": loss, **aux}
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
+        training, aux = self.sgd_step(state.training, batch, keys.spare(key))
+        aux["table_share"] = state.buffer.arbiter.table_share
+        return state._replace(training=training), diagnostics.scalars(aux)
+
+    # The network.
 
     def q_values(
         self, params: hk.Params, state: TrainingState, inputs: Inputs, key: Any = None
@@ -121,15 +207,24 @@ class Algorithm(hp.Configurable):
         value, advantages = outputs[:, :1], self.advantage_scale * outputs[:, 1:]
         return value + advantages - advantages.mean(axis=1, keepdims=True)
 
-    def remember(self, trace: jax.Array, observation: Observation) -> jax.Array:
-        present = summaries.folded(self.scaled(observation), self.memory_size)
-        return self.memory_decay * (trace + present)
+    def targets(self, best: jax.Array, taken: jax.Array, rows: stream.Row) -> jax.Array:
+        """Maps the values [T + 1, B] of the best actions and of those taken to targets [T, B]."""
+        return q_lambda.targets(
+            rows, rows.reward[:-1], best, taken, self.discount, self.td_lambda, self.action_gap
+        )
 
     def evaluate(self, state: AgentState, timestep: TimeStep) -> tuple[jax.Array, jax.Array]:
         """Returns the network's action values, and the trace that they rest on."""
         trace = jnp.where(timestep.first(), 0, state.actor.trace)
         inputs = networks.add_batch_axis(Inputs(timestep.observation, trace, timestep.first()))
         return self.q_values(state.training.params, state.training, inputs)[0], trace
+
+    def remember(self, trace: jax.Array, observation: Observation) -> jax.Array:
+        """Returns the trace for the next step."""
+        present = summaries.folded(self.scaled(observation), self.memory_size)
+        return self.memory_decay * (trace + present)
+
+    # The table, and the choice between the two.
 
     def rank(
         self, state: AgentState, timestep: TimeStep, by_table: jax.Array, greedy: bool
@@ -145,99 +240,19 @@ class Algorithm(hp.Configurable):
         actor = state.actor._replace(by_table=by_table, trace=self.remember(trace, observation))
         return ranks, trace, actor
 
-    def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
-        arbiter_key, run_key, action_key = jax.random.split(key, 3)
-        by_table = state.buffer.arbiter.picks_table(arbiter_key, state.buffer.table.has_room)
-        ranks, trace, actor = self.rank(state, timestep, by_table, greedy=False)
-
-        chance, length = jax.random.uniform(run_key, (2,), jnp.float32)
-        repeating = (actor.repeats > 0) & ~timestep.first()
-        starting = ~repeating & ~actor.by_table & (chance < self.exploration * _pace(state.buffer))
-        ranks = jnp.where(repeating, jnp.arange(self.num_actions) == actor.habit, ranks)
-        action = policies.epsilon_greedy(action_key, ranks, starting, timestep.observation)
-        # A run lasts at least n steps with probability 1 / n.
-        run = jnp.minimum(1 / (1 - length), self.longest_run).astype(jnp.int32)
-        repeats = jnp.where(starting, run, repeating * actor.repeats) - 1
-        actor = actor._replace(habit=action.astype(jnp.int32), repeats=repeats)
-        return action, actor, (trace, starting | repeating)
-
-    def observe(self, state: AgentState, key: jax.Array, transition: Transition) -> AgentState:
-        (old, action, new, (trace, exploring)), buffer = transition, state.buffer
-        inputs = Inputs(old.observation, trace, old.first())
-        following = Inputs(new.observation, self.remember(trace, old.observation), False)
-        row = stream.Row(inputs, action, new.reward, new.discount, True, exploring)
-        replay = stream.add(buffer.replay, row, following, old.first() & buffer.episode.open)
-        total, steps, novel = (jnp.where(old.first(), 0, x) for x in buffer.episode[:3])
-        buffer = buffer._replace(
-            replay=replay,
-            episode=_Episode(total + new.reward, steps + 1, novel, new.discount > 0),
-            credit=buffer.credit % 1 + jnp.minimum(self.sgd_rate * _pace(buffer), 1),
-        )
-        if self.table:
-            buffer = self.tabulate(buffer, transition, state.actor.by_table)
-        return state._replace(buffer=buffer)
-
     def tabulate(self, buffer: _Buffer, transition: Transition, by_table: jax.Array) -> _Buffer:
+        """Gives the step to the table, and at the end of an episode its figures to the arbiter."""
         old, action, new, _ = transition
-        here, there = map(summaries.fingerprint, (old.observation, new.observation))
+        here, there = summaries.fingerprint(old.observation), summaries.fingerprint(new.observation)
         mask = policies.allowed(old.observation)
-        trail = uniform.add(
-            buffer.trail, Visit(here, action, new.reward, new.discount, there, mask)
-        )
+        visit = Visit(here, action, new.reward, new.discount, there, mask)
+        trail = uniform.add(buffer.trail, visit)
         table, trail, found = self.planner.absorb_when_due(buffer.table, trail, new.last())
-        novel = buffer.episode.novel + found
-        episode = buffer.episode._replace(novel=novel)
-        arbiter = buffer.arbiter.record(by_table, episode.total, novel / episode.steps, new.last())
+
+        episode = buffer.episode._replace(novel=buffer.episode.novel + found)
+        novelty = episode.novel / episode.steps
+        arbiter = buffer.arbiter.record(by_table, episode.total, novelty, new.last())
         return buffer._replace(trail=trail, table=table, arbiter=arbiter, episode=episode)
-
-    def ready(self, state: AgentState) -> jax.Array:
-        return state.buffer.credit >= 1
-
-    def targets(self, best: jax.Array, taken: jax.Array, rows: stream.Row) -> jax.Array:
-        """Maps the values [T + 1, B] of the best actions and of those taken to targets [T, B]."""
-        return q_lambda.targets(
-            rows, rows.reward[:-1], best, taken, self.discount, self.td_lambda, self.action_gap
-        )
-
-    def loss(
-        self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
-    ) -> tuple[jax.Array, Aux]:
-        """The squared error in the next unit, which follows the size of the targets."""
-        inputs, actions = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch[:2])
-        q = self.q_values(params, state, inputs, key)
-        best = policies.masked(q, inputs.observation).max(axis=1).reshape(batch.action.shape)
-        taken = policies.pick(q, actions).reshape(batch.action.shape)
-        targets = jax.lax.stop_gradient(self.targets(best, taken, batch))
-        unit = self.next_unit(state, q_lambda.mean_over_steps(batch, targets**2))
-        return q_lambda.mean_over_steps(batch, ((targets - taken[:-1]) / unit) ** 2), {"unit": unit}
-
-    def next_unit(self, state: TrainingState, mean_square: jax.Array) -> jax.Array:
-        if not self.scale_values:
-            return state.unit
-        return units.following(state.unit, mean_square, state.step)
-
-    def sgd_step(
-        self, state: TrainingState, batch: stream.Row, key: jax.Array
-    ) -> tuple[TrainingState, Aux]:
-        gradient = jax.value_and_grad(self.loss, has_aux=True)
-        (loss, aux), gradients = gradient(state.params, state, batch, key)
-        unit = aux.pop("unit", state.unit)
-        params, gradients = units.converted(state.params, gradients, "heads", state.unit, unit)
-        updates, opt_state = self.optimizer.update(gradients, state.opt_state, params)
-        params = optax.apply_updates(params, updates)
-        seen, acted = jax.tree.map(lambda x: x[0], (batch.inputs, batch.acted))
-        observations = standardise.update(
-            state.observations, self.scaled(seen.observation), seen.first, acted
-        )
-        moments = observations, state.traces.add(seen.trace, acted)
-        step = state.step + ((state.step > 0) | (loss > 0))
-        return TrainingState(params, opt_state, *moments, unit, step), {"loss": loss, **aux}
-
-    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
-        training, aux = self.sgd_step(state.training, batch, keys.spare(key))
-        aux["table_share"] = state.buffer.arbiter.table_share
-        return state._replace(training=training), diagnostics.scalars(aux)
 
     # The parts, as the hyperparameters make them.
 
@@ -273,9 +288,8 @@ class Algorithm(hp.Configurable):
         gradients, _ = jax.grad(self.loss, has_aux=True)(params, training, batch, keys.spare(key))
         rows = jax.tree.map(lambda x: jax.lax.collapse(x[:-1], 0, 2), batch)
         values = policies.pick(self.q_values(params, training, rows.inputs), rows.action)
-        return diagnostics.norms(params, gradients) | diagnostics.spread(
-            "value", values, rows.acted
-        )
+        spread = diagnostics.spread("value", values, rows.acted)
+        return diagnostics.norms(params, gradients) | spread
 
 
 def _pace(buffer: _Buffer) -> jax.Array:

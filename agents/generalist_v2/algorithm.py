@@ -116,44 +116,11 @@ class Algorithm(hp.Configurable):
         )
         replay = stream.init(inputs._replace(observation=obs_spec), no, self.replay_capacity + 1)
         episodic = Knowledge.start(blank, self.table_size, self.num_actions)
-        return AgentState(
-            training, _Actor(no, memory), _Buffer(replay, no, jnp.float32(0), episodic)
-        )
-
-    def q_values_and_features(
-        self, params: hk.Params, state: TrainingState, inputs: Inputs, key: Any = None
-    ) -> tuple[jax.Array, jax.Array]:
-        """Maps inputs [B, ...] to action values [B, num_actions], and the last hidden layer."""
-        encoded = self.encode(state.inputs, inputs)
-        outputs, features = self.network.training(key).apply(params, encoded)
-        # The more steps a value adds up, the less of it depends on one action.
-        advantage_scale = jnp.minimum(state.rewards.size / state.unit, 1) ** _ADVANTAGE_POWER
-        value, advantages = outputs[:, :1], advantage_scale * outputs[:, 1:]
-        return state.unit * (value + advantages - advantages.mean(axis=1, keepdims=True)), features
-
-    def perceive(self, state: AgentState, timestep: TimeStep) -> tuple[Inputs, Memory]:
-        """Returns the network's inputs, and the memory for the next step."""
-        memory = state.actor.memory.cleared_if(timestep.first())
-        present = self.folded(timestep.observation)
-        mean = state.training.inputs.summaries.present.moments.mean
-        inputs = Inputs(timestep.observation, memory.read(present), timestep.first())
-        return inputs, memory.write(present, mean, self.memory_decay)
-
-    def rank(
-        self, state: AgentState, timestep: TimeStep, table_starts: jax.Array, greedy: bool
-    ) -> tuple[jax.Array, _Actor, Summary, jax.Array]:
-        """Returns the actions' ranks, the next actor, and the summary and cell behind them."""
-        inputs, memory = self.perceive(state, timestep)
-        ranks, cell = self.q_values(state.training, inputs), jnp.int32(0)
-        by_table = jnp.where(timestep.first(), table_starts & self.table, state.actor.by_table)
-        if self.table:
-            knowledge, observation = state.buffer.episodic, timestep.observation
-            cell = self.episodic.cell_of(knowledge, observation)
-            own, known = self.episodic.preferences(knowledge, cell, observation, greedy)
-            ranks = jnp.where(by_table & known, own, ranks)
-        return ranks, _Actor(by_table, memory), inputs.summary, cell
+        buffer = _Buffer(replay, open_ended=no, credit=jnp.float32(0), episodic=episodic)
+        return AgentState(training, _Actor(by_table=no, memory=memory), buffer)
 
     def act(self, state: AgentState, key: jax.Array, timestep: TimeStep) -> Decision:
+        """Takes the best-ranked action. In the network's episodes, it may take a random one."""
         arbiter_key, chance_key, action_key = jax.random.split(key, 3)
         table_starts = state.buffer.episodic.plays(arbiter_key)
         ranks, actor, summary, cell = self.rank(state, timestep, table_starts, greedy=False)
@@ -183,22 +150,14 @@ class Algorithm(hp.Configurable):
     def ready(self, state: AgentState) -> jax.Array:
         return state.buffer.credit >= 1
 
-    def targets(
-        self, best: jax.Array, taken: jax.Array, bonus: jax.Array, rows: stream.Row
-    ) -> jax.Array:
-        """Maps the best values, those taken and the bonuses [T + 1, B] to targets [T, B]."""
-        rewards = rows.reward[:-1] + rows.discount[:-1] * bonus[1:]
-        return q_lambda.targets(
-            rows, rewards, best, taken, self.discount, self.td_lambda, self.action_gap
-        )
-
     def loss(
         self, params: hk.Params, state: TrainingState, batch: stream.Row, key: jax.Array
     ) -> tuple[jax.Array, Aux]:
         """The squared error in the next unit, which follows the size of the targets."""
-        inputs, actions = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch[:2])
-        q, features = self.q_values_and_features(params, state, inputs, key)
-        best, taken = policies.masked(q, inputs.observation).max(axis=1), policies.pick(q, actions)
+        rows = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch)  # From [T + 1, B] to [N].
+        q, features = self.q_values_and_features(params, state, rows.inputs, key)
+        best = policies.masked(q, rows.inputs.observation).max(axis=1)
+        taken = policies.pick(q, rows.action)
 
         features = jax.lax.stop_gradient(features)
         covariance = optimism.next_covariance(state.covariance, features, state.step)
@@ -222,6 +181,7 @@ class Algorithm(hp.Configurable):
             self.optimizer, gradients, state.opt_state, params
         )
         moved = self.decayed(moved, loss, state.rewards.moments.seen)
+        # Shortening the whole step slows the decay too, and any optimiser of a user's.
         share = jax.lax.rsqrt(1 + self.slowing * state.step)
         params = optax.incremental_update(moved, params, share)
         step = state.step + state.rewards.any_seen
@@ -229,6 +189,73 @@ class Algorithm(hp.Configurable):
             params=params, opt_state=opt_state, unit=unit, covariance=covariance, step=step
         )
         return learned, {"loss": loss, **aux}
+
+    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
+        batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
+        training, aux = self.sgd_step(state.training, batch, keys.spare(key))
+        aux["table_share"] = state.buffer.episodic.arbiter.table_share
+        return state._replace(training=training), diagnostics.scalars(aux)
+
+    # From a timestep to the ranks of its actions.
+
+    def rank(
+        self, state: AgentState, timestep: TimeStep, table_starts: jax.Array, greedy: bool
+    ) -> tuple[jax.Array, _Actor, Summary, jax.Array]:
+        """Returns the actions' ranks, the next actor, and the summary and cell behind them."""
+        inputs, memory = self.perceive(state, timestep)
+        ranks, cell = self.q_values(state.training, inputs), jnp.int32(0)
+        by_table = jnp.where(timestep.first(), table_starts & self.table, state.actor.by_table)
+        if self.table:
+            knowledge, observation = state.buffer.episodic, timestep.observation
+            cell = self.episodic.cell_of(knowledge, observation)
+            own, known = self.episodic.preferences(knowledge, cell, observation, greedy)
+            ranks = jnp.where(by_table & known, own, ranks)
+        return ranks, _Actor(by_table, memory), inputs.summary, cell
+
+    def perceive(self, state: AgentState, timestep: TimeStep) -> tuple[Inputs, Memory]:
+        """Returns the network's inputs, and the memory for the next step."""
+        memory = state.actor.memory.cleared_if(timestep.first())
+        present = self.folded(timestep.observation)
+        mean = state.training.inputs.summaries.present.moments.mean
+        inputs = Inputs(timestep.observation, memory.read(present), timestep.first())
+        return inputs, memory.write(present, mean, self.memory_decay)
+
+    def folded(self, observation: Observation) -> jax.Array:
+        return summaries.folded(observation, self.memory_size)
+
+    def q_values(self, state: TrainingState, inputs: Inputs) -> jax.Array:
+        """Returns the network's action values for the inputs of one step."""
+        batch = networks.add_batch_axis(inputs)
+        return self.q_values_and_features(state.params, state, batch)[0][0]
+
+    def q_values_and_features(
+        self, params: hk.Params, state: TrainingState, inputs: Inputs, key: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """Maps inputs [B, ...] to action values [B, num_actions], and the last hidden layer."""
+        encoded = self.encode(state.inputs, inputs)
+        outputs, features = self.network.training(key).apply(params, encoded)
+        # The more steps a value adds up, the less of it depends on one action.
+        advantage_scale = jnp.minimum(state.rewards.size / state.unit, 1) ** _ADVANTAGE_POWER
+        value, advantages = outputs[:, :1], advantage_scale * outputs[:, 1:]
+        return state.unit * (value + advantages - advantages.mean(axis=1, keepdims=True)), features
+
+    def encode(self, statistics: Statistics, inputs: Inputs) -> Encoded:
+        """Standardises inputs [B, ...]. A torso gets the observations as they are."""
+        encoded = statistics.encode(inputs, self.trace_scale, self.keyed_scale, self.recall_scale)
+        if not self.own_network:
+            return encoded
+        return encoded._replace(observations=networks.as_float(inputs.observation), nonzero=None)
+
+    # What the network learns from, and how it forgets.
+
+    def targets(
+        self, best: jax.Array, taken: jax.Array, bonus: jax.Array, rows: stream.Row
+    ) -> jax.Array:
+        """Maps the best values, those taken and the bonuses [T + 1, B] to targets [T, B]."""
+        rewards = rows.reward[:-1] + rows.discount[:-1] * bonus[1:]
+        return q_lambda.targets(
+            rows, rewards, best, taken, self.discount, self.td_lambda, self.action_gap
+        )
 
     def decayed(self, params: hk.Params, loss: jax.Array, steps: jax.Array) -> hk.Params:
         """Shrinks the first layer's weights, as a prior that most inputs do not matter.
@@ -240,24 +267,7 @@ class Algorithm(hp.Configurable):
         memory_decay = jnp.maximum(decay, self.memory_weight_decay)
         return with_weights_times(params, MEMORY_LAYERS, 1 - memory_decay)
 
-    def learn(self, state: AgentState, key: jax.Array) -> tuple[AgentState, Metrics]:
-        batch = stream.sample(state.buffer.replay, key, self.batch_size, self.sequence_length)
-        training, aux = self.sgd_step(state.training, batch, keys.spare(key))
-        aux["table_share"] = state.buffer.episodic.arbiter.table_share
-        return state._replace(training=training), diagnostics.scalars(aux)
-
     # The parts, as the hyperparameters make them.
-
-    def folded(self, observation: Observation) -> jax.Array:
-        return summaries.folded(observation, self.memory_size)
-
-    def encode(self, statistics: Statistics, inputs: Inputs) -> Encoded:
-        encoded = statistics.encode(inputs, self.trace_scale, self.keyed_scale, self.recall_scale)
-        if self.own_network:
-            return encoded._replace(
-                observations=networks.as_float(inputs.observation), nonzero=None
-            )
-        return encoded
 
     @property
     def network(self) -> networks.Network:
@@ -279,12 +289,7 @@ class Algorithm(hp.Configurable):
         if not self.hidden_sizes:
             raise ValueError("hidden_sizes needs a layer, as the bonus rests on the last one.")
 
-    # Evaluation and inspection.
-
-    def q_values(self, state: TrainingState, inputs: Inputs) -> jax.Array:
-        """Returns the network's action values for the inputs of one step."""
-        batch = networks.add_batch_axis(inputs)
-        return self.q_values_and_features(state.params, state, batch)[0][0]
+    # Evaluation and inspection. Training uses none of these.
 
     def act_greedily(
         self, state: AgentState, key: jax.Array, timestep: TimeStep

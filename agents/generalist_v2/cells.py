@@ -9,6 +9,7 @@ Each cell is its first observation, as in the leader algorithm (Hartigan, "Clust
 streams", 2002).
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -24,6 +25,7 @@ _WARM_UP = 20  # Episodes. With a worse estimate of the noise, one state would g
 
 
 def sketch(entries: jax.Array) -> jax.Array:
+    """Returns a narrow vector as it is, and a wide one as sums of its entries with random signs."""
     if len(entries) <= _WIDEST:
         return entries
     generator, shape = np.random.default_rng(0), (_COPIES, len(entries))
@@ -67,7 +69,8 @@ class Cells(NamedTuple):
 
     @classmethod
     def empty(cls, most: int, size: int) -> "Cells":
-        return cls(jnp.zeros((-(-most // _BLOCK), size, _BLOCK), jnp.float32), jnp.int32(0))
+        blocks = math.ceil(most / _BLOCK)
+        return cls(jnp.zeros((blocks, size, _BLOCK), jnp.float32), jnp.int32(0))
 
     @property
     def capacity(self) -> int:

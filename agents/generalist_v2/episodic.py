@@ -75,6 +75,7 @@ class EpisodicLearner(NamedTuple):
     def observe(
         self, knowledge: Knowledge, here: jax.Array, transition: Transition, by_table: jax.Array
     ) -> Knowledge:
+        """Takes in a step from the cell `here`. The table waits until the noise is known."""
         old, action, new, _ = transition
         before, after = sketch(dense(old.observation)), sketch(dense(new.observation))
         in_use = knowledge.noise.is_known & knowledge.cells.has_room
@@ -86,12 +87,12 @@ class EpisodicLearner(NamedTuple):
         visit = Visit(jnp.uint32(here), action, new.reward, new.discount, jnp.uint32(there), mask)
         rewards_vary = knowledge.rewards_vary | knowledge.table.is_surprised_by(visit)
         trail = uniform.add(knowledge.trail, visit)
-        trail = trail._replace(added=trail.added * in_use)
+        trail = trail._replace(added=jnp.where(in_use, trail.added, 0))
         planner = self.planner_for(knowledge)
         table, trail, novel = planner.absorb_when_due(knowledge.table, trail, new.last())
 
-        so_far = (jnp.where(old.first(), 0, total) for total in knowledge.tally)
-        tally = Tally(*map(jnp.add, so_far, (new.reward, 1, novel)))
+        rewards, steps, novel_steps = (jnp.where(old.first(), 0, x) for x in knowledge.tally)
+        tally = Tally(rewards + new.reward, steps + 1, novel_steps + novel)
         novelty, is_due = tally.novel_steps / tally.steps, new.last() & in_use
         arbiter = knowledge.arbiter.record(by_table, tally.rewards, novelty, is_due)
         noise = knowledge.noise.add(before, after, old.first())

@@ -3,11 +3,10 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from dm_env import specs
 
@@ -48,6 +47,8 @@ class Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ActionSpace:
+    """The arrays that make up an action, and how they are nested."""
+
     structure: Any
     parts: tuple[Part, ...]
 
@@ -65,7 +66,7 @@ class ActionSpace:
 
     @property
     def size(self) -> int:
-        return sum(math.prod(part.shape) for part in self.parts)
+        return sum(len(part.low) for part in self.parts)
 
     @property
     def num_outputs(self) -> int:
@@ -89,23 +90,26 @@ class ActionSpace:
 
     def unravel(self, vector: jax.Array) -> Any:
         """`from_vector` within compiled code."""
-        ends = np.cumsum([math.prod(part.shape) for part in self.parts])
-        pieces = zip(jnp.split(vector, ends[:-1]), self.parts, strict=True)
         return self.structure.unflatten(
             piece.clip(*np.array([low, high], np.float32))
             .reshape(shape)
             .astype(jax.dtypes.canonicalize_dtype(dtype))
-            for piece, (shape, dtype, low, high) in pieces
+            for piece, (shape, dtype, low, high) in self._split(vector)
         )
 
     def from_vector(self, vector: Any) -> Any:
-        ends = np.cumsum([math.prod(part.shape) for part in self.parts])
-        pieces = np.split(np.asarray(vector, float), ends[:-1])
+        """Returns the action in the environment's form."""
         # Rounding to float32 can carry an entry just past a float64 bound.
         return self.structure.unflatten(
             piece.clip(part.low, part.high).reshape(part.shape).astype(part.dtype)[()]
-            for piece, part in zip(pieces, self.parts, strict=True)
+            for piece, part in self._split(np.asarray(vector, float))
         )
+
+    def _split(self, vector: Any) -> Iterator[tuple[Any, Part]]:
+        start = 0
+        for part in self.parts:
+            yield vector[start : start + len(part.low)], part
+            start += len(part.low)
 
 
 def check_within(agents: Spec, environments: Spec) -> None:

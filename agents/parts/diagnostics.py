@@ -18,6 +18,7 @@ def scalars(aux: Aux) -> Metrics:
 
 
 def norms(params: hk.Params, gradients: hk.Params) -> Metrics:
+    """Returns the Euclidean norms of all weights, and of all gradients."""
     weight_norm = optax.tree.norm(two_hot.without_reach(params))
     return {"weight_norm": weight_norm, "gradient_norm": optax.tree.norm(gradients)}
 

@@ -1,5 +1,6 @@
 """Passes over a rollout several times, in minibatches."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,16 +30,18 @@ def run_epochs(
     into as few minibatches as hold the unmasked ones: in order if they have memories, or shuffled.
     """
     deal = pieces if jax.tree.leaves(batch.rows.memories) else shuffled
-    size, epoch_keys = min(minibatch_size, len(batch.rows.mask)), jax.random.split(key, num_epochs)
-    count, dealt = jax.vmap(deal, (0, None, None), (None, 0))(epoch_keys, batch.rows.mask, size)
+    deal_each_epoch = jax.vmap(deal, in_axes=(0, None, None), out_axes=(None, 0))
+    size = min(minibatch_size, len(batch.rows.mask))
+    count, dealt = deal_each_epoch(jax.random.split(key, num_epochs), batch.rows.mask, size)
 
     def step(index: jax.Array, carry: tuple[_State, Metrics]) -> tuple[_State, Metrics]:
+        state, totals = carry
         chosen = dealt[index // count, index % count]
         minibatch = storage.take(batch, jnp.maximum(chosen, 0))
         rows = minibatch.rows._replace(mask=minibatch.rows.mask & (chosen >= 0))
         step_key = jax.random.fold_in(keys.spare(key), index)
-        state, aux = sgd_step(carry[0], minibatch._replace(rows=rows), step_key)
-        return state, jax.tree.map(jnp.add, carry[1], diagnostics.scalars(aux))
+        state, aux = sgd_step(state, minibatch._replace(rows=rows), step_key)
+        return state, jax.tree.map(jnp.add, totals, diagnostics.scalars(aux))
 
     steps = num_epochs * count
     shapes = jax.eval_shape(lambda: diagnostics.scalars(sgd_step(state, batch, key)[1]))
@@ -52,14 +55,14 @@ def run_epochs(
 
 def shuffled(key: jax.Array, mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     """The minibatches are random, and differ in size by one row at most."""
-    count = jnp.maximum(-(-mask.sum() // size), 1)
-    places = jnp.arange(-(-len(mask) // size))[:, None] + count * jnp.arange(size)
+    count = jnp.maximum((mask.sum() + size - 1) // size, 1)
+    places = jnp.arange(math.ceil(len(mask) / size))[:, None] + count * jnp.arange(size)
     return count, jnp.where(places < mask.sum(), _in_random_order(key, mask)[places], -1)
 
 
 def pieces(key: jax.Array, mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     """Each minibatch is consecutive rows, masked ones included. Only their order is random."""
-    rows = jnp.arange(-(-len(mask) // size) * size).reshape(-1, size)
+    rows = jnp.arange(math.ceil(len(mask) / size) * size).reshape(-1, size)
     rows = jnp.where(rows < len(mask), rows, -1)
     used = (mask[rows] & (rows >= 0)).any(axis=1)
     return jnp.maximum(used.sum(), 1), rows[_in_random_order(key, used)]

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import optax
 
 from ...networks import kernel
-from . import schedules
 
 __all__ = ["adam", "apply_gradients"]
 
@@ -65,7 +64,7 @@ class _Adam:
         """Returns the new count, and a step size and an epsilon that correct the moments' bias."""
         rate = self.learning_rate
         if self.decay_steps:
-            rate = schedules.linear(rate, 0.0, self.decay_steps, count)
+            rate = optax.linear_schedule(rate, 0.0, self.decay_steps)(count)
         count = optax.safe_increment(count)
         steps = count.astype(jnp.float32)
         correction = jnp.sqrt(1 - _BETA_2**steps)

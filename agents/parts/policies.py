@@ -84,6 +84,7 @@ def _argmax(values: jax.Array, tie_breakers: jax.Array) -> jax.Array:
 
 
 def random_actions(key: jax.Array, num_actions: int, shape: tuple[int, ...] = ()) -> jax.Array:
+    """Draws uniformly among all actions, with half the random bits of `jax.random.randint`."""
     return (jax.random.bits(key, shape, jnp.uint32) % num_actions).astype(jnp.int32)
 
 

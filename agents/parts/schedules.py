@@ -6,15 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 __all__ = ["jittable", "linear"]
 
 
 def linear(start: Any, end: Any, steps: int, step: Any) -> Any:
     """Goes from `start` to `end` in this many steps, and stays there. With 0 steps it is `end`."""
-    if not steps:
-        return end
-    return start + (end - start) * jnp.minimum(jnp.float32(step) / steps, 1)
+    return optax.linear_schedule(start, end, steps)(jnp.float32(step)) if steps else end
 
 
 def jittable(name: str, schedule: Callable[[Any], Any]) -> Callable[[jax.Array], jax.Array]:

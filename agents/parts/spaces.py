@@ -51,7 +51,8 @@ def for_jax(obs_spec: Spec) -> Spec:
     if isinstance(obs_spec, Mapping):
         return {name: for_jax(inner) for name, inner in obs_spec.items()}
     if isinstance(obs_spec, (list, tuple)):
-        return getattr(obs_spec, "_make", type(obs_spec))(map(for_jax, obs_spec))
+        make = getattr(obs_spec, "_make", type(obs_spec))  # A named tuple has `_make`.
+        return make(map(for_jax, obs_spec))
     if not isinstance(obs_spec, specs.Array) or obs_spec.dtype.kind not in "biuf":
         raise ValueError(
             "An observation spec must be a numeric specs.Array, or a dict, list or tuple of "
@@ -82,6 +83,7 @@ def widened(obs_spec: Spec, other: Any) -> Spec:
 
 
 def zeros(obs_spec: Spec) -> Observation:
+    """Returns a blank observation, as NumPy arrays."""
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), obs_spec)
 
 

@@ -8,6 +8,7 @@ Barto et al., "Learning to act using real-time dynamic programming", 1995.
 O'Donoghue et al., "The uncertainty Bellman equation and exploration", 2018.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +43,8 @@ def empty_trail(allowed: Any) -> uniform.Ring:
 
 
 class Outlook(NamedTuple):
+    """What the model expects from a cell, or from each of its actions."""
+
     value: Any
     variance: Any  # Of that value, as an estimate.
     frontier: Any  # 1 at an untried action, and fading with the distance to one.
@@ -59,7 +62,7 @@ class Table(NamedTuple):
 
     @classmethod
     def empty(cls, size: int, num_actions: int) -> "Table":
-        cells = -(-size // _WAYS) * _WAYS
+        cells = math.ceil(size / _WAYS) * _WAYS
         return cls(
             fingerprints=jnp.zeros(cells, jnp.uint32),
             visits=jnp.zeros(cells, jnp.int32),
@@ -84,6 +87,8 @@ class Table(NamedTuple):
 
 
 class TablePlanner(NamedTuple):
+    """The settings by which a `Table` is filled and read."""
+
     discount: float
     optimism: float  # Deviations added to a value.
     prior_spread: float  # A new reward's deviation, as a share of the range of all rewards.
@@ -104,9 +109,8 @@ class TablePlanner(NamedTuple):
         count, mean, squares = table.rewards[cell].T
         tried, count = count > 0, jnp.maximum(count, 1)
         chances = table.weights[cell] / count[:, None]
-        value, variance, frontier = (
-            (chances[..., None] * table.outlooks[table.successors[cell]]).sum(1).T
-        )
+        later = table.outlooks[table.successors[cell]]  # [num_actions, _SUCCESSORS, 3]
+        value, variance, frontier = (chances[..., None] * later).sum(axis=1).T
         prior = (self.prior_spread * (table.span[1] - table.span[0])) ** 2
         return Outlook(
             value=mean + self.discount * value,
@@ -147,13 +151,12 @@ class TablePlanner(NamedTuple):
         successors, weights = table.successors[pair], table.weights[pair]
         place = jnp.argmin(jnp.where((successors == there) & (weights > 0), -1, weights))
         chosen = (jnp.arange(_SUCCESSORS) == place) & (visit.discount > 0)
+        least, greatest = table.span
         table = table._replace(
             rewards=_put(table.rewards, pair, jnp.stack(moments)),
             successors=_put(table.successors, pair, jnp.where(chosen, there, successors)),
             weights=_put(table.weights, pair, weights + chosen * visit.discount),
-            span=jnp.stack(
-                [jnp.minimum(table.span[0], visit.reward), jnp.maximum(table.span[1], visit.reward)]
-            ),
+            span=jnp.stack([jnp.minimum(least, visit.reward), jnp.maximum(greatest, visit.reward)]),
         )
 
         outlook, tried = self.action_outlooks(table, here)
@@ -166,14 +169,14 @@ class TablePlanner(NamedTuple):
 def _find(table: Table, fingerprint: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Returns the cell that has the fingerprint or else would get it, and whether it has it."""
     start = (fingerprint % (len(table.visits) // _WAYS)).astype(jnp.int32) * _WAYS
-    stored, visits = (
-        jax.lax.dynamic_slice_in_dim(x, start, _WAYS) for x in (table.fingerprints, table.visits)
-    )
+    stored = jax.lax.dynamic_slice_in_dim(table.fingerprints, start, _WAYS)
+    visits = jax.lax.dynamic_slice_in_dim(table.visits, start, _WAYS)
     matches = (stored == fingerprint) & (visits > 0)
     return start + jnp.argmin(jnp.where(matches, -1, visits)).astype(jnp.int32), matches.any()
 
 
 def _admit(table: Table, fingerprint: jax.Array, wanted: jax.Array) -> tuple[Table, jax.Array]:
+    """Counts a visit if it is wanted, in a cell that is cleared first if it held another."""
     cell, known = _find(table, fingerprint)
 
     def cleared(column: jax.Array, blank: Any) -> jax.Array:

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
+import rlax
 
 from ...replay import prioritised, sequences, uniform
 from ...replay.sequences import Sequences
@@ -35,8 +37,15 @@ class Targets(NamedTuple):
         """Whether the action in a state has a reward."""
         return self.acted | self.absorbing
 
+    @property
+    def valued(self) -> jax.Array:
+        """Whether a state has a value. The one in which a time limit struck has, but no action."""
+        return self.observed | self.absorbing
+
 
 class Batch(NamedTuple):
+    """Sequences of K steps, with the targets at each depth."""
+
     observations: Observation  # [B, K + 1, ...]
     targets: Targets  # [B, ...]
     slots: jax.Array  # [B], and the rest as in a `prioritised.Sample`.
@@ -59,12 +68,12 @@ def read(
     """
     stored = sequences.read(ring, drawn.slots, depth + n)
     rows = jax.vmap(functools.partial(bootstrap_rows, depth=depth, n=n))(stored)
-    take = jax.vmap(jnp.take, (0, 0, None))
-    later = jax.tree.map(lambda x: jax.lax.collapse(take(x, rows, 0), 0, 2), stored.observations)
+    take = jax.vmap(functools.partial(jnp.take, axis=0))
+    bootstraps = hk.BatchApply(values)(jax.tree.map(lambda x: take(x, rows), stored.observations))
     actions = policies.random_actions(key, stored.extras.shape[-1], (len(rows), depth))
-    make = jax.vmap(functools.partial(targets, n=n, discount=discount))
+    made = jax.vmap(functools.partial(targets, n=n, discount=discount))(stored, bootstraps, actions)
     observations = jax.tree.map(lambda x: x[:, : depth + 1], stored.observations)
-    return Batch(observations, make(stored, values(later).reshape(rows.shape), actions), *drawn[1:])
+    return Batch(observations, made, drawn.slots, drawn.weights, drawn.probabilities)
 
 
 def bootstrap_rows(sequence: Sequences, depth: int, n: int) -> jax.Array:
@@ -77,11 +86,10 @@ def targets(
 ) -> Targets:
     """Takes one sequence of K + n steps, the values at its `bootstrap_rows`, and actions [K]."""
     depth = len(random_actions)
-    spans = np.arange(depth + 1)[:, None] + np.arange(n)
-    discounts = jnp.where(sequence.mask, discount * sequence.discounts, 1)[spans]
-    values = bootstraps
-    for step in reversed(range(n)):
-        values = sequence.rewards[spans[:, step]] + discounts[:, step] * values
+    # Padding has no reward and no discount, so a return that reaches into it is just shorter.
+    discounts = jnp.where(sequence.mask, discount * sequence.discounts, 1)
+    v_t = jnp.pad(bootstraps, (n - 1, 0))  # No return bootstraps from the first n - 1.
+    values = rlax.n_step_bootstrapped_returns(sequence.rewards, discounts, v_t, n)[: depth + 1]
 
     acted = sequence.mask[: depth + 1]
     terminated = (sequence.mask & (sequence.discounts == 0)).any()
