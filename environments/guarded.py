@@ -298,9 +298,9 @@ def _like(old: base.State, new: base.State) -> base.State:
             raise _fault(f"state{keystr(path)} is {change}. Its shape and dtype must stay")
         return after.astype(before.dtype)
 
-    first, then = map(jax.tree.structure, (old, new))
-    if first != then:
-        change = f"{first} after reset and {then} after a step"
+    structures: list[Any] = [jax.tree.structure(old), jax.tree.structure(new)]
+    if structures[0] != structures[1]:
+        change = f"{structures[0]} after reset and {structures[1]} after a step"
         raise _fault(f"state is {change}. It must keep its structure and shapes")
     return jax.tree.map_with_path(convert, old, new)
 

@@ -2,11 +2,12 @@
 
 import ast
 import contextlib
-import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from . import files, paths, revisions, run_config
 from .log_rows import Budget
@@ -24,18 +25,22 @@ IGNORES_SEED = (
 _FORMER_EPISODE_LIMIT = 100_000
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Required(RunConfig):
-    mnist: dict[str, Any] | None = dataclasses.field()  # It has no default here.
-    num_episodes: int | None = dataclasses.field()
-    environment: str = ""
+class _Mnist(msgspec.Struct):
+    pixels: str
+
+
+class _Required(msgspec.Struct):
+    """What a record must hold, beyond what makes a `RunConfig`."""
+
     status: str
+    mnist: _Mnist | None
+    num_episodes: int | None
+    num_steps: int | None = None
+    environment: str = ""
 
     def __post_init__(self) -> None:
         if self.num_episodes is None and self.num_steps is None:
             raise ValueError("it has no length")
-        if self.mnist is not None and "pixels" not in self.mnist:
-            raise ValueError("its mnist lacks pixels")
 
 
 def make(config: RunConfig, notes: Mapping[str, Any]) -> Record:
@@ -59,7 +64,7 @@ def is_decided(record: Record) -> bool:
 
 
 def parse(path: Path, content: bytes) -> Record:
-    record = FORMAT.read_json(content, path, _Required)
+    record = FORMAT.read_json(content, path, RunConfig, _Required)
     record["hyperparameters"] = revisions.completed(record["agent"], record["hyperparameters"])
     if record["version"] < 4:
         settings = record.get("environment_settings", {})
@@ -126,7 +131,7 @@ def _unstated(record: Record, values: dict[str, Any]) -> dict[str, Any]:
         for field in ("hyperparameters", "environment_settings")
     }
     # The digests of files are as today's. Those of objects were of another kind, or absent.
-    agent, environment = record["agent"], record.get("environment", record["bsuite_id"])
+    agent, environment = record["agent"], str(record.get("environment", record["bsuite_id"]))
     has_network = ":" in str(record["hyperparameters"].get("network"))
     if (
         agent.startswith("__main__:")

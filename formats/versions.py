@@ -25,11 +25,12 @@ class Format(NamedTuple):
     def header(self) -> dict[str, Any]:
         return {"format": f"bsuite-zoo {self.name}", "version": self.version}
 
-    def read_json(self, text: bytes, what: object, fields: type = object) -> dict[str, Any]:
-        """Returns the content, which has the typed `fields` of that class. Errors name `what`."""
+    def read_json(self, text: bytes, what: object, *structs: type) -> dict[str, Any]:
+        """Returns the content, which has the fields of all these `structs`. Errors name `what`."""
         try:
             content = self._parse(text, what)
-            msgspec.convert(content, fields)
+            for struct in structs:
+                msgspec.convert(content, struct)
         except (DamagedError, msgspec.ValidationError) as error:
             cause = str(error).replace("Object missing required field", "it lacks").replace("`", "")
             raise DamagedError(f"{what} is damaged: {cause}.") from error
