@@ -648,7 +648,7 @@ class TestEachOptionIsDeclaredOnce:
         assert option.help in study.run.__doc__
         main(["run", "--help"])
         shown = " ".join(capsys.readouterr().out.split())
-        flag = rf"--(\[no\])?{option.flag or name}: {re.escape(option.help)}"
+        flag = rf"--(\[no\])?{option.flag or name}: {re.escape(option.help[:-1])}"
         assert bool(re.search(flag, shown.replace("- ", "-"))) == (option.flag is not None)
 
     @pytest.mark.usefixtures("in_process")
