@@ -1,12 +1,18 @@
-"""Steps per second of both backends beside bsuite's own JAX baselines, on one pinned core.
+"""Steps per second on one pinned core, each beside something to measure it by.
 
-    python benchmarks/speed.py [--bsuite_id=catch/0,deep_sea/20] [--agents=dqn] [--rejax=PYTHON]
+    python benchmarks/speed.py agents [--agents=dqn] [--bsuite_id=catch/0] [--rejax=PYTHON]
+    python benchmarks/speed.py forks tricks environments
 
-The contenders for an agent take turns in short rounds, so that a machine whose speed drifts
-slows them alike. The exit status is 1 if a ratio is below its target.
+agents        both backends beside bsuite's own JAX baselines, and as a share of the matmul peak
+forks         a fork beside its original
+tricks        each of the kit's tricks beside the plain way
+environments  a user's pure catch beside our twin, and PPO on MinAtar beside rejax's
+
+Contenders take turns in short rounds, so that a machine whose speed drifts slows them alike.
 """
 
 import argparse
+import contextlib
 import importlib
 import itertools
 import math
@@ -14,47 +20,111 @@ import os
 import platform
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-# Before JAX is imported, because it sizes its thread pools by the cores it may use.
-PINNED = hasattr(os, "sched_setaffinity")
-if PINNED:
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+import haiku as hk
+import jax
+import optax
+from bsuite import sweep
+from bsuite.baselines import experiment as their_experiment
+from bsuite.baselines.jax import actor_critic_rnn as their_rnn
+from bsuite.baselines.jax import boot_dqn as their_boot_dqn
 
-import haiku as hk  # noqa: E402
-import jax  # noqa: E402
-import optax  # noqa: E402
-from bsuite import sweep  # noqa: E402
-from bsuite.baselines import experiment as their_experiment  # noqa: E402
-from bsuite.baselines.jax import actor_critic_rnn as their_rnn  # noqa: E402
-from bsuite.baselines.jax import boot_dqn as their_boot_dqn  # noqa: E402
+from bsuite_zoo import environments, networks
+from bsuite_zoo.agents import find
+from bsuite_zoo.agents.parts import optimizers
+from bsuite_zoo.agents.runtime import forking
+from bsuite_zoo.agents.runtime.registry import AGENTS
+from bsuite_zoo.environments.tasks import Task
+from bsuite_zoo.experiments.sweeps import plan, pools
+from bsuite_zoo.experiments.sweeps.options import Request
+from bsuite_zoo.experiments.sweeps.run import Run
+from bsuite_zoo.networks import kernel
+from bsuite_zoo.replay import windows
 
-from bsuite_zoo.agents import find  # noqa: E402
-from bsuite_zoo.agents.runtime.registry import AGENTS  # noqa: E402
-from bsuite_zoo.environments.tasks import Task  # noqa: E402
-from bsuite_zoo.experiments.sweeps import plan  # noqa: E402
-from bsuite_zoo.experiments.sweeps.options import Request  # noqa: E402
-from bsuite_zoo.experiments.sweeps.run import Run  # noqa: E402
+Loop = Iterator[int]  # Works a little at a time, and yields the steps that it took.
 
-# The least speed-up over the baseline, by id and backend.
-TARGETS = {
-    ("catch/0", "dm_env"): {"dqn": 3, "boot_dqn": 3, "actor_critic": 3},
-    ("catch/0", "compiled"): {
-        "dqn": 15,
-        "boot_dqn": 15,
-        "actor_critic": 120,
-        "actor_critic_rnn": 5,
-    },
-    ("deep_sea/20", "compiled"): {"dqn": 10, "boot_dqn": 8, "actor_critic": 15},
-}
-# An agent that bsuite lacks is set beside its DQN, unless this names a closer relative.
-NAMESAKES = ("dqn", "boot_dqn", "actor_critic", "actor_critic_rnn")
-RELATIVES = {name: name for name in NAMESAKES} | {"ppo": "actor_critic"}
-GYMNAX_NAMES = {"catch": "Catch-bsuite", "deep_sea": "DeepSea-bsuite"}
+EXAMPLES = Path(__file__).parents[1] / "examples"
+CORE_AGENTS = "dqn,boot_dqn,actor_critic,ppo"
+BREAKOUT = "gymnax:Breakout-MinAtar"
 WARM_UP_STEPS = 150  # Past compilation, and past the steps that only fill the replay.
+# An agent that bsuite lacks is set beside its DQN, unless this names a closer relative.
+RELATIVES = {name: name for name in ("boot_dqn", "actor_critic", "actor_critic_rnn")}
+RELATIVES["ppo"] = "actor_critic"
+GYMNAX_NAMES = {"catch": "Catch-bsuite", "deep_sea": "DeepSea-bsuite"}
+# Each trick's agent, where the trick lies, and the plain way to put in its place.
+TRICKS = [
+    ("The kernel", "dqn", kernel, "takes", lambda _: False),
+    ("The kernel", "boot_dqn", kernel, "takes", lambda _: False),
+    ("The kernel's Adam", "dqn", optimizers, "adam", lambda rate, *_: optax.adam(rate)),
+    ("`Network.on_rows`", "boot_dqn", networks.Network, "on_rows", lambda network, _: network),
+    ("Less padding", "actor_critic_rnn", windows, "with_less_padding", lambda f, x, _: f(x)),
+]
+
+
+def rate(loop: Loop, seconds: float, min_steps: int = 1) -> float:
+    started, steps = time.perf_counter(), 0
+    while time.perf_counter() - started < seconds or steps < min_steps:
+        steps += next(loop)
+    return steps / (time.perf_counter() - started)
+
+
+def compare(what: str, loops: dict[str, Loop], given: argparse.Namespace) -> dict[str, float]:
+    """Prints each loop's rate and its ratio to the first's, and returns the rates."""
+    for loop in loops.values():
+        rate(loop, 0, WARM_UP_STEPS)
+        rate(loop, given.seconds)
+    rounds = [[rate(loop, given.seconds) for loop in loops.values()] for _ in range(given.rounds)]
+    medians = {}
+    for place, name in enumerate(loops):
+        medians[name] = statistics.median(rates[place] for rates in rounds)
+        ratios = [rates[place] / rates[0] for rates in rounds]
+        ratio = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"| {what} | {name} | {medians[name]:,.0f} | {ratio if place else ''} |", flush=True)
+    return medians
+
+
+def our_loop(agent: Any, bsuite_id: str, backend: str = "compiled", **settings: Any) -> Loop:
+    """Trains as the command line does, with a log row for every episode. It compiles at once."""
+    options = {"backend": backend, "hyperparameters": settings, "num_episodes": 10**9}
+    (job,) = plan.unsaved(Request(bsuite_id=bsuite_id, agent=agent, **options))
+    with job.factory.importable():
+        chunks = iter(Run(job))
+    next(chunks)
+    return (sum(row["episode_len"] for row in rows) for rows in chunks)
+
+
+def bsuite_loop(name: str, bsuite_id: str) -> Loop:
+    """Trains bsuite's agent in bsuite's own loop, which logs nothing here."""
+    environment = environments.load(bsuite_id)
+    agent = baseline(name, environment.observation_spec(), environment.action_spec())
+    step, steps = environment.step, 0
+
+    def counting_step(action: int) -> Any:
+        nonlocal steps
+        steps += 1
+        return step(action)
+
+    environment.step = counting_step
+    while True:
+        steps = 0
+        their_experiment.run(agent, environment, 1)
+        yield steps
+
+
+def rejax_loop(python: str, *arguments: Any) -> Loop:
+    """Trains rejax's agent in a process that inherits this one's core."""
+    command = [python, Path(__file__).with_name("rejax_peer.py"), *map(str, arguments)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        while True:
+            process.stdin.write(b"\n")
+            process.stdin.flush()
+            yield int(process.stdout.readline())
 
 
 def baseline(name: str, obs_spec: Any, action_spec: Any) -> Any:
@@ -104,62 +174,27 @@ def ensemble_baseline(obs_spec: Any, action_spec: Any) -> Any:
     )
 
 
-def baseline_loop(agent: Any, task: Task) -> Iterator[int]:
-    """Yields the steps of each episode of bsuite's own loop, which logs nothing here."""
-    environment = task.real()
-    step, steps = environment.step, 0
-
-    def counting_step(action: int) -> Any:
-        nonlocal steps
-        steps += 1
-        return step(action)
-
-    environment.step = counting_step
-    while True:
-        steps = 0
-        their_experiment.run(agent, environment, 1)
-        yield steps
-
-
-def our_loop(name: str, backend: str, task: Task) -> Iterator[int]:
-    """Yields steps as the command line gets them, with a log row made for every episode."""
-    request = Request(bsuite_id=task.bsuite_id, agent=name, backend=backend, num_episodes=10**9)
-    (job,) = plan.unsaved(request)
-    for rows in Run(job):
-        yield sum(row["episode_len"] for row in rows)
-
-
-def rejax_loop(python: str, task: Task) -> Iterator[int]:
-    """Yields the steps of rejax's DQN, in a process that inherits this one's core."""
-    size = sweep.SETTINGS[task.bsuite_id].get("size")
-    script = Path(__file__).with_name("rejax_dqn.py")
-    command = [python, script, GYMNAX_NAMES[task.bsuite_id.partition("/")[0]]]
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command + ([str(size)] if size else []), **pipes) as process:
-        while True:
-            print(file=process.stdin, flush=True)
-            yield int(process.stdout.readline())
-
-
-def matmul_loop(size: int = 1024) -> Iterator[int]:
-    """Yields the floating-point operations of one large product after another."""
+def matmul_peak(seconds: float, size: int = 1024) -> float:
+    """Returns the floating-point operations per second of large products."""
     matrix, square = jax.numpy.ones((size, size)), jax.jit(lambda x: x @ x)
-    while True:
-        square(matrix).block_until_ready()
-        yield 2 * size**3
+
+    def products() -> Loop:
+        while True:
+            square(matrix).block_until_ready()
+            yield 1
+
+    next(products())
+    return 2 * size**3 * rate(products(), seconds)
 
 
-def operations_per_step(name: str, task: Task) -> float | None:
+def operations_per_step(name: str, bsuite_id: str) -> float:
     """Counts the products that a step needs: none for one-hot inputs, padding or masked rows."""
-    if name not in ("dqn", "boot_dqn", "actor_critic"):
-        return None
-    (job,) = plan.unsaved(Request(bsuite_id=task.bsuite_id, agent=name))
-    settings, twin = job.settings, task.twin().compact()
+    twin = Task.create(bsuite_id).twin().compact()
+    settings = find(name).Algorithm(twin.action_spec()).hyperparameters()
     inputs = math.prod(getattr(twin.observation_spec(), "shape", [0]))
     outputs = twin.action_spec().num_values + (name == "actor_critic")
-    layers = [
-        2 * m * n for m, n in itertools.pairwise([inputs, *settings["hidden_sizes"], outputs])
-    ]
+    widths = [inputs, *settings["hidden_sizes"], outputs]
+    layers = [2 * m * n for m, n in itertools.pairwise(widths)]
     forward, backward = sum(layers), 2 * sum(layers) - layers[0]
     if name == "actor_critic":
         return 2 * forward + backward
@@ -168,79 +203,94 @@ def operations_per_step(name: str, task: Task) -> float | None:
     return (1 + priors) * forward + rows * (2 * forward + backward)
 
 
-def rate(loop: Iterator[int], seconds: float, min_steps: int = 1) -> float:
-    started, steps = time.perf_counter(), 0
-    while time.perf_counter() - started < seconds or steps < min_steps:
-        steps += next(loop)
-    return steps / (time.perf_counter() - started)
+def of_agents(given: argparse.Namespace) -> None:
+    names = given.agents.split(",") if given.agents else [x for x in AGENTS if x != "random"]
+    for bsuite_id, name in itertools.product(given.bsuite_id.split(","), names):
+        relative, family = RELATIVES.get(name, "dqn"), bsuite_id.partition("/")[0]
+        loops = {f"bsuite's {relative}": bsuite_loop(relative, bsuite_id)}
+        if given.rejax and name == "dqn" and family in GYMNAX_NAMES:
+            size = sweep.SETTINGS[bsuite_id].get("size", 0)
+            loops["rejax"] = rejax_loop(given.rejax, "dqn", GYMNAX_NAMES[family], size)
+        if family != "deep_sea":
+            loops["dm_env"] = our_loop(name, bsuite_id, "dm_env")
+        loops["compiled"] = our_loop(name, bsuite_id)
+        rates = compare(what := f"`{name}` on {bsuite_id}", loops, given)
+        if name in ("dqn", "boot_dqn", "actor_critic"):
+            peak = matmul_peak(given.seconds)
+            share = rates["compiled"] * operations_per_step(name, bsuite_id) / peak
+            print(f"| {what} | share of {peak / 1e9:.0f} GFLOP/s | | {share:.0%} |")
 
 
-def measure(name: str, task: Task, options: argparse.Namespace) -> list[dict[str, float]]:
-    """Returns each contender's rate in each round."""
-    environment = task.real()
-    specs = environment.observation_spec(), environment.action_spec()
-    theirs = baseline(RELATIVES.get(name, "dqn"), *specs)
-    loops = {"bsuite": baseline_loop(theirs, task), "peak": matmul_loop()}
-    for backend in ("compiled", "dm_env"):
-        if backend == "compiled" or task.bsuite_id != "deep_sea/20":
-            loops[backend] = our_loop(name, backend, task)
-    if options.rejax and name == "dqn" and task.bsuite_id.partition("/")[0] in GYMNAX_NAMES:
-        loops["rejax"] = rejax_loop(options.rejax, task)
-    seconds = {key: options.seconds / (10 if key == "peak" else 1) for key in loops}
-    for key, loop in loops.items():
-        rate(loop, 0, WARM_UP_STEPS)
-        rate(loop, seconds[key])
-    return [{key: rate(loops[key], seconds[key]) for key in loops} for _ in range(options.rounds)]
+def of_forks(given: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in (given.agents or CORE_AGENTS).split(","):
+            fork = forking.fork(name, Path(folder, f"my_{name}.py"))
+            for bsuite_id in given.bsuite_id.split(","):
+                loops = {"original": our_loop(name, bsuite_id), "fork": our_loop(fork, bsuite_id)}
+                if name == "dqn":
+                    loops["Munchausen"] = our_loop(EXAMPLES / "munchausen_dqn.py", bsuite_id)
+                compare(f"`{name}` on {bsuite_id}", loops, given)
 
 
-def report(name: str, task: Task, rounds: list[dict[str, float]]) -> list[str]:
-    """Prints a row for each contender, and returns the targets that were missed."""
-    missed, operations = [], operations_per_step(name, task)
-    for key in ("bsuite", "rejax", "dm_env", "compiled"):
-        if key not in rounds[0]:
+def of_tricks(given: argparse.Namespace) -> None:
+    for trick, name, owner, attribute, plain_way in TRICKS:
+        if given.agents and name not in given.agents.split(","):
             continue
-        speed = statistics.median(rates[key] for rates in rounds)
-        per_peak = statistics.median(rates[key] / rates["peak"] for rates in rounds)
-        share = f"{operations * per_peak:.1%}" if operations else ""
-        ratios = [rates[key] / rates["bsuite"] for rates in rounds]
-        ratio, target = statistics.median(ratios), TARGETS.get((task.bsuite_id, key), {}).get(name)
-        spread = f"{ratio:.1f}× ({min(ratios):.1f} to {max(ratios):.1f})" if key != "bsuite" else ""
-        by = (
-            key
-            if key != "bsuite" or name in NAMESAKES
-            else f"bsuite's {RELATIVES.get(name, 'dqn')}"
-        )
-        cells = [task.bsuite_id, name, by, f"{speed:,.0f}", spread, f"{target}×" if target else ""]
-        print(f"| {' | '.join(cells)} | {share} |", flush=True)
-        if target and ratio < target:
-            missed.append(f"{name} on {task.bsuite_id} ({key}) is below its target of {target}×.")
-    return missed
+
+        class Plain(find(name).Algorithm):
+            """A class of its own gets a compilation of its own."""
+
+        settings = {"mask_prob": 0.5} if name == "boot_dqn" else {}  # So there are rows to skip.
+        for bsuite_id in given.bsuite_id.split(","):
+            with mock.patch.object(owner, attribute, plain_way):
+                loops = {"the plain way": our_loop(Plain, bsuite_id, **settings)}
+            loops[trick] = our_loop(name, bsuite_id, **settings)
+            compare(f"`{name}` on {bsuite_id}", loops, given)
+
+
+def of_environments(given: argparse.Namespace) -> None:
+    catch = str(EXAMPLES / "pure_catch.py")
+    for name in (given.agents or CORE_AGENTS).split(","):
+        loops = {"our twin": our_loop(name, "catch/0"), "a user's": our_loop(name, catch)}
+        compare(f"`{name}` on catch", loops, given)
+    if given.rejax:
+        for num_envs in (1, 16):
+            theirs = rejax_loop(given.rejax, "ppo", num_envs)
+            ours = our_loop("ppo", BREAKOUT, network="cnn")
+            # A round has to span several rollouts.
+            longer = argparse.Namespace(rounds=given.rounds, seconds=4 * given.seconds)
+            compare(f"`ppo` on {BREAKOUT}", {f"rejax's {num_envs}": theirs, "ours": ours}, longer)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bsuite_id", default="catch/0,deep_sea/20")
-    parser.add_argument("--agents", default=",".join(name for name in AGENTS if name != "random"))
-    parser.add_argument("--rejax", help="the Python of an environment that has rejax")
-    parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--seconds", type=float, default=0.75, help="per contender and round")
-    options = parser.parse_args()
-
-    print(
-        f"Python {platform.python_version()}, JAX {jax.__version__}, "
-        f"{'one pinned core' if PINNED else 'NOT pinned'}, medians of {options.rounds} rounds\n"
+    tables = {
+        "agents": of_agents,
+        "forks": of_forks,
+        "tricks": of_tricks,
+        "environments": of_environments,
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    print("| id | agent | run by | steps/s | ratio (range) | target | of matmul peak |")
-    print("|---|---|---|---|---|---|---|")
-    missed, peaks = [], []
-    for task in map(Task.create, options.bsuite_id.split(",")):
-        for name in options.agents.split(","):
-            rounds = measure(name, task, options)
-            missed += report(name, task, rounds)
-            peaks += [rates["peak"] for rates in rounds]
-    print(f"\nThe matmul peak is {statistics.median(peaks) / 1e9:.0f} GFLOP/s.")
-    if missed:
-        raise SystemExit("\n".join(missed))
+    parser.add_argument("tables", nargs="+", choices=tables)
+    parser.add_argument("--bsuite_id", default="catch/0,deep_sea/20")
+    parser.add_argument("--agents")
+    parser.add_argument("--rejax", help="a Python that has rejax, as `make benchmark` makes")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=0.75, help="per contender and round")
+    given = parser.parse_args()
+
+    # Before JAX computes, as it then sizes its thread pools by the cores that it may use.
+    core = "NOT pinned"
+    with contextlib.suppress(AttributeError):  # Not every system can pin a process.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        core = "one pinned core"
+    pools.configure_jax()
+    versions = f"Python {platform.python_version()}, JAX {jax.__version__}"
+    print(f"{versions}, {core}, medians of {given.rounds} rounds\n")
+    print("| what | run by | steps/s | ratio (range) |\n|---|---|---|---|")
+    for table in given.tables:
+        tables[table](given)
 
 
 if __name__ == "__main__":

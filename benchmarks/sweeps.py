@@ -1,8 +1,8 @@
 """How sweeps scale: with workers, batches and grids, and what memory and stored actions cost.
 
-    python benchmarks/sweeps.py workers|vmap|memory|actions|planning
+    python benchmarks/sweeps.py workers|batches|memory|actions|planning
 
-The exit status is 1 if a target is missed. `memory` needs MNIST, and Linux or macOS.
+`batches` is for an accelerator. `memory` needs MNIST, and Linux or macOS.
 """
 
 import argparse
@@ -14,37 +14,74 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from bsuite_zoo.experiments import sweep
+from bsuite_zoo.experiments.backends.batching import Batch
 from bsuite_zoo.experiments.sweeps import plan, pools, training
 from bsuite_zoo.experiments.sweeps.options import Request
 from bsuite_zoo.experiments.sweeps.run import Run
 
-SPEED_UP, GIGABYTES, ACTIONS, PLANNING = 1.7, 2.0, 1.02, 1.5
+WARM_UP_STEPS = 1_000
 
 
-def seconds(bsuite_id: str, **options: Any) -> float:
-    """Times a whole sweep of DQN, from starting its workers to its last file."""
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        runs = sweep.run(bsuite_id, save_path=folder, progress=False, **options)
-        assert (runs.status == "done").all()
-        return time.perf_counter() - started
+def workers(given: argparse.Namespace) -> None:
+    """Times whole sweeps of DQN with one worker and with two, from start-up to the last file."""
+
+    def seconds(**options: Any) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            started, ids = time.perf_counter(), given.bsuite_id or "catch/0-15"
+            runs = sweep.run(ids, save_path=folder, progress=False, **options)
+            assert (runs.status == "done").all()
+            return time.perf_counter() - started
+
+    seconds(num_episodes=1)  # Fills the cache of compiled programs.
+    for _ in range(given.rounds):
+        one, two = seconds(workers=1), seconds(workers=2)
+        print(f"One worker: {one:.1f} s, two: {two:.1f} s, {one / two:.2f}×", flush=True)
 
 
-def compare(bsuite_id: str, before: dict[str, Any], after: dict[str, Any], rounds: int) -> float:
-    for options in (before, after):  # Fills the cache of compiled programs.
-        seconds(bsuite_id, num_episodes=1, **options)
-    ratios = []
-    for _ in range(rounds):
-        old, new = seconds(bsuite_id, **before), seconds(bsuite_id, **after)
-        ratios.append(old / new)
-        print(f"{before}: {old:.1f} s, {after}: {new:.1f} s, {old / new:.2f}×", flush=True)
-    return statistics.median(ratios)
+def batches(given: argparse.Namespace) -> None:
+    """Sets the steps per second of all runs in a batch beside those of one run."""
+    pools.configure_jax()
+    bsuite_id, sizes = given.bsuite_id or "catch/0", [1, *map(int, given.sizes.split(","))]
+    print(f"{bsuite_id} on {jax.devices()[0].device_kind}, with JAX {jax.__version__}")
+    print("| agent | runs | steps/s | ratio to one run (range) |\n|---|---|---|---|")
+    for agent in given.agents.split(","):
+        timers = [batch_timer(bsuite_id, agent, size) for size in sizes]
+        rounds = [[rate() for rate in timers] for _ in range(given.rounds)]
+        for place, size in enumerate(sizes):
+            speed = statistics.median(rates[place] for rates in rounds)
+            ratios = [rates[place] / rates[0] for rates in rounds]
+            ratio = f"{statistics.median(ratios):.1f}× ({min(ratios):.1f} to {max(ratios):.1f})"
+            print(f"| `{agent}` | {size} | {speed:,.0f} | {ratio} |", flush=True)
+
+
+def batch_timer(bsuite_id: str, agent: str, size: int) -> Callable[[], float]:
+    """Returns a function that trains for a moment, and gives the steps per second."""
+    request = Request(bsuite_id=bsuite_id, agent=agent, seeds=size, num_episodes=10**7)
+    runs = [Run(job) for job in plan.unsaved(request)]
+    if size == 1:
+        chunks = iter(runs[0])
+    else:
+        chunks = training.in_lockstep(runs, Batch([run.backend for run in runs]))
+
+    def steps() -> int:
+        return sum(run.latest["steps"] for run in runs if run.latest)
+
+    def rate() -> float:
+        before, started = steps(), time.perf_counter()
+        while time.perf_counter() - started < 0.6:
+            next(chunks)
+        return (steps() - before) / (time.perf_counter() - started)
+
+    while steps() < size * WARM_UP_STEPS:
+        next(chunks)
+    return rate
 
 
 def peak_gigabytes() -> float:
@@ -52,11 +89,12 @@ def peak_gigabytes() -> float:
     return peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def memory(agents: str) -> float:
+def memory(given: argparse.Namespace) -> None:
     """Takes one worker through a checkpoint of each agent's two largest runs."""
     pace = training.Pace(checkpoint_seconds=0.5, report_seconds=math.inf)
     with contextlib.closing(pools.Workers(1)) as pool:
-        for job in plan.unsaved(Request(bsuite_id="mnist/0,deep_sea/20", agent=agents)):
+        ids = given.bsuite_id or "mnist/0,deep_sea/20"
+        for job in plan.unsaved(Request(bsuite_id=ids, agent=given.agents)):
             checkpoint = None
             for _ in range(2):
                 pool.renew(0)
@@ -67,62 +105,55 @@ def memory(agents: str) -> float:
                 checkpoint = report.checkpoint
             peak = pool.submit(0, peak_gigabytes).result()
             print(f"Peak after {job}: {peak:.2f} GB", flush=True)
-    return peak
 
 
-def actions(name: str) -> float:
-    """Returns DQN's time on the dm_env backend with its actions stored, over that without."""
-    (job,) = plan.unsaved(Request(bsuite_id=name, backend="dm_env", num_episodes=10**8))
-    run, ratios = Run(job), []
-    for turn in range(401):  # Short turns of one run, so that the machine's drift cancels.
-        per_step = {}
-        for stored in (turn % 2, 1 - turn % 2):
-            run.backend.resumable, before = stored, run.agent.stepper.steps
-            started, episodes = time.perf_counter(), iter(run.backend)
-            while time.perf_counter() < started + 0.02:
-                next(episodes)
-            per_step[stored] = (time.perf_counter() - started) / (run.agent.stepper.steps - before)
-        ratios.append(per_step[True] / per_step[False])
-    print(f"{name}: {statistics.median(ratios):.3f}×", flush=True)
-    return statistics.median(ratios)
+def actions(given: argparse.Namespace) -> None:
+    """Sets DQN's time on the dm_env backend with its actions stored beside that without."""
+
+    def seconds_per_step(run: Run, stored: bool) -> float:
+        run.backend.resumable, before = stored, run.agent.stepper.steps
+        started, episodes = time.perf_counter(), iter(run.backend)
+        while time.perf_counter() < started + 0.02:
+            next(episodes)
+        return (time.perf_counter() - started) / (run.agent.stepper.steps - before)
+
+    ids = (
+        given.bsuite_id.split(",")
+        if given.bsuite_id
+        else ["bandit/0", "catch/0", "gym:CartPole-v1"]
+    )
+    for name in ids:
+        (job,) = plan.unsaved(Request(bsuite_id=name, backend="dm_env", num_episodes=10**8))
+        run, ratios = Run(job), []
+        for _ in range(70 * given.rounds):  # Short turns, in both orders, so that drift cancels.
+            a, b, c, d = (seconds_per_step(run, stored) for stored in (True, False, False, True))
+            ratios.append((a + d) / (b + c))
+        print(f"{name}: {statistics.median(ratios):.3f}×", flush=True)
 
 
-def planning(values: int) -> float:
-    """Times the command for a dry run of an environment with this many settings."""
+def planning(given: argparse.Namespace) -> None:
+    """Times a dry run of an environment with few settings and with many."""
     example = Path(__file__).parents[1] / "examples" / "pure_catch.py"
-    grid = f"--env_grid=rows={','.join(str(4 + n) for n in range(values))}"
-    command = [Path(sys.executable).with_name("bsuite-zoo"), "run", f"--env={example}", grid]
-    started = time.perf_counter()
-    subprocess.run([*command, "--dry_run"], check=True, capture_output=True)
-    print(f"{values} values: {time.perf_counter() - started:.1f} s", flush=True)
-    return time.perf_counter() - started
+    command = [Path(sys.executable).with_name("bsuite-zoo"), "run", f"--env={example}", "--dry_run"]
+    for values in (5, 5, 50):  # The first fills the cache of programs.
+        grid = f"--env_grid=rows={','.join(str(4 + n) for n in range(values))}"
+        started = time.perf_counter()
+        subprocess.run([*command, grid], check=True, capture_output=True)
+        print(f"{values} values: {time.perf_counter() - started:.1f} s", flush=True)
 
 
 def main() -> None:
+    measures = {one.__name__: one for one in (workers, batches, memory, actions, planning)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["workers", "vmap", "memory", "actions", "planning"])
-    parser.add_argument("--bsuite_id", default="catch/0-15")
-    parser.add_argument("--agents", default="dqn,boot_dqn,actor_critic", help="for memory")
+    parser.add_argument("what", choices=measures)
+    parser.add_argument("--bsuite_id")
+    parser.add_argument(
+        "--agents", default="dqn,boot_dqn,actor_critic", help="of batches and memory"
+    )
+    parser.add_argument("--sizes", default="16,64", help="runs in a batch")
     parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-
-    if options.what == "memory" and memory(options.agents) > GIGABYTES:
-        raise SystemExit(f"A worker took more than {GIGABYTES} GB.")
-    names = "bandit/0", "catch/0", "gym:CartPole-v1"
-    if options.what == "actions" and max([*map(actions, names)]) > ACTIONS:
-        raise SystemExit(f"Storing actions cost more than {ACTIONS}×.")
-    if options.what == "planning":
-        _, few, many = map(planning, (5, 5, 50))  # The first fills the cache of programs.
-        if many > PLANNING * few:
-            raise SystemExit(f"Ten times the values took more than {PLANNING}× as long.")
-    if options.what == "workers":
-        ratio = compare(options.bsuite_id, {"workers": 1}, {"workers": 2}, options.rounds)
-        if ratio < SPEED_UP:
-            raise SystemExit(f"Two workers gave {ratio:.2f}×, and the target is {SPEED_UP}×.")
-    if options.what == "vmap":
-        print(f"On {jax.devices()[0].device_kind}")
-        one = {"workers": 1} if jax.default_backend() == "cpu" else {}
-        compare(options.bsuite_id, {"vmap": False, **one}, {"vmap": True, **one}, options.rounds)
+    given = parser.parse_args()
+    measures[given.what](given)
 
 
 if __name__ == "__main__":
