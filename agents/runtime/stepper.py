@@ -269,7 +269,6 @@ class Stepper:
 
     def _check_masks(self) -> None:
         """Any other mask that is not obeyed is refused when an action first goes against it."""
-        masks.warn_of_others(self.obs_spec, "observation")
         names = [name for name, _ in masks.find(self.obs_spec)]
         if names and self.space:
             raise ValueError(f"The environment gives {names[0]}. {masks.NOT_DISCRETE}")

@@ -59,9 +59,9 @@ def count_workers(
     other work.
     """
     # Sizing takes time, so each agent is sized only where its observations take most room.
-    widest = {}
-    for batch in sorted(batches, key=lambda batch: _room_for_observations(batch[0])):
-        widest[batch[0].label, len(batch)] = batch
+    widest: dict[Any, Sequence[Job]] = {}
+    for batch in sorted(batches, key=lambda x: _room_for_observations(x[0]), reverse=True):
+        widest.setdefault((batch[0].label, len(batch)), batch)
     largest = max(widest.values(), key=_bytes_of_process)
     each, total = _bytes_of_process(largest), total or memory.total()
     fitting = int(total // each)

@@ -214,7 +214,7 @@ def with_index(old, new):
         (lambda: FIXTURE.read_bytes()[:-40], "damaged"),
         (lambda: rewritten(lambda arrays: arrays.pop("rewards")), "damaged.*lacks 'rewards'"),
         (lambda: with_index(b"[2, 3]", b"[2, 4]"), "damaged.*does not fit"),
-        (lambda: with_index(b"episode file", b"checkpoint"), "its format is"),
+        (lambda: with_index(b"episode file", b"checkpoint"), "it is no episode file"),
         (lambda: with_index(b'"version": 1', b'"version": 2'), "Upgrade"),
     ],
 )
