@@ -145,8 +145,8 @@ def test_a_shortened_sweep_meets_the_same_episodes_of_a_reference(tmp_path, writ
     (tmp_path / "cut").mkdir()
     for path, content in discovery.reference_files("ref:dqn").items():
         if "catch-" in path.name and path.suffix == ".csv":
-            log = pd.read_csv(io.BytesIO(content), float_precision="round_trip")
-            log.query("episode <= 500").to_csv(tmp_path / "cut" / path.name, index=False)
+            log = pd.read_csv(io.BytesIO(content), dtype=str)
+            log[log.episode.astype(int) <= 500].to_csv(tmp_path / "cut" / path.name, index=False)
     result, by_hand = (
         comparison.compare({"mine": tmp_path / "mine", "dqn": dqn}, chains=1, draws=50, warmup=50)
         for dqn in ("ref:dqn", tmp_path / "cut")
