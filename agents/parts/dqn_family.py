@@ -43,10 +43,8 @@ class Base(Inspectable):
     improvement: ClassVar[str | None] = None  # The switch that a variant's own code stands for.
 
     def __init_subclass__(cls) -> None:
-        named = {k: x for k, x in vars(cls).items() if k in (*_OPTIONS, *_RAINBOWS_PARTS)}
-        lacking = [name for name in named if not hasattr(super(cls, cls), name)]
-        declares_its_own = any(hasattr(x, "default") for x in named.values())
-        if lacking and not declares_its_own and _builds_on_ours(cls):
+        lacking = _asked_for_in(cls)
+        if lacking and _builds_on_ours(cls):
             bases = tuple(map(with_options, cls.__bases__))
             if bases == cls.__bases__:
                 raise ValueError(_explain_lack(cls, lacking[0]))
@@ -59,7 +57,7 @@ class Base(Inspectable):
     def __init__(self, action_spec: Spec | int, /, **values: Any) -> None:
         super().__init__(action_spec, **_declared_among(type(self), values))
 
-    def configure(self, /, **values: Any) -> Self:
+    def configure(self, /, **values: Any) -> Any:
         algorithm = object.__new__(_class_for(type(self), values))
         vars(algorithm).update(vars(self))
         return super(Base, algorithm).configure(**_declared_among(type(algorithm), values))
@@ -97,6 +95,15 @@ def implied_options(kind: Any) -> dict[str, Any]:
     values = _OPTIONS | ({kind.improvement: True} if kind.improvement else {})
     declared = kind.declared()
     return {name: x for name, x in values.items() if name not in declared}
+
+
+def _asked_for_in(kind: type) -> list[str]:
+    """Returns the options that a class's body sets, and that neither it nor a base implements."""
+    declared = {name for name, x in vars(kind).items() if hasattr(x, "default")}
+    if declared.issuperset(_SWITCHES):  # It is Rainbow, or a fork of that.
+        return []
+    wanted = {*_SWITCHES, *_RAINBOWS_PARTS, *(_OPTIONS.keys() - declared)}
+    return [x for x in vars(kind) if x in wanted and not hasattr(super(kind, kind), x)]
 
 
 def _class_for(kind: type, values: Mapping[str, Any]) -> Any:

@@ -4,7 +4,6 @@ Chou et al., "Improving stochastic policy gradients in continuous control with d
 learning using the Beta distribution", 2017.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import distrax
@@ -46,38 +45,45 @@ class Factored:
 
     def __init__(self, space: ActionSpace, outputs: jax.Array) -> None:
         ends = np.cumsum([sum(part.widths) for part in space.parts])
-        self._parts = space.parts
-        self._each = list(map(_distribution, space.parts, jnp.split(outputs, ends[:-1], -1)))
+        self._factors = list(map(_Factor, space.parts, jnp.split(outputs, ends[:-1], -1)))
 
     def sample(self, key: jax.Array) -> jax.Array:
-        keys = jax.random.split(key, len(self._each))
-        return self._joined([d.sample(seed=key) for d, key in zip(self._each, keys, strict=True)])
+        keys = jax.random.split(key, len(self._factors))
+        return jnp.concatenate(list(map(_Factor.sample, self._factors, keys)), axis=-1)
 
     def mode(self, key: jax.Array) -> jax.Array:
-        return self._joined([distribution.mode() for distribution in self._each])
+        return jnp.concatenate([factor.mode() for factor in self._factors], axis=-1)
 
-    def log_prob(self, actions: jax.Array) -> jax.Array:
-        ends = np.cumsum([len(part.low) for part in self._parts])
-        total: Any = 0
-        pieces = jnp.split(actions, ends[:-1], -1)
-        for (part, each, low, scale), piece in zip(self._scaled(), pieces, strict=True):
-            draw = (piece - low) / scale
-            draw = draw.clip(_EDGE, 1 - _EDGE) if part.kind == "beta" else draw.clip(0).astype(int)
-            total += (each.log_prob(draw) - np.log(scale)).sum(axis=-1)
-        return total
+    def log_prob(self, actions: jax.Array) -> Any:
+        ends = np.cumsum([len(factor.low) for factor in self._factors])
+        return sum(map(_Factor.log_prob, self._factors, jnp.split(actions, ends[:-1], -1)))
 
     def entropy(self) -> Any:
-        return sum((d.entropy() + np.log(scale)).sum(axis=-1) for _, d, _, scale in self._scaled())
+        return sum(factor.entropy() for factor in self._factors)
 
-    def _joined(self, draws: list[jax.Array]) -> jax.Array:
-        scaled = zip(self._scaled(), draws, strict=True)
-        return jnp.concatenate([low + s * jnp.float32(x) for (*_, low, s), x in scaled], axis=-1)
 
-    def _scaled(self) -> Iterator[tuple[Part, Any, np.ndarray, np.ndarray]]:
-        """Yields each part and its distribution, with the offset and scale from draw to action."""
-        for part, distribution in zip(self._parts, self._each, strict=True):
-            low, high = np.array([part.low, part.high], np.float32)
-            yield part, distribution, low, high - low if part.kind == "beta" else np.ones_like(low)
+class _Factor:
+    """Over one part of a space. An action is low + scale × a draw."""
+
+    def __init__(self, part: Part, outputs: jax.Array) -> None:
+        self.low, high = np.array([part.low, part.high], np.float32)
+        self._is_real = part.kind == "beta"
+        self._scale = high - self.low if self._is_real else np.ones_like(high)
+        self._draws = _distribution(part, outputs)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.low + self._scale * jnp.float32(self._draws.sample(seed=key))
+
+    def mode(self) -> jax.Array:
+        return self.low + self._scale * jnp.float32(self._draws.mode())
+
+    def log_prob(self, actions: jax.Array) -> jax.Array:
+        draws = (actions - self.low) / self._scale
+        draws = draws.clip(_EDGE, 1 - _EDGE) if self._is_real else draws.clip(0).astype(int)
+        return (self._draws.log_prob(draws) - np.log(self._scale)).sum(axis=-1)
+
+    def entropy(self) -> jax.Array:
+        return (self._draws.entropy() + np.log(self._scale)).sum(axis=-1)
 
 
 class Head(NamedTuple):
@@ -103,6 +109,7 @@ def _distribution(part: Part, outputs: jax.Array) -> Any:
         return distrax.Beta(*jnp.split(_LEAST_CONCENTRATION + jax.nn.softplus(outputs), 2, -1))
     if part.kind == "bernoulli":
         return distrax.Bernoulli(outputs)
+    # Each entry gets a row of logits as long as the longest, with the padding ruled out.
     widths = np.array(part.widths)
     exists = np.arange(widths.max()) < widths[:, None]
     places = exists * ((widths.cumsum() - widths)[:, None] + np.arange(widths.max()))

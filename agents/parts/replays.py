@@ -1,4 +1,4 @@
-"""A replay of transitions, with DQN's options: n-step returns, priorities and buckets."""
+"""A replay of transitions, with Rainbow's options: n-step returns, priorities and buckets."""
 
 import math
 from typing import Any, NamedTuple
@@ -75,10 +75,10 @@ class Replay(NamedTuple):
         buffer: _Buffer
         if self.kind == "bucketed":
             buffer = bucketed.init(spec, math.ceil(self.capacity / math.prod(_OUTCOMES)), _OUTCOMES)
+        elif self.kind == "prioritised":
+            buffer = prioritised.init(spec, self.capacity)
         else:
-            buffer = (prioritised if self.kind == "prioritised" else uniform).init(
-                spec, self.capacity
-            )
+            buffer = uniform.init(spec, self.capacity)
         if self.n_step == 1:
             return buffer
         return _Delayed(buffer, uniform.init(Entry.spec(obs_spec), self.n_step))

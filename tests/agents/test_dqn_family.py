@@ -12,6 +12,7 @@ from dm_env import specs
 
 from bsuite_zoo import agents
 from bsuite_zoo.agents import double_dqn, dqn, dqn_options, mixture, random, safe_dqn
+from bsuite_zoo.agents.parts import hyperparameters as hp
 from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.analysis import scores
 from bsuite_zoo.cli.main import main
@@ -100,9 +101,10 @@ def test_a_grid_over_an_option_is_run_and_found_again():
     assert sweep.run("bandit/0", "dqn", **options).status.tolist() == ["skipped"] * 2
 
 
-def test_a_subclass_may_set_an_option_in_its_body():
+@pytest.mark.parametrize("line", [3, hp.count(3)], ids=["set", "declared anew"])
+def test_a_subclass_may_set_an_option_in_its_body(line):
     class Longer(double_dqn.Algorithm):
-        n_step = 3
+        n_step = line
 
     assert Longer(3).hyperparameters() == double_dqn.Algorithm(3, n_step=3).hyperparameters()
     assert Longer(3).replay_buffer.n_step == 3
