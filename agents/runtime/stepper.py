@@ -286,8 +286,9 @@ class Stepper:
                 "learns its own model."
             )
         compact, name = isinstance(self.obs_spec, OneHot), f"This {kind}"
+        if twin:
+            self.check_fit(environment.observation_spec(), environment.action_spec(), name)
         self.check_twin(twin.compact() if twin and compact else twin, name)
-        self.check_fit(environment.observation_spec(), environment.action_spec(), name)
         return follower(environment, compact)
 
 
