@@ -4,6 +4,7 @@ Silver et al., "Mastering the game of Go without human knowledge", 2017.
 Danihelka et al., "Policy improvement by planning with Gumbel", 2022.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import mctx
 
-from ...networks import add_batch_axis, remove_batch_axis
+from ...networks import Restricted, add_batch_axis, remove_batch_axis
 from . import policies
 
 __all__ = ["Node", "TreeSearch"]
@@ -28,6 +29,8 @@ _Expand = Callable[[Any, jax.Array, jax.Array], tuple[Any, Any, Node]]
 
 
 class TreeSearch(NamedTuple):
+    """The settings of a search, which AlphaZero's hyperparameters describe."""
+
     method: str  # gumbel or puct
     num_simulations: int
     value_scale: float
@@ -46,20 +49,16 @@ class TreeSearch(NamedTuple):
 
         `mask` [num_actions] says which actions are allowed at the root.
         """
-        search_key, chance_key, action_key = jax.random.split(key, 3)
-        random_action, forbidden = policies.random_actions(action_key, len(root.logits)), None
-        if mask is not None:
-            root = root._replace(logits=policies.only(root.logits, mask))
-            ties = policies.only(jnp.zeros_like(root.logits), mask)
-            random_action, forbidden = policies.epsilon_greedy(action_key, ties), ~mask[None]
-        found = self._search(search_key, root, expand, greedy, forbidden)
-        explore = jax.random.uniform(chance_key) < (0 if greedy else self.epsilon)
-        action = jnp.where(explore, random_action, found.action[0]).astype(jnp.int32)
-        return action, found.action_weights[0].astype(jnp.float32)
+        search_key, action_key = jax.random.split(key)
+        found = self._search(search_key, root, expand, greedy, mask)
+        chosen = jax.nn.one_hot(found.action[0], len(root.logits), dtype=jnp.float32)
+        epsilon = 0.0 if greedy else self.epsilon
+        action = policies.epsilon_greedy(action_key, chosen, epsilon, Restricted((), mask))
+        return action.astype(jnp.int32), found.action_weights[0].astype(jnp.float32)
 
-    def _search(
-        self, key: jax.Array, root: Node, expand: _Expand, greedy: bool, forbidden: Any
-    ) -> Any:
+    def _search(self, key: jax.Array, root: Node, expand: _Expand, greedy: bool, mask: Any) -> Any:
+        """Calls mctx, which takes and returns a batch, on a batch of one."""
+
         def recurrent_fn(_: Any, key: jax.Array, actions: jax.Array, states: Any) -> Any:
             outcome = expand(remove_batch_axis(states), key, actions[0])
             reward, discount, node = add_batch_axis(outcome)
@@ -68,8 +67,9 @@ class TreeSearch(NamedTuple):
             )
             return output, node.state
 
-        (state, logits, value), num_actions = add_batch_axis(root), len(root.logits)
-        num_allowed = num_actions if forbidden is None else jnp.sum(~forbidden)
+        state, logits, value = add_batch_axis(root)
+        logits, num_actions = policies.only(logits, mask), len(root.logits)
+        forbidden, num_allowed = (None, num_actions) if mask is None else (~mask[None], mask.sum())
         noise = 0.0 if greedy else self.root_noise
         if self.method == "gumbel":
             # Its policy multiplies the prior, so an action that the prior has dropped would stay
@@ -81,11 +81,10 @@ class TreeSearch(NamedTuple):
         if self.method == "puct":
             temperature = 0.0 if greedy else 1.0
             return mctx.muzero_policy(*arguments, dirichlet_fraction=noise, temperature=temperature)
+        completed = mctx.qtransform_completed_by_mix_value
         return mctx.gumbel_muzero_policy(
             *arguments,
-            qtransform=lambda tree, node: mctx.qtransform_completed_by_mix_value(
-                tree, node, value_scale=self.value_scale
-            ),
+            qtransform=functools.partial(completed, value_scale=self.value_scale),
             max_num_considered_actions=min(num_actions, self.num_simulations),
             gumbel_scale=0.0 if greedy else 1.0,
         )

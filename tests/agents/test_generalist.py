@@ -10,7 +10,7 @@ from bsuite_zoo.agents import generalist
 from bsuite_zoo.agents.generalist.network import Inputs
 from bsuite_zoo.agents.parts import summaries
 from bsuite_zoo.agents.parts.arbiter import Arbiter
-from bsuite_zoo.agents.parts.tables import Table, Visit, _find
+from bsuite_zoo.agents.parts.tables import Table, Visit
 from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import experiment
 from bsuite_zoo.replay import stream
@@ -81,7 +81,7 @@ def test_the_tables_outlook_by_hand():
     steps = [(2, 0, 4, 0), (2, 0, 8, 0), (2, 1, 0, 0), (3, 0, 2, 0)]
     steps += [(1, 0, 1, there) for there in (2, 3, 2, 2)]
     algorithm, table = absorbed(steps, table_discount=0.5, prior_spread=0.25)
-    outlook, tried = algorithm.planner.action_outlooks(table, _find(table, np.uint32(1))[0])
+    outlook, tried = algorithm.planner.action_outlooks(table, table.fingerprints.tolist().index(1))
     assert tried.tolist() == [True, False]
     assert outlook.value[0] == pytest.approx(1 + 0.5 * (0.75 * 6 + 0.25 * 2))
     prior = (0.25 * 8) ** 2
@@ -93,8 +93,9 @@ def test_the_tables_outlook_by_hand():
 def test_a_full_table_forgets_its_least_visited_observation():
     steps = [(n, 0, n, 0) for n in (*range(1, 9), *range(1, 8), 9)]
     algorithm, table = absorbed(steps, table_size=8)
-    assert [bool(_find(table, np.uint32(n))[1]) for n in (7, 8, 9)] == [True, False, True]
-    assert algorithm.planner.action_outlooks(table, _find(table, np.uint32(9))[0])[0].value[0] == 9
+    asked = [algorithm.planner.preferences(table, np.uint32(n), None, True) for n in (7, 8, 9)]
+    values, known = np.array([(values[0], known) for values, known in asked]).T
+    assert (known.tolist(), values[[0, 2]].tolist()) == ([True, False, True], [7, 9])
 
 
 @pytest.mark.parametrize(

@@ -7,40 +7,44 @@ import pytest
 from bsuite_zoo.agents import muzero
 from bsuite_zoo.agents.parts import unrolls
 from bsuite_zoo.experiments import experiment
-from bsuite_zoo.replay import sequences, uniform
+from bsuite_zoo.replay import prioritised, uniform
 from bsuite_zoo.replay.steps import Entry
 
 DEPTH, N = 4, 2
 
 
 def targets_from(slot, ending):
-    """An episode with rewards 1, 2 and 4, then one with 100s. State s is valued at 10 s."""
-    scalar = jax.ShapeDtypeStruct((), jnp.float32)
-    ring = uniform.init(Entry.spec(scalar, scalar), 8)
+    """An episode with rewards 1, 2 and 4, then one with 100s. State s is valued at 10 s.
+
+    Policies have one entry, so a random action is 0. The stored actions count from 1.
+    """
+    ring = uniform.init(Entry.spec(jnp.float32(0), jnp.zeros(1)), 8)
     timesteps = [dm_env.restart(0), dm_env.transition(1, 1), dm_env.transition(2, 2), ending(4, 3)]
     timesteps += [dm_env.restart(5), dm_env.transition(100, 6), dm_env.transition(100, 7)]
     for t in (0, 1, 2, 4, 5):
-        ring = uniform.add(ring, Entry.of(timesteps[t], t, timesteps[t + 1], extras=t + 0.5))
-    read = jax.tree.map(lambda x: x[0], sequences.read(ring, np.array([slot]), DEPTH + N))
-    values = 10 * read.observations[unrolls.bootstrap_rows(read, DEPTH, N)]
-    made = unrolls.targets(read, values, jnp.full(DEPTH, 9), N, discount=0.5)
-    return jax.tree.map(lambda x: x.tolist(), made._asdict() | {"known": made.known})
+        entry = Entry.of(timesteps[t], t + 1, timesteps[t + 1], extras=np.array([t + 0.5]))
+        ring = uniform.add(ring, entry)
+    drawn = prioritised.Sample((), np.array([slot]), weights=1, probabilities=1)
+    made = unrolls.read(ring, drawn, jax.random.key(0), lambda s: 10 * s, DEPTH, N, 0.5).targets
+    masks = {"known": made.known, "valued": made.valued}
+    return jax.tree.map(lambda x: x.ravel().tolist(), made._asdict() | masks)
 
 
 def test_targets_across_a_termination():
     made = targets_from(0, dm_env.termination)
-    assert made["actions"] == [0, 1, 2, 9]
+    assert made["actions"] == [1, 2, 3, 0]
     assert made["rewards"] == [1, 2, 4, 0]
     assert made["values"] == [1 + 2 / 2 + 20 / 4, 2 + 4 / 2, 4, 0, 0]
     assert made["policies"][:3] == [0.5, 1.5, 2.5]
     assert made["acted"] == [True, True, True, False, False]
     assert made["absorbing"] == [False, False, False, True, True]
+    assert made["valued"] == [True] * 5
 
 
 def test_a_truncation_bootstraps_and_its_last_state_has_a_value():
     made = targets_from(1, dm_env.truncation)
     assert made["values"][:3] == [2 + 4 / 2 + 30 / 4, 4 + 30 / 2, 30]
-    assert made["observed"] == [True, True, True, False, False]
+    assert made["observed"] == made["valued"] == [True, True, True, False, False]
     assert made["known"] == [True, True, False, False, False]
 
 

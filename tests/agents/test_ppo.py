@@ -171,18 +171,31 @@ def test_every_epoch_passes_over_every_minibatch():
     assert state.training.params["~"]["values"].tolist() == [1 - 0.5**6, 0, 0]
 
 
-@pytest.mark.parametrize("deal", [minibatches.shuffled, minibatches.pieces])
+@jax.jit
+def deal(key, mask, memories):
+    """Returns the rows [3, 4] that each SGD step of an epoch gets, with -1 for masked ones."""
+
+    def note(state, batch, key):
+        dealt, steps = state
+        rows = jnp.where(batch.rows.mask, batch.rows.actions, -1)[:4]  # It is traced on all 11 too.
+        return (dealt.at[steps].set(rows), steps + 1), {}
+
+    batch = ppo.Batch(Rows((), mask, memories, mask, actions=jnp.arange(11)), (), (), (), ())
+    (dealt, steps), _ = minibatches.run_epochs(note, (jnp.full((3, 4), -1), 0), batch, key, 1, 4)
+    return dealt, steps
+
+
+@pytest.mark.parametrize("memories", [(), np.zeros(11)], ids=["shuffled", "in order"])
 @given(mask=st.lists(st.booleans(), min_size=11, max_size=11), seed=st.integers(0, 99))
-def test_each_row_is_dealt_once(deal, mask, seed):
-    count, rows = jax.jit(deal, static_argnums=2)(jax.random.key(seed), np.array(mask), 4)
-    dealt = [[row for row in batch if row >= 0] for batch in rows[:count].tolist()]
-    real = [[row for row in batch if mask[row]] for batch in dealt]
+def test_each_row_is_dealt_once(memories, mask, seed):
+    dealt, steps = jax.device_get(deal(jax.random.key(seed), np.array(mask), memories))
+    real = [batch[batch >= 0] for batch in dealt[:steps]]
     assert sorted(itertools.chain(*real)) == np.flatnonzero(mask).tolist()
-    assert all(real) or not any(mask)
-    if deal is minibatches.shuffled:
-        assert np.ptp([len(batch) for batch in real]) <= 1
+    assert all(map(len, real)) or not any(mask)
+    if len(memories):  # Each row keeps its distance from the others, so the memory can unroll.
+        assert all(len(set((batch - np.arange(4))[batch >= 0])) <= 1 for batch in dealt)
     else:
-        assert all((np.diff(batch) == 1).all() for batch in dealt)
+        assert np.ptp([len(batch) for batch in real]) <= 1
 
 
 @pytest.mark.wide

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 from bsuite_zoo import networks
-from bsuite_zoo.networks.one_hot import OneHot
+from bsuite_zoo.networks import OneHot
 
 KEY = jax.random.key(0)
 

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsuite_zoo.networks import mlp, standardise
-from bsuite_zoo.networks.one_hot import OneHot
+from bsuite_zoo.networks import OneHot, mlp, standardise
 from bsuite_zoo.networks.standardise import Moments
 
 
