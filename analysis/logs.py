@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..environments import catalogue
 from ..formats import paths, records, revisions
-from ..formats.diagnostic_files import DIAGNOSTICS, EVALUATIONS, Table
+from ..formats.log_reader import DIAGNOSTICS, EVALUATIONS, Table
 from ..formats.versions import DamagedError
 from . import discovery
 from .discovery import Notes, printable
@@ -51,8 +51,6 @@ class Logs:
 
     runs: pd.DataFrame  # A row for each run, with the fields of `Run`.
     warnings: list[str]
-    _runs = property(lambda self: self.rows("bsuite", "extra"))  # TEMPORARY
-    _others = property(lambda self: self.rows("other"))  # TEMPORARY
 
     def __repr__(self) -> str:
         return f"<Logs: {len(self.runs):,} runs of {', '.join(self.agents())}>"

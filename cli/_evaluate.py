@@ -29,7 +29,7 @@ def playing(values: flags.FlagValues) -> dict[str, Any]:
 def main(values: flags.FlagValues, *folders: str) -> None:
     with _errors.refusing(ValueError, OSError, MemoryError):
         keywords = playing(values)
-        from ..analysis.text import wording
+        from ..analysis import wording
         from ..experiments import trained
 
         frame = trained.evaluate(folders, values.num_episodes, by=values.by, **keywords)

@@ -22,7 +22,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     from ..analysis import plots
-    from ..analysis.figures import theme
+    from ..analysis.plots import canvas
     from ..experiments.sweeps import pools
     from ..formats import files
 
@@ -34,7 +34,7 @@ def main(values: flags.FlagValues) -> None:
         options.Request.among(given)  # Refuses both --env and --bsuite_id.
         given["bsuite_id"] = given.pop("env", values.bsuite_id)
         result = tune.run(search=_assignments.search(values.search), **given)
-        for suffix, content in theme.for_print(plots.tuning(result)).items():
+        for suffix, content in canvas.as_files(plots.tuning(result)).items():
             files.write(result.folder / f"tuning.{suffix}", content)
     print(f"Plot: {result.folder / 'tuning.pdf'}", file=sys.stderr)
     if values.format == "json":

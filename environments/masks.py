@@ -77,7 +77,3 @@ def check_against(name: str, given: Any, action: Any, action_spec: Any, way_out:
     for own, choice in zip(np.split(mask, starts[1:-1]), np.ravel(action) - low, strict=True):
         if own.any() and not own[int(choice)]:
             raise ValueError(f"The agent chose action {action}, which {name} forbids. {way_out}")
-
-
-def warn_of_others(tree: Any, field: str) -> None:
-    """Is about to go."""

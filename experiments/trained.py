@@ -122,7 +122,7 @@ def _summary(returns: list[np.ndarray]) -> dict[str, Any]:
 
 def _kept_runs(folders: _Folders, bsuite_id: str | None) -> list[Any]:
     loaded = logs.load(folders)
-    runs: list[Any] = [*loaded._runs, *loaded._others]
+    runs = loaded.rows()
     if bsuite_id is not None:
         names = list(dict.fromkeys(run.bsuite_id for run in runs))
         wanted = [

@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 
 from ..analysis import intervals
-from ..analysis.models import final_returns
 from ..environments.tasks import Task
 from ..formats import locks, run_config
 from ..formats.tuning_files import FAILED, FINISHED, RUNNING, Trial
@@ -171,7 +170,7 @@ def _ends_of_scores(values: Mapping[str, np.ndarray], tasks: Sequence[Task]) -> 
 
 def _ends_of_returns(ours: np.ndarray, theirs: np.ndarray) -> Iterator[Any]:
     yield from (intervals.of_mean(x)[1:] for x in (ours, theirs))
-    gain = final_returns.difference(ours, theirs, prob=0.95, seed=0)
+    gain = intervals.of_difference(ours, theirs, prob=0.95, seed=0)
     yield gain["low"], gain["high"]
 
 

@@ -12,7 +12,7 @@ from dm_env import specs
 from ...formats import json_specs, records, revisions, saved_agents
 from ..base import Spec
 from ..parts.hyperparameters import Configurable, given
-from . import driver, expanding, named_arrays, registry, saving
+from . import driver, registry, saving
 from .agent import AlgorithmAgent, build
 from .stepper import Stepper
 
@@ -59,10 +59,10 @@ def load(path: str | os.PathLike[str], *, algorithm: Any = None, **own_code: Any
 
 def restore(agent: AlgorithmAgent, folder: Path, index: saved_agents.Index) -> None:
     """Gives a new agent the saved arrays. What was omitted stays as it is."""
-    arrays, fresh = saved_agents.read_arrays(folder, index), named_arrays.of_agent(agent.stepper)
+    arrays, fresh = saved_agents.read_arrays(folder, index), saving.arrays_of(agent.stepper)
     if "compact" in index:
         possible = arrays.pop(saved_agents.POSSIBLE)
-        arrays = expanding.expanded(arrays, fresh, possible, index["compact"]["size"])
+        arrays = saving.expanded(arrays, fresh, possible, index["compact"]["size"])
     arrays |= {name: x for name, x in fresh.items() if saving.is_omitted(name, index)}
     try:
         fill(agent, arrays)
@@ -74,7 +74,7 @@ def restore(agent: AlgorithmAgent, folder: Path, index: saved_agents.Index) -> N
 
 
 def fill(agent: AlgorithmAgent, arrays: Mapping[str, Any]) -> None:
-    named_arrays.into_agent(agent.stepper, arrays)
+    saving.set_arrays(agent.stepper, arrays)
     agent.algorithm = driver.original(agent.stepper.algorithm)  # Its scale of pixels may be new.
 
 

@@ -14,7 +14,8 @@ from dm_env import specs
 
 from ...checks.kinds import SEED
 from ...environments import masks
-from ...environments.checking import CheckedEnvironment, spec_of
+from ...environments.base import spec_of
+from ...environments.checking import CheckedEnvironment
 from ...environments.simulators import Simulator, follower, twin_of
 from ...environments.stepped import as_dm_env
 from ...formats import json_specs
@@ -34,8 +35,6 @@ class Stepper:
     SGD step, so `update` keeps its transition until the next call of any method, and with
     `select_action` the two share one jitted call.
     """
-
-    needs = None  # TEMPORARY
 
     def __init__(self, algorithm: Algorithm, obs_spec: Spec, action_spec: Spec, seed: int) -> None:
         if missing := driver.missing_methods(algorithm):

@@ -15,7 +15,7 @@ from ...agents.runtime import driver, saving
 from ...agents.runtime.agent import is_pure
 from ...agents.runtime.stepper import outputs_at
 from ...environments import masks
-from ...environments.complete import Complete
+from ...environments.base import Complete
 from ...environments.limits import Limit
 from ...environments.tasks import Task
 from ...formats import log_rows

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from ...agents.base import Algorithm
 from ...agents.runtime import bundles, driver
 from ...agents.runtime.driver import Carry, Purpose
-from ...environments.base import State
-from ...environments.complete import Complete
+from ...environments.base import Complete, State
 from ...environments.simulators import Simulator
 from .predication import only_if
 

@@ -12,8 +12,9 @@ import numpy as np
 from ...agents import AlgorithmAgent, base
 from ...agents.runtime.agent import is_pure
 from ...agents.runtime.stepper import Stepper
-from ...environments.checking import CheckedEnvironment, own_return, spec_of
-from ...formats import archive, checkpoints, log_rows
+from ...environments.base import spec_of
+from ...environments.checking import CheckedEnvironment, own_return
+from ...formats import checkpoints, log_rows, versions
 from ...formats.log_rows import Budget
 from .recording import Recorder
 
@@ -158,6 +159,6 @@ class ActionReplay:
             raise NotRepeatableError
 
     def _stored_actions(self, stepper: Stepper) -> Iterator[Any]:
-        parts = archive.under(_ACTIONS, self._stored)
+        parts = versions.under(_ACTIONS, self._stored)
         for leaves in zip(*(parts[str(place)] for place in range(len(parts))), strict=True):
             yield stepper.space.structure.unflatten(leaves) if stepper.space else int(leaves[0])

@@ -5,7 +5,6 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from ...agents.runtime.sizing import Needs
 from ...environments.tasks import Task
 from ...formats import files, revisions, run_config
 from ...formats.log_rows import Budget, Row
@@ -30,7 +29,6 @@ class Job:
     outputs: Outputs = dataclasses.field(default_factory=Outputs)
     compact: bool = False  # Whether a compiled run takes compact observations.
     batchable: bool = False  # Whether compiled runs of one shape can be stacked.
-    needs: Needs | None = None  # Of an agent that must be built to be sized.
     kept: Index | None = None  # Describes an agent that its factory built for an earlier run.
     folder: Path | None = None
     position: int | None = None  # Of its agent in a study, whose labels are stored with the runs.

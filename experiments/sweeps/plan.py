@@ -214,7 +214,6 @@ def _try_out(jobs: Sequence[Job]) -> Callable[[Job], Job]:
             "it a parameter `seed`, and pass that on.",
             stacklevel=1,
         )
-    needs = agent.stepper.needs if isinstance(agent, AlgorithmAgent) else None
     # Functions that are made anew for each run cannot be stacked.
     algorithm, backend = getattr(agent, "algorithm", None), run.job.backend
     batchable = isinstance(algorithm, Configurable) and not algorithm.own_code()
@@ -224,7 +223,6 @@ def _try_out(jobs: Sequence[Job]) -> Callable[[Job], Job]:
         backend=backend if job.backend == "auto" else job.backend,
         compact=job.compact and compact,
         batchable=job.batchable and batchable,
-        needs=needs,
         inherited=job.inherited + taken,
     )
 

@@ -16,7 +16,7 @@ from ...agents.parts import spaces
 from ...agents.runtime import driver
 from ...checks import memory
 from ...checks.memory import GB
-from ...environments.complete import Complete
+from ...environments.base import Complete
 from ...networks.one_hot import OneHot
 from .job import Job
 from .options import Resources
@@ -268,7 +268,3 @@ def _twin(job: Job) -> Complete | None:
     if not job.task.has_twin:
         return None
     return job.task.outline().compact() if job.compact else job.task.outline()
-
-
-def footprint(job: Job) -> Any:  # TEMPORARY
-    return type("Footprint", (), {"size": bytes_needed(job)})  # TEMPORARY

@@ -17,13 +17,13 @@ from bsuite import sweep
 
 from ...agents import AlgorithmAgent
 from ...agents.parts import spaces
-from ...agents.runtime import loading, named_arrays, saving, xla
+from ...agents.runtime import loading, saving, xla
 from ...agents.runtime.agent import is_pure
-from ...analysis.scoring import rules, suite
+from ...analysis import suite
 from ...environments.limits import Limit
 from ...environments.wrappers import Statistics
 from ...formats import checkpoints, episode_files, log_rows, paths, records
-from ...formats.diagnostic_files import DIAGNOSTICS, EVALUATIONS
+from ...formats.log_reader import DIAGNOSTICS, EVALUATIONS
 from ...formats.log_rows import START, Budget, Row
 from ...formats.versions import DamagedError
 from ...networks import OneHot, kernel
@@ -229,7 +229,7 @@ class Run:
         """Returns a report with a checkpoint. Call it between two yields."""
         report = self.report("running")
         report.checkpoint = self._checkpoint(
-            report, self.notes, named_arrays.of_agent(self.agent.stepper)
+            report, self.notes, saving.arrays_of(self.agent.stepper)
         )
         return report
 
@@ -428,7 +428,7 @@ def verdict(bsuite_id: str, logged: Row) -> str | None:
     """Returns "solved" or "too late" if this row of the log settles the score of deep_sea."""
     if bsuite_id not in sweep.SETTINGS:
         return None
-    if not isinstance(rule := suite.of(bsuite_id).rule, rules.BeatsDithering):
+    if not isinstance(rule := suite.of(bsuite_id).rule, suite.BeatsDithering):
         return None
     if logged["episode"] >= rule.deadline(sweep.SETTINGS[bsuite_id]["size"]):
         return "too late"

@@ -36,7 +36,7 @@ from ...formats import (
     run_config,
     saved_agents,
 )
-from ...formats.diagnostic_files import DIAGNOSTICS, EVALUATIONS
+from ...formats.log_reader import DIAGNOSTICS, EVALUATIONS
 from ...formats.records import Record
 from ...formats.versions import DamagedError
 from .job import Job, Report

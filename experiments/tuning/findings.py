@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...analysis.text import wording
+from ...analysis import wording
 from ...formats.tuning_files import FAILED, FINISHED, PRUNED, Trial
 from ..sweeps import selection
 from ..sweeps.factory import Agent

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...analysis import objective
+from ...analysis import scores
 from ...environments.tasks import Task
 from ...formats.log_rows import Budget
 from ..sweeps import layout, plan
@@ -66,7 +66,7 @@ def run(planned: Plans, execute: Execute) -> dict[Path, Outcome]:
         failed = [job for job in jobs if results[job].status == "failed"]
         values = {job.task.seed: math.nan for job in jobs}
         for seed in values.keys() - {job.task.seed for job in failed}:
-            values |= objective.by_seed(folder / f"seed_{seed}")
+            values |= scores.objective(folder / f"seed_{seed}")
         steps = sum(results[job].latest.get("steps", 0) for job in jobs)
         errors = (f"On {job.task.bsuite_id}: {results[job].error}" for job in failed)
         outcomes[folder] = Outcome(values, steps, next(errors, None))

@@ -72,7 +72,7 @@ def test_a_fork_is_compact_batched_sized_and_diagnosed_like_the_original(tiny):
         plan.unsaved(Request(bsuite_id="deep_sea/20", agent=x))[0] for x in ("dqn", mine)
     )
     assert resources.is_compact(theirs)
-    assert resources.footprint(theirs).size == resources.footprint(ours).size
+    assert resources.bytes_needed(theirs) == resources.bytes_needed(ours)
     assert resources.cost(theirs) == resources.cost(ours)
     with pytest.raises(MemoryError, match="mine on catch/0, seed 0 needs"):
         sweep.run("catch/0", mine, hyperparameters={"replay_capacity": 2e9})

@@ -110,7 +110,6 @@ def test_an_agent_in_python_may_keep_what_it_is_shown():
 
 
 @loops
-@pytest.mark.filterwarnings("ignore:An action was changed in place")
 def test_an_action_that_is_scaled_in_place_is_learned_as_it_was(loop):
     class Scaling(Counter):
         def step(self, action):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bsuite_zoo.analysis import objective, scores
+from bsuite_zoo.analysis import scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep, tune
 from bsuite_zoo.experiments.sweeps import factory
@@ -93,7 +93,7 @@ def test_only_a_trial_below_the_median_of_enough_is_pruned():
 
 def test_a_short_mnist_run_has_a_value(tmp_path):
     (tmp_path / "bsuite_id_-_mnist-0.csv").write_text("episode,total_regret\n90,89\n100,90\n")
-    assert objective.by_seed(tmp_path) == {0: pytest.approx((0.5 + 0.95) / 2)}
+    assert scores.objective(tmp_path) == {0: pytest.approx((0.5 + 0.95) / 2)}
 
 
 @pytest.mark.wide

@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from .saving import expanded  # noqa: F401

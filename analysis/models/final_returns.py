@@ -1,3 +1,0 @@
-"""Temporary."""
-
-from ..intervals import of_difference as difference  # noqa: F401

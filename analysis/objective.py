@@ -1,3 +1,0 @@
-"""Temporary."""
-
-from .scores import objective as by_seed  # noqa: F401

@@ -1,5 +1,0 @@
-"""Temporary."""
-
-from .. import suite
-
-rules = suite

@@ -1,3 +1,0 @@
-"""Temporary."""
-
-from .. import wording  # noqa: F401

@@ -1,3 +1,0 @@
-"""Has moved to `base`."""
-
-from .base import Complete, static  # noqa: F401

@@ -1,3 +1,0 @@
-"""Has moved to `checking`."""
-
-from .checking import BadEnvironmentError  # noqa: F401

@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from .dm_env_backend import NotRepeatableError  # noqa: F401

@@ -1,3 +1,0 @@
-"""Has moved to `versions`."""
-
-from .versions import Arrays, under  # noqa: F401
