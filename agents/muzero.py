@@ -106,7 +106,7 @@ class Algorithm(alphazero.Algorithm):
         consistency = mean(imagined.divergences, targets.observed[:, 1:], first_depth=1)
 
         loss = policy + self.value_cost * value + reward + self.consistency_cost * consistency
-        aux = {
+        aux: Aux = {
             "policy_loss": policy,
             "value_loss": value,
             "reward_loss": reward,

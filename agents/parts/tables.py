@@ -194,5 +194,6 @@ def _admit(table: Table, fingerprint: jax.Array, wanted: jax.Array) -> tuple[Tab
 
 
 def _put(column: jax.Array, index: tuple[jax.Array, ...], value: jax.Array) -> jax.Array:
+    """`column.at[index].set(value)`, without the scatter that makes that slower."""
     start = *index, *[jnp.int32(0)] * value.ndim
     return jax.lax.dynamic_update_slice(column, value[(None,) * len(index)], start)

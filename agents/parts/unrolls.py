@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
-import rlax
 
 from ...replay import prioritised, sequences, uniform
 from ...replay.sequences import Sequences
@@ -88,8 +87,7 @@ def targets(
     depth = len(random_actions)
     # Padding has no reward and no discount, so a return that reaches into it is just shorter.
     discounts = jnp.where(sequence.mask, discount * sequence.discounts, 1)
-    v_t = jnp.pad(bootstraps, (n - 1, 0))  # No return bootstraps from the first n - 1.
-    values = rlax.n_step_bootstrapped_returns(sequence.rewards, discounts, v_t, n)[: depth + 1]
+    values = _n_step_returns(sequence.rewards, discounts, bootstraps, n)
 
     acted = sequence.mask[: depth + 1]
     terminated = (sequence.mask & (sequence.discounts == 0)).any()
@@ -104,3 +102,14 @@ def targets(
         absorbing=absorbing,
         observed=observed,
     )
+
+
+def _n_step_returns(rewards: Any, discounts: Any, bootstraps: jax.Array, n: int) -> jax.Array:
+    """Maps K + n steps, and the values [K + 1] that lie n steps on, to the first K + 1 returns.
+
+    RLax's computes a return for every step, which slows all of AlphaZero by up to a tenth.
+    """
+    returns, starts = bootstraps, np.arange(len(bootstraps))
+    for step in reversed(range(n)):
+        returns = rewards[starts + step] + discounts[starts + step] * returns
+    return returns
