@@ -45,8 +45,8 @@ def axis(values: Iterable[Any]) -> list[Any]:
 
 
 def points(fixed: Mapping[str, Any], grid: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    for name in fixed.keys() & grid.keys():
-        raise ValueError(f"{name} is both set to one value and in the grid.")
+    if both := [name for name in fixed if name in grid]:
+        raise ValueError(f"{both[0]} is both set to one value and in the grid.")
     for values in itertools.product(*grid.values()):
         yield {**fixed, **dict(zip(grid, values, strict=True))}
 
@@ -265,6 +265,6 @@ def as_keywords(names: Collection[str] = OPTIONS) -> Callable[[_Function], _Func
 
 
 def given(keywords: Mapping[str, Any], names: Collection[str] = OPTIONS) -> dict[str, Any]:
-    for name in (name for name in keywords if name not in names):
-        raise ValueError(explain_unknown("keyword", name, names))
+    if unknown := [name for name in keywords if name not in names]:
+        raise ValueError(explain_unknown("keyword", unknown[0], names))
     return {name: x for name, x in keywords.items() if x is not None}

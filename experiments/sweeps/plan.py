@@ -87,10 +87,10 @@ def on_tasks(
 
     plan, seen = [], set()
     for agent, axes in zip(agents, grids, strict=True):
-        for name in (name for name in fixed if not (agent.has(name) or name in unknown)):
+        if lacking := [name for name in fixed if not (agent.has(name) or name in unknown)]:
             raise ValueError(
-                f"For {agent.name}: Unknown hyperparameter {name!r}. To give agents settings "
-                "of their own, name them in a file for --study."
+                f"For {agent.name}: Unknown hyperparameter {lacking[0]!r}. To give agents "
+                "settings of their own, name them in a file for --study."
             )
         wanted = variants(agent, dataclasses.replace(request, grid=axes), label)
         lineage = Lineage(agent, tree.of(agent, label, tasks, seeds), [*axes])

@@ -19,7 +19,7 @@ from bsuite_zoo.formats import revisions
 # Written by released versions, so never regenerate them. `expected.json` holds what each agent
 # went on to do in `continue_with` after it was saved.
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "agent_v1"
-DRAW_IN_ANOTHER_ORDER = ("noisy_dqn", "boot_dqn", "ppo", "alphazero", "muzero")
+DRAW_IN_ANOTHER_ORDER = ("noisy_dqn", "muzero")
 S0, S1 = np.eye(2, dtype=np.float32)
 
 
