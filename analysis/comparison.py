@@ -144,7 +144,7 @@ def paired(runs: Sequence[Run]) -> tuple[list[Run], dict[str, int], list[str]]:
                 episodes[bsuite_id] = last
     counts = {
         "Runs left out for being too short for a score": len(runs) - len(scored),
-        "Runs left out for being without another agent's run of the same id and episodes": (
+        "Runs left out as no other agent has a run of the same id and episodes": (
             len(scored) - len(kept)
         ),
         "Runs compared as far as they came, though they failed": sum(

@@ -62,7 +62,9 @@ class Wrappers:
             if any(made is layer for layer in self._layers.values()):
                 break
             name = type(made).__name__
-            self._layers[name + "'" * sum(x.rstrip("'") == name for x in self._layers)] = made
+            while name in self._layers:  # One class may wrap it twice.
+                name += "'"
+            self._layers[name] = made
             made = inner[0]
         # Gymnasium's other wrappers hold only counts and the time of day.
         for name, layer in list(self._layers.items()):

@@ -115,11 +115,12 @@ def _checked_folders(plan: Sequence[Job], overwrite: bool) -> dict[Path | None, 
 
 
 def _look_up(job: Job, folders: Mapping[Path | None, Folder], overwrite: bool) -> Result:
-    """A finished run is not redone for flags that were added since."""
+    """Returns how far a job's stored run came. A finished one is skipped, whatever it lacks."""
     result = Result(job.budget.unit)
     if job.folder and not overwrite and (stored := folders[job.folder].stored(job)):
         finished = stored.status == "finished"
-        result.add(stored if finished else Report("interrupted", rows=stored.rows), "skipped")
+        report = stored if finished else Report("interrupted", rows=stored.rows)
+        result.add(report, status_if_finished="skipped")
         lacks = [*folders[job.folder].lacks(job, stored)] if finished else []
         if stored.notes and revisions.superseded(stored.notes):
             lacks.append("of a superseded revision, which are scored apart from new ones")

@@ -181,7 +181,7 @@ class Folder:
         return own
 
     def stored(self, job: Job) -> Report | None:
-        """Returns the status and the last row of the job's run."""
+        """Returns the status and last row of the job's run, if any. Refuses another config."""
         own, new = self._both(_stem(job))
         if record := self._replacement(_stem(job)):
             return Report("interrupted", rows=new.last_row(record))
@@ -371,10 +371,12 @@ def differences(record: Record, job: Job, ignoring: Collection[str] = ()) -> lis
     defaults = {k: x for k, x in job.factory.defaults.items() if k in job.settings}
     stored, fields = records.config_of(record, defaults), [*run_config.AGENT, "seed"]
     if is_own := paths.file_stem(str(stored.bsuite_id)) == _stem(job):
-        fields = run_config.fields_but(*run_config.LENGTH * wanted.extends(stored))
+        fields = run_config.fields_but(*(run_config.LENGTH if wanted.extends(stored) else ()))
     else:  # Ids are scored together, but other environments each on its own.
-        fields += ["backend"] * (job.task.is_id and stored.bsuite_id in catalogue.SETTINGS)
-        fields += ["mnist"] * bool(stored.mnist and wanted.mnist)
+        if job.task.is_id and stored.bsuite_id in catalogue.SETTINGS:
+            fields.append("backend")
+        if stored.mnist and wanted.mnist:
+            fields.append("mnist")
     found = stored.differences(wanted, [x for x in fields if x != "revision"], ignoring)
     if is_own and records.is_decided(record) and not (job.stop_when_solved or ignoring):
         found.append("stop_when_solved is True there and False here")

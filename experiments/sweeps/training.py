@@ -87,8 +87,9 @@ class Training:
             try:
                 with contextlib.ExitStack() as stack:
                     job = next(iter(self._jobs.values()))
-                    for code in (job.factory.code, *[x.code for x in [job.task.outside] if x]):
-                        stack.enter_context(code.importable())
+                    stack.enter_context(job.factory.code.importable())
+                    if job.task.outside:
+                        stack.enter_context(job.task.outside.code.importable())
                     if not self._runs:
                         self._build()
                     stack.enter_context(next(iter(self._runs.values())).importable())

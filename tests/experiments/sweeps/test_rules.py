@@ -279,6 +279,13 @@ class TestNothingFinishedIsLost:
         assert done.status.tolist() == ["done"]
         assert paid() == [*range(1, 9)]
 
+    def test_a_run_that_loses_three_workers_in_a_row_fails(self, monkeypatch):
+        pool = Losing({1, 2, 3})
+        monkeypatch.setattr(pools, "Workers", lambda count: pool)
+        done = run(machine("self.games"))
+        assert pool.calls == 3
+        assert done[["status", "error"]].values.tolist() == [["failed", "The worker died."]]
+
     def test_a_trial_is_not_judged_by_a_lost_worker(self, monkeypatch):
         pool = Losing({1, 3})
         monkeypatch.setattr(pools, "Workers", lambda count: pool)
