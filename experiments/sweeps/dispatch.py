@@ -80,7 +80,8 @@ def execute(
 def to_frame(results: Mapping[Job, Result]) -> pd.DataFrame:
     """Returns a row for each run, and warns if any has failed."""
     if failed := [f"{job}: {result.error}" for job, result in results.items() if result.error]:
-        warnings.warn(f"{len(failed)} runs failed. The first is {failed[0]}", stacklevel=3)
+        share = f"{len(failed):,} of {len(results):,}"
+        warnings.warn(f"{share} runs failed. The first is {failed[0]}", stacklevel=3)
     axes = dict.fromkeys(name for job in results for name in job.axes)
     return pd.DataFrame(
         {

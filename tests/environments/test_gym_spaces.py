@@ -110,7 +110,7 @@ def test_it_trains_and_is_stored(name, tmp_path):
 
 
 @pytest.mark.usefixtures("in_process")
-@pytest.mark.filterwarnings("ignore:1 runs failed")
+@pytest.mark.filterwarnings("ignore:1 of 1 runs failed")
 @pytest.mark.parametrize(("space", "message"), REFUSED.values(), ids=REFUSED)
 def test_it_is_refused(space, message, tmp_path):
     with pytest.raises((ValueError, MemoryError), match=message):

@@ -267,7 +267,7 @@ class TestNothingFinishedIsLost:
     def test_a_replacement_that_fails_leaves_the_finished_run(self):
         run(machine("1"))
         before = contents()
-        with pytest.warns(UserWarning, match="1 runs failed"):
+        with pytest.warns(UserWarning, match="1 of 1 runs failed"):
             run(machine("1 / (250 - self.games)"), num_episodes=300, overwrite=True)
         assert contents().items() >= before.items()
 
