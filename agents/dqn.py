@@ -19,9 +19,9 @@ from ..replay import uniform
 from ..replay.steps import Step
 from . import AlgorithmAgent
 from .base import AgentState, Aux, Decision, Metrics, Observation, Spec, Transition
-from .parts import diagnostics, dqn_family, keys, optimizers, policies, schedules
+from .parts import diagnostics, keys, optimizers, policies, schedules
 from .parts import hyperparameters as hp
-from .parts.q_networks import QNetwork
+from .parts.q_networks import Inspectable, QNetwork
 from .parts.replays import Batch, check_sizes
 
 __all__ = ["DQN", "Algorithm", "TrainingState", "default_agent"]
@@ -34,7 +34,7 @@ class TrainingState(NamedTuple):
     step: jax.Array
 
 
-class Algorithm(dqn_family.Base):
+class Algorithm(Inspectable):
     hidden_sizes: tuple[int, ...] = hp.layers((64, 64), "MLP widths")
     learning_rate: float = hp.positive(1e-3, "Adam's step size")
     learning_rate_steps: int = hp.size(0, "SGD steps in which it falls to 0, if any")

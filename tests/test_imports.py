@@ -44,6 +44,14 @@ def test_formats_and_checks_need_no_jax_even_through_a_library():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_an_agent_that_needs_no_rlax_does_not_wait_for_it():
+    program = (
+        "import sys; from bsuite_zoo.experiments import sweep; "
+        "sweep.run('bandit/0', 'random', num_episodes=1); assert 'rlax' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_each_contract_of_the_linter_can_fail(tmp_path):
     package = tmp_path / "bsuite_zoo"
     for path in SOURCES:

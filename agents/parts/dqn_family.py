@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from ..base import Spec
-from .q_networks import Inspectable
+from .hyperparameters import Configurable
 
 __all__ = ["Base"]
 
@@ -39,7 +39,7 @@ _OPTIONS = _SWITCHES | {  # These matter only while one of those is on.
 _RAINBOWS_PARTS = ("replay_buffer", "support")  # Plain DQN would never call a subclass's own.
 
 
-class Base(Inspectable):
+class Base(Configurable):
     improvement: ClassVar[str | None] = None  # The switch that a variant's own code stands for.
 
     def __init_subclass__(cls) -> None:

@@ -11,10 +11,9 @@ from ... import networks
 from ...networks import noisy
 from ...networks.two_hot import Support
 from ..base import AgentState, Metrics, Observation, Spec
-from . import diagnostics, keys, policies
-from .hyperparameters import Configurable
+from . import diagnostics, dqn_family, keys, policies
 
-__all__ = ["QNetwork"]
+__all__ = ["Inspectable", "QNetwork"]
 
 
 class QNetwork(NamedTuple):
@@ -82,7 +81,7 @@ class QNetwork(NamedTuple):
         return network.training(self.dropout_key)
 
 
-class Inspectable(Configurable):
+class Inspectable(dqn_family.Base):
     """Evaluation and inspection for an algorithm such as DQN. Training uses none of this.
 
     It must have a `QNetwork` as its `network`, and DQN's `sample`, `loss` and `sgd_period`.
