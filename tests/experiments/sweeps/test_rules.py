@@ -282,7 +282,8 @@ class TestNothingFinishedIsLost:
     def test_a_run_that_loses_three_workers_in_a_row_fails(self, monkeypatch):
         pool = Losing({1, 2, 3})
         monkeypatch.setattr(pools, "Workers", lambda count: pool)
-        done = run(machine("self.games"))
+        with pytest.warns(UserWarning, match="1 of 1 runs failed"):
+            done = run(machine("self.games"))
         assert pool.calls == 3
         assert done[["status", "error"]].values.tolist() == [["failed", "The worker died."]]
 
