@@ -25,7 +25,6 @@ from bsuite_zoo.experiments.sweeps import pools
 BUGS = Path(__file__).with_name("bugs")
 NUMPY_AGENT = BUGS / "numpy_agent.py"
 LEARNERS = [*(name for name in AGENTS if name not in ("random", "shooting")), "numpy"]
-LABELS = {"bounds": "no learning"}  # The labels count an action in wrong units as a wrong action.
 
 
 def planted(bug: dict[str, Any], path: Path) -> Path:
@@ -47,7 +46,7 @@ def of_bugs(half: str, agents: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             found = check.run(planted(bug, Path(folder, "planted.py")))
         caught += not found
-        named += any(LABELS.get(x, x) == bug["cause"] for x in found.causes[:1])
+        named += found.causes[:1] == [bug["cause"]]
         failed = ", ".join(probe["name"] for probe in found.probes if not probe["passed"])
         cells = f"`{bug['agent']}`", bug["what"], bug["cause"], failed, ", ".join(found.causes)
         print(f"| {' | '.join(cells)} |", flush=True)

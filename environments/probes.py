@@ -22,6 +22,7 @@ from .base import Complete, static
 STATES = "ABCDEFGHZ"  # Z is what a terminal step shows, unless the table names another.
 ACTIONS = kinds.choice("discrete", "continuous")
 CASES = 1, 2  # A log has the columns `choices_N` and `right_N` for each.
+_COLUMNS = tuple(f"{name}_{case}" for case in CASES for name in ("choices", "right"))
 
 
 class Move(NamedTuple):
@@ -49,6 +50,14 @@ class Table(NamedTuple):
     mirrored: str = ""  # The states in which the other action is the better.
     alike: Mapping[str, str] = {}  # States that look like others.
     bounds: tuple[float, float] = (-1, 1)  # Of a continuous action, whose upper half is action 1.
+    brightness: float = 1.0  # Of the one feature that shows the state.
+    enough: float = 2 / 3  # The share of right choices that passes. The rest may be exploration.
+    valued: str = ""  # In a table without cases, the states whose values count.
+
+    def value(self, state: str, discount: float) -> float:
+        """Returns that of a state after which no choice matters."""
+        move: Any = self.moves[state]
+        return move.reward + (0 if move.terminates else discount * self.value(move.to, discount))
 
 
 TABLES = {
@@ -71,6 +80,15 @@ TABLES = {
         {state: [end(1), end(0)] for state in "AB"},
         cases=("A", "B"),
         mirrored="B",
+    ),
+    "faint": Table(
+        "do so too if what it sees is a fraction",
+        "did not tell two states apart whose features are 0.75 in place of 1",
+        "AB",
+        {state: [end(1), end(0)] for state in "AB"},
+        cases=("A", "B"),
+        mirrored="B",
+        brightness=0.75,
     ),
     "bounds": Table(
         "choose between the halves of a range from 1 to 5, if its actions are continuous",
@@ -106,6 +124,13 @@ TABLES = {
         {state: [end(1), end(0.5)] for state in "ABCD"},
         cases=("AC", "BD"),
         mirrored="BD",
+    ),
+    "commitment": Table(
+        "take a far better action four times in five",
+        "took the action worth 0 over the one worth 5 more than one time in five",
+        "A",
+        {"A": [end(5), end(0)]},
+        enough=0.8,
     ),
     "cost": Table(
         "prefer the smaller loss",
@@ -169,11 +194,29 @@ TABLES = {
         {"A": [end(0), end(0.3)._replace(risk=0.4)]},
     ),
     "values": Table(
-        "show the true values, if it shows any",
+        "show the true values of last steps, if it shows any",
+        "",
+        "ABC",
+        {"A": end(-2), "B": end(0.5), "C": end(3)},
+        cases=(),
+        valued="ABC",
+    ),
+    "discount": Table(
+        "show the true values along a chain",
         "",
         "ABC",
         {"A": Move(0, "B"), "B": Move(0, "C"), "C": end(1)},
         cases=(),
+        valued="CBA",
+    ),
+    "surprise": Table(
+        "show the true values of two states, of which it cannot foresee which comes",
+        "",
+        "AAADDDBC",
+        {"A": Move(2, "B"), "D": Move(-2, "C"), "B": end(1), "C": end(-1)},
+        cases=(),
+        valued="BC",
+        alike={"D": "A"},
     ),
     "memory": Table(
         "recall the step before; this is only information",
@@ -189,18 +232,17 @@ PROBES = tuple(paths.PROBE + name for name, table in TABLES.items() if table.cas
 
 
 class Probe(Complete):
-    """A table as arrays, so that all probes share one compilation. A state is seen as one-hot."""
+    """A table as arrays, so that all probes share one compilation."""
 
     starts: Any  # [states], their cumulative chances.
     moves: Any  # A `Move` of arrays [states, 2], the better one first.
     better: Any  # [states], the action that makes the better move.
     case: Any  # [states], or 0 where the choice does not count.
-    looks_like: Any  # [states]
+    observations: Any  # [states, ...]
     bounds: tuple[float, float] | None = static()  # None for discrete actions.
-    shape: tuple[int, ...] = static()
 
     def observation_spec(self) -> specs.Array:
-        return specs.BoundedArray(self.shape, np.float32, 0, 1)
+        return specs.BoundedArray(self.observations.shape[1:], np.float32, 0, 1)
 
     def action_spec(self) -> specs.Array:
         if self.bounds:
@@ -208,34 +250,72 @@ class Probe(Complete):
         return specs.DiscreteArray(2)
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, dm_env.TimeStep]:
-        state = jnp.sum(jax.random.uniform(key, dtype=jnp.float32) >= self.starts, dtype=jnp.int32)
+        state = self.first_state(jax.random.uniform(key, dtype=jnp.float32))
         first = jnp.int32(dm_env.StepType.FIRST), jnp.float32(0), jnp.float32(1)
-        return state, dm_env.TimeStep(*first, self.observation(state))
+        return state, dm_env.TimeStep(*first, jnp.asarray(self.observations)[state])
 
     def step(self, state: Any, key: jax.Array, action: Any) -> tuple[jax.Array, dm_env.TimeStep]:
-        place = state, jnp.int32(~self._is_better(state, action))
-        move = jax.tree.map(lambda column: jnp.asarray(column)[place], self.moves)
-        reward = jnp.where(jax.random.bernoulli(key, move.risk), jnp.float32(-1), move.reward)
+        arrays = jax.tree.map(jnp.asarray, self)  # NumPy's take no traced index.
+        move = arrays.move(state, action, jax.random.uniform(key, dtype=jnp.float32))
         step_type, _, discount, _ = base.transition(None, None, move.terminates, move.truncates)
-        outcome = jnp.int32(step_type), reward, jnp.float32(discount), self.observation(move.to)
-        return move.to, dm_env.TimeStep(*outcome)
-
-    def observation(self, state: Any) -> jax.Array:
-        seen = jnp.asarray(self.looks_like)[state]
-        return jax.nn.one_hot(seen, len(STATES), dtype=jnp.float32).reshape(self.shape)
+        outcome = jnp.int32(step_type), move.reward, jnp.float32(discount)
+        return move.to, dm_env.TimeStep(*outcome, arrays.observations[move.to])
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        return tuple(f"{name}_{case}" for case in CASES for name in ("choices", "right"))
+        return _COLUMNS
 
     def log_columns(self, state: Any, key: jax.Array, action: Any) -> dict[str, Any]:
-        counts = [jnp.asarray(self.case)[state] == case for case in CASES]
-        flags = [x for one in counts for x in (one, one & self._is_better(state, action))]
-        return dict(zip(self.column_names, flags, strict=True))
+        return jax.tree.map(jnp.asarray, self).counts(state, action)
 
-    def _is_better(self, state: Any, action: Any) -> jax.Array:
+    # These work in NumPy as in JAX. A draw is uniform, from 0 to 1.
+
+    def first_state(self, draw: Any) -> Any:
+        return (draw >= self.starts).sum(dtype=np.int32)
+
+    def move(self, state: Any, action: Any, draw: Any) -> Move:
+        worse = 1 - self._is_better(state, action)
+        move = Move._make(column[state, worse] for column in self.moves)
+        loses = draw < move.risk
+        return move._replace(reward=~loses * move.reward - loses)
+
+    def counts(self, state: Any, action: Any) -> dict[str, Any]:
+        is_right, cases = self._is_better(state, action), [self.case[state] == x for x in CASES]
+        flags = (x for counts in cases for x in (counts, counts & is_right))
+        return dict(zip(_COLUMNS, flags, strict=True))
+
+    def _is_better(self, state: Any, action: Any) -> Any:
         chosen = action[0] > sum(self.bounds) / 2 if self.bounds else action
-        return chosen == jnp.asarray(self.better)[state]
+        return chosen == self.better[state]
+
+
+class InNumpy(dm_env.Environment):
+    """Plays a probe for an agent in Python, whose step may take less than entering JAX does."""
+
+    def __init__(self, probe: Probe, seed: int) -> None:
+        self._probe, self._draw = jax.device_get(probe), np.random.default_rng(seed).random
+        self._state, self._totals = None, dict.fromkeys(_COLUMNS, 0)
+
+    def observation_spec(self) -> specs.Array:
+        return self._probe.observation_spec()
+
+    def action_spec(self) -> specs.Array:
+        return self._probe.action_spec()
+
+    def bsuite_info(self) -> dict[str, int]:
+        return dict(self._totals)
+
+    def reset(self) -> dm_env.TimeStep:
+        self._state = self._probe.first_state(self._draw())
+        return dm_env.restart(self._probe.observations[self._state].copy())
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        for name, counts in self._probe.counts(self._state, action).items():
+            self._totals[name] += bool(counts)
+        move = self._probe.move(self._state, action, self._draw())
+        ends = dm_env.truncation if move.truncates else dm_env.transition
+        self._state, ends = move.to, dm_env.termination if move.terminates else ends
+        return ends(float(move.reward), self._probe.observations[move.to].copy())
 
 
 def table_of(name: str) -> Table:
@@ -255,12 +335,13 @@ def load(name: str, swapped: bool = False, actions: str = "discrete", grid: bool
     dtypes = np.float32, np.int32, bool, bool, np.float32
     moves = Move._make(map(np.ndarray.astype, columns, dtypes))
     cases = {state: case for case, group in enumerate(table.cases, 1) for state in group}
+    seen = np.eye(len(STATES))[[STATES.index(table.alike.get(x, x)) for x in STATES]]
+    seen = seen.reshape(-1, 3, 3) if kinds.FLAG.check("grid", grid) else seen
     return Probe(
         np.cumsum([*map(table.starts.count, STATES)], dtype=np.float32) / len(table.starts),
         moves,
         np.array([(state in table.mirrored) ^ swapped for state in STATES], np.int32),
         np.array([cases.get(state, 0) for state in STATES], np.int32),
-        np.array([STATES.index(table.alike.get(state, state)) for state in STATES], np.int32),
+        np.float32(table.brightness * seen),
         bounds=table.bounds if ACTIONS.check("actions", actions) == "continuous" else None,
-        shape=(3, 3) if kinds.FLAG.check("grid", grid) else (len(STATES),),
     )

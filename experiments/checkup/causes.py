@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .trials import is_close
 from .verdicts import FAILED, SIMPLEST, Verdict
 
 CAUSES = {
-    "error": "it raised an error, or its loss is not finite. The probes above say where.",
+    "error": "it raised an error. The probes above say where.",
     "sign": "it learns to take the worse action. Look for a flipped sign in the loss, the "
     "advantage or the reward, or a minimum in place of a maximum.",
     "last step": "it learns nothing from the last step of an episode. Store that transition, and "
     "keep its reward when you mask the next value.",
-    "no learning": "its updates do not reach the policy, or are not tied to the action taken. "
-    "Check that gradients flow and are applied, that the right action is stored, and that no "
-    "shapes broadcast in the loss.",
+    "no learning": "its updates do not reach the policy or the values, or are not tied to the "
+    "action taken. Check that gradients flow and are applied, that the right action is stored, and "
+    "that no shapes broadcast in the loss.",
     "exploration": "it never tries the other action, or never stops acting at random. Check "
     "epsilon, the entropy bonus, and that each draw has a new key.",
     "observation": "it learns from another observation than the one that it acted on. Check that "
-    "the old and the new one are not swapped.",
+    "the old and the new one are not swapped, and that none is stored as integers.",
     "bounds": "its actions are not mapped to the spec's bounds, or it learns from them in other "
     "units than it chooses them in.",
     "reward": "its rewards or values are distorted. Look for a cast to integers, clipping, or an "
@@ -37,17 +38,21 @@ CAUSES = {
     "bad outcomes count as much as good ones.",
     "discount": "the discount is wrong, missing or applied twice.",
     "scale": "its values are off by a factor or an offset. Look for a scaled or repeated reward.",
-    "divergence": "its values grow without bound. Check the discount, and try a lower learning "
-    "rate.",
+    "gradient": "a gradient reaches its values that should not. Stop it at the target, at the "
+    "advantage, and at the critic in the actor's loss.",
+    "divergence": "its values grow without bound. Check the discount and the sign of the critic's "
+    "loss, and try a lower learning rate.",
 }
 # Each probe's own cause. A fault in an earlier one can make later ones fail too.
 _OF_PROBES = {
     "observation": "observation",
+    "faint": "observation",
     "bounds": "bounds",
     "termination": "termination",
     "delay": "bootstrap",
     "cost": "reward",
     "exploration": "exploration",
+    "commitment": "exploration",
     "long_delay": "bootstrap",
     "best_next": "best next",
     "boundary": "boundary",
@@ -55,51 +60,114 @@ _OF_PROBES = {
     "amount": "reward",
     "gamble": "expectation",
 }
+_OF_ONE_ACTION = "reward", "early_reward", "commitment"  # It is the same in every state.
+_BASIC = *SIMPLEST, "faint", "exploration", "commitment", "cost"
+# Where these fail, the values are wrong in consequence.
+_BEFORE_VALUES = "observation", "bounds", "termination"
 
 
 def of(verdicts: Sequence[Verdict]) -> list[str]:
-    """Returns the names of the causes that fit, the likeliest first."""
-    by_name = {verdict.name: verdict for verdict in verdicts}
-    failed = {name for name, verdict in by_name.items() if verdict.status == FAILED}
+    """Returns the names of up to two causes that fit, the likeliest first."""
+    found = _Findings(verdicts)
     runs = [run for verdict in verdicts for run in verdict.runs]
-    crashed = {name for name in failed if any(run.error for run in by_name[name].runs)}
-    found = ["error"] * bool(crashed)
-    failed -= crashed
+    crashed = any(run.error and not run.has_diverged for run in runs)
+    diverged = any(run.has_diverged for run in runs)
+    ranked = _of_basics(found) or _of_the_rest(found)
+    return [*dict.fromkeys(["error"] * crashed + ranked + ["divergence"] * diverged)][:2]
 
-    def share(*names: str, case: slice = slice(None)) -> float:
-        """Returns the mean share of right choices in these probes, or NaN without any."""
-        shares = [x for name in names for run in by_name[name].runs for x in run.shares[case]]
-        return float(np.mean(shares)) if shares else np.nan
 
-    if len(failed & {*SIMPLEST, "exploration", "cost"}) > 2:
-        if share(*SIMPLEST) < 0.2:
-            return [*found, "sign"]
-        if "reward" in failed and share("early_reward") > 0.8:
-            return [*found, "last step"]
-        leans_right = all(0.52 < share(name) < 0.7 for name in (*SIMPLEST, "cost"))
-        is_paid_for_entropy = any(shown > 3 for run in runs for shown, _ in run.values)
-        if (
-            leans_right
-            or is_paid_for_entropy
-            or all(run.knows_better for run in by_name["observation"].runs)
-        ):
-            return [*found, "exploration"]
-        if failed & {"reward", "early_reward"}:
-            return [*found, "no learning", "exploration"]
+class _Findings:
+    def __init__(self, verdicts: Sequence[Verdict]) -> None:
+        self.runs = {verdict.name: verdict.runs for verdict in verdicts}
+        self.not_passed = {verdict.name for verdict in verdicts if verdict.status == FAILED}
+        self.failed = {x for x in self.not_passed if not any(run.error for run in self.runs[x])}
 
+    def shares(self, *names: str, case: slice = slice(None)) -> np.ndarray:
+        """Returns the shares of right choices in these probes' runs, or NaN without any."""
+        runs = [run for name in names for run in self.runs.get(name, ())]
+        return np.array([x for run in runs for x in run.shares[case]] or [np.nan])
+
+    def values(self, name: str) -> np.ndarray:
+        """Returns what a failed probe's runs showed in the median, and the truth: [2, states]."""
+        runs = self.runs[name] if name in self.failed else ()
+        pairs = [run.values for run in runs if run.values and not run.passed]
+        return np.median(pairs, axis=0).T if pairs else np.empty((2, 0))
+
+
+def _of_basics(found: _Findings) -> list[str]:
+    """Returns nothing for an agent that can learn which of two actions pays."""
+    if len(found.not_passed.intersection(_BASIC)) < 3:
+        return []
+    if any(run.has_diverged for name in ("reward", "observation") for run in found.runs[name]):
+        # No value feeds on another in these, unless it comes from the next episode.
+        return ["divergence" if "discount" in found.not_passed else "boundary"]
+    if not found.failed:
+        return []
+    if found.shares(*_OF_ONE_ACTION).max() < 0.2:
+        return ["sign"]
+    never_strays = np.isin(found.shares(*_BASIC), (0, 1)).mean() > 0.75
+    if never_strays and found.shares(*_OF_ONE_ACTION).min() == 0:
+        return ["exploration", "no learning"]
+    if {"reward", "commitment"} <= found.failed and found.shares("early_reward").min() > 0.8:
+        return ["last step"]
+    leans_right = all(0.52 < found.shares(name).mean() < 0.7 for name in (*SIMPLEST, "cost"))
+    is_paid_for_entropy = "values" not in found.failed and (found.values("discount")[0] > 3).any()
+    knows_better = all(run.knows_better for run in found.runs["observation"])
+    if leans_right or is_paid_for_entropy or knows_better:
+        return ["exploration"]
+    return ["no learning", "exploration"] if found.failed.intersection(_OF_ONE_ACTION[:2]) else []
+
+
+def _of_the_rest(found: _Findings) -> list[str]:
+    failed = found.failed
     ranked = [cause for name, cause in _OF_PROBES.items() if name in failed]
     if "best_next" in failed and not failed & {"long_delay", "truncation", "termination"}:
         ranked.sort(key="bootstrap".__eq__)  # It does bootstrap, but from the wrong thing.
     # Both time limits go wrong, and nothing else, if it bootstraps from where it came from.
-    if ranked[:2] == ["boundary", "truncation"] and share("boundary", case=slice(1)) > 0.8:
+    if (
+        ranked[:2] == ["boundary", "truncation"]
+        and found.shares("boundary", case=slice(1)).min() > 0.8
+    ):
         ranked = ["bootstrap", "truncation"]
-    if "values" in failed and (pairs := by_name["values"].runs[-1].values):
-        (shown, true), *_ = pairs  # Of the last step, in which no discount plays a part.
-        is_plain = ranked[:1] in ([], ["boundary"], ["truncation"], ["expectation"])
-        cause = "discount" if abs(shown - true) < 0.15 else "scale"
-        ranked.insert(0 if is_plain and cause == "scale" else len(ranked), cause)
-    ranked += ["divergence"] * any(run.runaway for run in runs)
-    return [*dict.fromkeys(found + (ranked or ["no learning"]))][:2] if failed else found
+    if "amount" in failed and not failed & {"delay", "long_delay", *_BEFORE_VALUES[:2]}:
+        ranked.insert(0, "reward")  # The other probes' rewards are distorted too.
+    if failed.intersection(_BEFORE_VALUES):
+        return ranked
+    return _of_last_values(found) + ranked + _of_earlier_values(found)
+
+
+def _of_last_values(found: _Findings) -> list[str]:
+    """Goes by a low, a middle and a high value, in which no later step plays a part."""
+    shown, true = found.values("values")
+    if not shown.size:
+        return []
+    slope, offset = np.polyfit(true, shown, 1)
+    middle_is_true = is_close(shown[1], true[1])
+    if slope < 0.05 or (slope < 0.3 and abs(offset) > 0.1 and not middle_is_true):
+        return ["no learning"] if slope > -0.3 else ["sign"]
+    if (
+        abs(slope - 1) < 0.2
+        and abs(np.sign(shown - true).sum()) == len(true)
+        and not middle_is_true
+    ):
+        return ["gradient", "scale"] if offset > 0 else ["scale", "gradient"]
+    is_straight = np.abs(slope * true + offset - shown).max() < 0.1
+    is_clipped = middle_is_true and not is_close(slope * true[1], shown[1])
+    return ["reward", "scale"] if is_clipped or not is_straight else ["scale", "reward"]
+
+
+def _of_earlier_values(found: _Findings) -> list[str]:
+    ranked = []
+    if (chain := found.values("discount")).size:
+        (last, *earlier), (true, *_) = chain
+        if last > true and not is_close(last, true):
+            ranked = ["gradient", "scale"]
+        else:
+            ranked = ["bootstrap" if earlier and is_close(earlier[0], 0) else "discount"]
+    if (pair := found.values("surprise")).size:
+        # The surprise of the step before pulls them together, if its gradient reaches them.
+        ranked.append("gradient" if np.ptp(pair[0]) < np.ptp(pair[1]) else "bootstrap")
+    return ranked
 
 
 def in_words(causes: Sequence[str]) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import dm_env
 import numpy as np
 
+from ...agents import AlgorithmAgent
 from ...agents.runtime.agent import is_pure
 from ...environments import probes
 from ...environments.tasks import Task
@@ -20,8 +21,8 @@ from ..backends.dm_env_backend import DmEnv
 from ..sweeps.factory import Factory, Settings
 
 FIRST_STEPS = 1000
-_ENOUGH = 2 / 3  # The share of right choices that passes. The rest may be exploration.
-_TOLERANCE = 0.1  # Of a value, where the reward is 1.
+_TOLERANCE = 0.1  # Of a value, and relative if that is beyond ±1.
+_LOOKS = 10
 _SMALL_DISCOUNT = 0.5  # With the usual 0.99, a wrong one would hardly show in the values.
 
 
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
     knows_better: bool = False  # It has failed, yet chooses rightly when it does not explore.
     runaway: str | None = None
     error: str | None = None
+    enough: float = 1.0  # The share that passes.
 
     @classmethod
     def between(cls, earlier: Mapping[str, Any], later: Row, table: probes.Table) -> Self:
@@ -42,13 +44,21 @@ class Outcome(NamedTuple):
 
         cases = probes.CASES[: len(table.cases)]
         shares = (added(f"right_{x}") / max(added(f"choices_{x}"), 1) for x in cases)
-        return cls(int(later["steps"]), tuple(map(float, shares)))
+        return cls(int(later["steps"]), tuple(map(float, shares)), enough=table.enough)
 
     @property
     def passed(self) -> bool:
-        is_close = all(abs(shown - true) <= _TOLERANCE for shown, true in self.values)
-        is_right = all(share >= _ENOUGH for share in self.shares)
-        return is_close and is_right and not (self.runaway or self.error)
+        is_right = all(share >= self.enough for share in self.shares)
+        is_true = all(is_close(*pair) for pair in self.values)
+        return is_right and is_true and not (self.runaway or self.error)
+
+    @property
+    def has_diverged(self) -> bool:
+        return bool(self.runaway) or str(self.error).startswith(FloatingPointError.__name__)
+
+
+def is_close(shown: float, true: float) -> bool:
+    return abs(shown - true) <= _TOLERANCE * max(abs(true), 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +92,8 @@ class Trial:
     def __init__(self, subject: Subject, name: str, seed: int) -> None:
         self._subject, self._table, self._steps = subject, probes.TABLES[name], 0
         self._task = Task.of_probe(paths.PROBE + name, seed, swapped=bool(seed % 2), **subject.form)
-        self._discount = None if self._table.cases else subject.discount_name
+        self._probe = probes.load(name, **self._task.chosen)
+        self._discount = subject.discount_name if name == "discount" else None
 
     @functools.cached_property
     def _built(self) -> tuple[Any, Any]:
@@ -90,15 +101,19 @@ class Trial:
         factory, settings, task = self._subject.factory, dict(self._subject.settings), self._task
         settings |= {self._discount: _SMALL_DISCOUNT} if self._discount else {}
         agent, _ = factory.build(settings, *task.specs(), task.seed_for("agent"))
-        return agent, None if is_pure(agent) else task.real()
+        if is_pure(agent):
+            return agent, None
+        if isinstance(agent, AlgorithmAgent):  # A planner finds its simulator in this one.
+            return agent, task.real()
+        return agent, probes.InNumpy(self._probe, task.seed_for("environment"))
 
     def after(self, steps: int) -> Outcome:
         """Trains on until so many steps in all. Whatever the agent raises becomes the `error`."""
         try:
             self._train(steps // 2)
-            outcome = self._train(steps)
             if not self._table.cases:
-                return outcome._replace(values=self._values())
+                return self._with_mean_values(steps)
+            outcome = self._train(steps)
             return outcome._replace(knows_better=not outcome.passed and self._is_right_greedily())
         except (Exception, SystemExit) as error:
             place = self._subject.factory.code.place_of(error)
@@ -123,12 +138,20 @@ class Trial:
             return False
         return bool(agent.evaluate(self._task.real(), 20).all())
 
-    def _values(self) -> tuple[tuple[float, float], ...]:
-        """Goes back along the chain. Without a known discount, only its last value is known."""
-        probe: Any = self._task.twin()
-        pairs = []
-        for distance, state in enumerate("CBA" if self._discount else "C"):
-            seen = np.asarray(probe.observation(probes.STATES.index(state)))
-            for shown in values.shown(self._built[0], dm_env.restart(seen)).values():
-                pairs.append((float(shown.max()), _SMALL_DISCOUNT**distance))
-        return tuple(pairs)
+    def _with_mean_values(self, steps: int) -> Outcome:
+        """A mean of several looks leaves out most of SGD's noise."""
+        looks = []
+        for until in np.linspace(steps // 2, steps, _LOOKS + 1, dtype=int)[1:].tolist():
+            outcome = self._train(until)
+            looks.append(self._values())
+        return outcome._replace(values=tuple(map(tuple, np.mean(looks, axis=0).tolist())))
+
+    def _values(self) -> list[tuple[float, float]]:
+        """Without a known discount, only the values of last steps are known."""
+        pairs, table = [], self._table
+        for state in table.valued:
+            if self._discount or table.value(state, 0) == table.value(state, 1):
+                timestep = dm_env.restart(self._probe.observations[probes.STATES.index(state)])
+                for shown in values.shown(self._built[0], timestep).values():
+                    pairs.append((float(shown.max()), table.value(state, _SMALL_DISCOUNT)))
+        return pairs

@@ -14,7 +14,8 @@ _PATIENCE = 16, 4  # For a probe's runs up to its first failure and after it, in
 SIMPLEST = "reward", "early_reward", "observation"
 # These show how fast an agent learns. In the later ones, a bug needs about as long to show.
 _OF_PACE = *SIMPLEST, "delay"
-_TRAPS = "amount", "best_next", "termination", "truncation", "boundary", "gamble", "values"
+_TRAPS = "amount", "best_next", "termination", "truncation", "boundary", "gamble"
+_TRAPS += "values", "discount", "surprise"
 _INFORMATIVE = "memory"
 _SEEDS_PER_CHECK = 16
 
@@ -49,14 +50,14 @@ def names(subject: Subject) -> list[str]:
 
 def of_agent(subject: Subject, seed: int, tell: Callable[[str, int], None]) -> Iterator[Verdict]:
     """Yields one for each probe. Before each stretch of training, it tells the probe and steps."""
-    pace, cannot_learn = FIRST_STEPS, False
+    pace, cannot_learn, most_failures = FIRST_STEPS, False, _MOST_FAILURES
     for name in names(subject):
         runs: list[Outcome] = []
         for own_seed in itertools.count(seed * _SEEDS_PER_CHECK % 2**32):
             failures = sum(not run.passed for run in runs)
             passed = len(runs) - 2 * failures >= _LEAD
             is_settled = name == _INFORMATIVE and failures
-            if passed or is_settled or failures == _MOST_FAILURES or any(x.error for x in runs):
+            if passed or is_settled or failures == most_failures or any(x.error for x in runs):
                 break
             slowest = max([pace, *(run.steps for run in runs if run.passed)])
             most = slowest * _PATIENCE[bool(failures or cannot_learn or name == _INFORMATIVE)]
@@ -71,7 +72,7 @@ def of_agent(subject: Subject, seed: int, tell: Callable[[str, int], None]) -> I
         if name in _OF_PACE and passed and not cannot_learn:
             pace = max(pace, min(run.steps for run in runs if run.passed))
         if name in SIMPLEST and not passed:
-            pace = FIRST_STEPS  # It is broken, and not slow.
+            pace, most_failures = FIRST_STEPS, _LEAD  # It is broken, and neither slow nor unlucky.
         cannot_learn |= name in _OF_PACE and not passed
         yield Verdict.of(name, runs, passed)
 
