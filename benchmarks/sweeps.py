@@ -1,6 +1,7 @@
 """How sweeps scale: with workers, batches and grids, and what memory and stored actions cost.
 
     python benchmarks/sweeps.py workers|batches|memory|actions|planning
+    python benchmarks/sweeps.py startup --beside=OTHER/bin/bsuite-zoo
 
 `batches` is for an accelerator. `memory` needs MNIST, and Linux or macOS.
 """
@@ -8,6 +9,7 @@
 import argparse
 import contextlib
 import math
+import os
 import resource
 import statistics
 import subprocess
@@ -142,8 +144,23 @@ def planning(given: argparse.Namespace) -> None:
         print(f"{values} values: {time.perf_counter() - started:.1f} s", flush=True)
 
 
+def startup(given: argparse.Namespace) -> None:
+    """Times `quick` with 10 episodes and an empty cache, in turns with another installation."""
+
+    def seconds(command: str | Path) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = [command, "run", "--agent=dqn", "--bsuite_id=quick", "--num_episodes=10"]
+            cold, started = os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}, time.perf_counter()
+            subprocess.run(arguments, cwd=folder, env=cold, check=True, capture_output=True)
+            return time.perf_counter() - started
+
+    for _ in range(given.rounds):
+        ours, theirs = seconds(Path(sys.executable).with_name("bsuite-zoo")), seconds(given.beside)
+        print(f"{ours:.1f} s, beside {theirs:.1f} s: {ours / theirs:.2f}×", flush=True)
+
+
 def main() -> None:
-    measures = {one.__name__: one for one in (workers, batches, memory, actions, planning)}
+    measures = {x.__name__: x for x in (workers, batches, memory, actions, planning, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=measures)
     parser.add_argument("--bsuite_id")
@@ -151,6 +168,7 @@ def main() -> None:
         "--agents", default="dqn,boot_dqn,actor_critic", help="of batches and memory"
     )
     parser.add_argument("--sizes", default="16,64", help="runs in a batch")
+    parser.add_argument("--beside", type=os.path.abspath, help="the other installation's command")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     measures[given.what](given)

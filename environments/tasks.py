@@ -162,7 +162,9 @@ class Task:
             return self.outside.twin(self.seed_for)
         family, settings, reward = self._recipe()
         plain = family.twin(**settings)
-        return AlteredReward(plain, **reward) if reward else plain
+        # With rewards that it leaves as they are, a basic id shares its variants' compilation.
+        has_variants = self.is_id and f"{self.family}_noise/0" in catalogue.SETTINGS
+        return AlteredReward(plain, **reward) if reward or has_variants else plain
 
     def outline(self) -> Complete:
         """Returns a twin that is good for its shapes alone."""

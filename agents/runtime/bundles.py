@@ -106,14 +106,14 @@ def modify(bundle: Bundle, step: Callable[[Any, Any], tuple[Any, Any]]) -> tuple
     return Bundle(arrays, bundle.layout), result
 
 
-def reader(function: Callable[..., Any], **options: Any) -> Any:
+def reader(function: Callable[..., Any], jit: Any = jax.jit, **options: Any) -> Any:
     """Jits a function of (algorithm, carry, ...), to be called with (their bundle, ...)."""
 
     def unpacking(bundle: Bundle, *arguments: Any) -> Any:
         return function(*unpack(bundle), *arguments)
 
     unpacking.__name__ = function.__name__
-    return jax.jit(unpacking, **options)
+    return jit(unpacking, **options)
 
 
 def _join(leaves: list[Any], numpy: Any) -> Any:

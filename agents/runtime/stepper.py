@@ -27,6 +27,8 @@ from . import bundles, driver, mailbox, xla
 from .bundles import Bundle
 from .driver import Carry, Purpose
 
+_brief_reader = functools.partial(bundles.reader, jit=xla.jit_unoptimised)
+
 
 class Stepper:
     """The inside of an `AlgorithmAgent`, which the backends use too.
@@ -341,7 +343,7 @@ def _first_bundle(algorithm: Algorithm, seed: int, obs_spec: Spec, num_actions: 
         raise MemoryError(f"The agent does not fit in the free memory. {driver.SMALLER}") from error
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(xla.jit_unoptimised, static_argnums=2)
 def _init(leaves: list[Any], root: jax.Array, shapes: _Shapes) -> Bundle:
     algorithm = shapes.algorithm.structure.unflatten(leaves)
     actions = specs.DiscreteArray(shapes.num_actions)
@@ -368,7 +370,7 @@ def _with_what_was_learned(algorithm: Algorithm, fresh: Carry, trained: Bundle) 
     )
 
 
-@bundles.reader
+@_brief_reader
 def _log_columns(algorithm: Algorithm, carry: Carry) -> Metrics:
     if algorithm.num_envs == 1:
         return algorithm.log_columns(carry.state)
@@ -376,7 +378,7 @@ def _log_columns(algorithm: Algorithm, carry: Carry) -> Metrics:
     return jax.tree.map(jnp.sum, each)
 
 
-@bundles.reader
+@_brief_reader
 def _status(algorithm: Algorithm, carry: Carry) -> tuple[Metrics, jax.Array, jax.Array]:
     return carry.metrics, carry.learned, carry.observed
 
@@ -394,7 +396,7 @@ def _call(algorithm: Algorithm, carry: Carry, method: str, *arguments: Any) -> A
     return getattr(algorithm, method)(driver.of_first_env(algorithm, carry.state), *arguments)
 
 
-@bundles.reader
+@_brief_reader
 def outputs_at(
     algorithm: Algorithm, carry: Carry, actor: ActorState, timestep: dm_env.TimeStep
 ) -> Metrics:

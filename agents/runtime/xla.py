@@ -12,6 +12,21 @@ from typing import Any
 
 import jax
 
+_Options = tuple[tuple[str, Any], ...]
+
+_TIGHT_LOOP: _Options = (
+    ("xla_cpu_copy_insertion_use_region_analysis", True),  # A closer search for needless copies.
+    ("xla_cpu_prefer_vector_width", 512),  # Where the CPU has it.
+    ("xla_cpu_parallel_codegen_split_count", 1),  # A worker has one thread to compile with.
+    ("xla_llvm_disable_expensive_passes", True),  # They gain these loops nothing.
+)
+_UNOPTIMISED: _Options = (
+    ("xla_backend_optimization_level", 0),
+    ("xla_llvm_disable_expensive_passes", True),
+    ("xla_cpu_parallel_codegen_split_count", 1),
+    ("xla_cpu_use_fusion_emitters", False),
+)
+
 
 def _configure_process() -> None:
     # An agent needs each result at once, so handing the call to another thread only adds delay.
@@ -36,14 +51,6 @@ if os.environ.get("BSUITE_ZOO_KEEP_JAX_SETTINGS", "0") in ("", "0"):
 @functools.cache
 def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     """Jits a function that consumes its first argument, with XLA's options for a tight loop."""
-    options: dict[str, Any] = {
-        "xla_cpu_copy_insertion_use_region_analysis": True,  # A closer search for needless copies.
-        "xla_cpu_prefer_vector_width": 512,  # Where the CPU has it.
-    }
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:  # This XLA no longer has one of them.
-        options = {}
 
     @functools.wraps(function)
     def at_fixed_precision(*arguments: Any) -> Any:
@@ -52,7 +59,28 @@ def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
         with jax.default_matmul_precision(matmul_precision()):
             return function(*arguments)
 
-    return jax.jit(at_fixed_precision, donate_argnums=0, compiler_options=options)
+    return jax.jit(at_fixed_precision, donate_argnums=0, compiler_options=_known(_TIGHT_LOOP))
+
+
+def jit_unoptimised(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Is for a function that runs briefly, and outside any other. It compiles thrice as fast."""
+
+    @functools.cache
+    def jitted() -> Any:  # Not yet on import, as asking XLA starts it.
+        return jax.jit(function, compiler_options=_known(_UNOPTIMISED), **options)
+
+    return lambda *arguments: jitted()(*arguments)
+
+
+@functools.cache
+def _known(options: _Options) -> dict[str, Any]:
+    """Leaves out those that this XLA no longer has."""
+    known = {}
+    for name, value in options:
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+            known[name] = value
+    return known
 
 
 def matmul_precision() -> str:

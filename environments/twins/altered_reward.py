@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from ..base import forwarded
-from .base import Outcome, Twin
+from .base import Outcome, Twin, drawn_if
 
 
 class AlteredReward(Twin):
@@ -23,8 +23,8 @@ class AlteredReward(Twin):
     failed = forwarded("failed")
 
     def draw_step(self, key: jax.Array) -> tuple[Any, jax.Array]:
-        plain_key, noise_key = jax.random.split(key)
-        return self.plain.draw_step(plain_key), jax.random.normal(noise_key)
+        noise = drawn_if(self.noise_scale != 0, lambda: jax.random.normal(jax.random.split(key)[1]))
+        return self.plain.draw_step(jax.random.split(key)[0]), noise
 
     def advance(self, state: Any, draws: tuple[Any, jax.Array], action: jax.Array) -> Outcome:
         plain_draws, noise = draws

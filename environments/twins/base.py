@@ -5,6 +5,7 @@ A twin keeps chance apart from dynamics: `draw_*` turns a key into random draws,
 """
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import dm_env
@@ -67,6 +68,11 @@ class Twin(Complete):
         """XLA sees that this is the same work as `step`, and does it once."""
         tally = self.advance(state, self.draw_step(key), action).tally
         return dict(zip(self.column_names, tally, strict=True))
+
+
+def drawn_if(needed: Any, draw: Callable[[], Draws]) -> Draws:
+    """Gives zeros otherwise. A draw can cost more than all the rest of a step."""
+    return jax.lax.cond(needed, draw, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(draw)))
 
 
 def row(*entries: Any) -> jax.Array:

@@ -10,7 +10,7 @@ from dm_env import specs
 
 from ...networks.one_hot import OneHot
 from ..base import static
-from .base import Outcome, Twin
+from .base import Outcome, Twin, drawn_if
 
 
 class State(NamedTuple):
@@ -26,7 +26,7 @@ class Draws(NamedTuple):
 
 class DeepSea(Twin):
     rightward: jax.Array  # [N, N]: the action that means "right" in each cell.
-    stochastic: bool = static()
+    stochastic: bool
     move_cost: float = static(default=0.01)  # Of a whole dive to the right.
     dense: bool = static(default=True)
 
@@ -61,8 +61,11 @@ class DeepSea(Twin):
         return state, self._observe(state)
 
     def draw_step(self, key: jax.Array) -> Draws:
-        current_key, noise_key = jax.random.split(key)
-        return Draws(jax.random.uniform(current_key), jax.random.normal(noise_key))
+        def draw() -> Draws:
+            current_key, noise_key = jax.random.split(key)
+            return Draws(jax.random.uniform(current_key), jax.random.normal(noise_key))
+
+        return drawn_if(self.stochastic, draw)
 
     def advance(self, state: State, draws: Draws, action: jax.Array) -> Outcome:
         size = len(self.rightward)
@@ -70,11 +73,10 @@ class DeepSea(Twin):
         last = state.depth == size - 1
         treasure = right & (state.column == size - 1)
         reward = treasure - right * (self.move_cost / size)
-        move = jnp.where(right, 1, -1)
-        if self.stochastic:
-            in_corner = last & ((state.column == 0) | (state.column == size - 1))
-            reward += in_corner * draws.noise
-            move = jnp.where(right & (draws.current <= 1 / size), 0, move)
+        in_corner = last & ((state.column == 0) | (state.column == size - 1))
+        reward += in_corner * draws.noise
+        held_back = self.stochastic & (draws.current <= 1 / size)
+        move = jnp.where(right, jnp.where(held_back, 0, 1), -1)
         state = State(
             depth=state.depth + 1,
             column=jnp.clip(state.column + move, 0, size - 1),

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from ...agents.base import Algorithm
-from ...agents.runtime import bundles, driver
+from ...agents.runtime import bundles, driver, xla
 from ...agents.runtime.driver import Carry, Purpose
 from ...environments.base import Complete, State
 from ...environments.simulators import Simulator
@@ -43,12 +43,12 @@ class Loop(NamedTuple):
     ready: jax.Array  # To learn.
 
 
-@jax.jit
 def begin(setup: Setup, steps: Any = 0, episodes: Any = 0) -> EnvState:
     state, timestep = setup.twin.reset(driver.key_for(setup.root, Purpose.RESET, episodes))
     return EnvState(state, timestep, jnp.int32(steps), jnp.int32(episodes))
 
 
+@functools.partial(xla.jit_unoptimised, static_argnums=1)
 def first_episodes(setup: Setup, num_envs: int) -> EnvState:
     return begin(setup)
 

@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import secrets
 import sys
 import time
 import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
@@ -24,7 +26,10 @@ from .store import Folder
 
 _POLL_SECONDS = 0.5
 _REPORT_SECONDS, _REPORT_SECONDS_ALONE = 5.0, 0.1
+_LOOK_AHEAD = 64
 _MOST_LOSSES = 3  # Of a run's worker in a row, without a checkpoint between them.
+# For each pool, the worker of each program. A pool may serve one plan after another.
+_first_to_compile = weakref.WeakKeyDictionary[pools.Pool, dict[Any, Any]]()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,6 +179,21 @@ def _prepare_folders(
     layout.store_labels(plan)
 
 
+def _next_for(
+    worker: Any, queue: collections.deque[Sequence[Job]], compiled: Mapping[Any, Any]
+) -> Sequence[Job]:
+    """Takes the first batch, but leaves short ones to a worker that has compiled their program."""
+
+    def suits(job: Job) -> bool:
+        is_long = resources.cost(job) > 2 * resources.COST_OF_COMPILING
+        return is_long or compiled.get(resources.program(job), worker) == worker
+
+    ahead = itertools.islice(queue, _LOOK_AHEAD)
+    batch = queue[place := next((i for i, x in enumerate(ahead) if suits(x[0])), 0)]
+    del queue[place]
+    return batch
+
+
 class _Assignment(NamedTuple):
     """Jobs that stay with one worker until they are over."""
 
@@ -232,10 +252,11 @@ class _Dispatcher:
             {x.worker for x in self._running.values() if x.pool is pool},
         )
         idle = [worker for worker in pool.workers() if worker not in busy]
+        compiled = _first_to_compile.setdefault(pool, {})
         for _ in range(len(queue)):
             if not idle:
                 return
-            batch = queue.popleft()
+            batch = _next_for(idle[0], queue, compiled)
             jobs = [job for job in batch if self._claim(job)]
             # Another command has these. Should it die, they are ours after all.
             if others := [
@@ -248,6 +269,7 @@ class _Dispatcher:
                 ]
                 self._names.append(name := secrets.token_hex(8))
                 pool.renew(worker := idle.pop(0))
+                compiled.setdefault(resources.program(jobs[0]), worker)
                 future = pool.submit(worker, training.start, name, jobs, checkpoints, self._pace)
                 self._running[future] = _Assignment(pool, worker, jobs, name)
         if queue and idle and not self._running:

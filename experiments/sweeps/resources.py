@@ -45,7 +45,8 @@ _EPISODE_STEPS = {
 _INPUTS_THAT_DOUBLE_THE_COST = 160
 _ONE_HOT_PLACES_THAT_COST_AS_AN_INPUT = 5
 _COST_OF_PYTHON = 5.0
-_COST_OF_STARTING = 100_000
+_COST_OF_STARTING = 5_000
+COST_OF_COMPILING = 100_000
 
 _bytes_by_program: dict[Any, int] = {}
 
@@ -136,7 +137,7 @@ def batches(jobs: Sequence[Job], memory_gb: float | None, least: int = 1) -> lis
     _allow_open_files()
     groups: dict[Any, list[Job]] = {}
     for job in jobs:
-        key = (_program(job), job.max_episode_steps) if job.fits_a_batch else job
+        key = (program(job), job.max_episode_steps) if job.fits_a_batch else job
         groups.setdefault(key, []).append(job)
 
     result = []
@@ -213,10 +214,9 @@ def bytes_needed(job: Job) -> float:
     if job.task.mnist:
         size += _COPIES * job.task.mnist.images.nbytes
     if job.factory.algorithm:
-        program = _program(job)
-        if program not in _bytes_by_program:
-            _bytes_by_program[program] = driver.bytes_needed(_trace_step(job), _COPIES)
-        size += _bytes_by_program[program]
+        if (key := program(job)) not in _bytes_by_program:
+            _bytes_by_program[key] = driver.bytes_needed(_trace_step(job), _COPIES)
+        size += _bytes_by_program[key]
     return size
 
 
@@ -237,10 +237,10 @@ def _recorded_bytes(job: Job) -> float:
     return _COPIES_OF_EPISODES * kept * (length + 1) * driver.size_of(job.task.specs()[0])
 
 
-def _program(job: Job) -> Any:
+def program(job: Job) -> Any:
     """Is equal for jobs that compile to the same, and so can share a batch."""
-    obs_spec, action_spec = _specs(job)
-    algorithm, twin = _algorithm(job, action_spec), _twin(job)
+    (obs_spec, action_spec), twin = _specs(job), _twin(job)
+    algorithm = job.factory.algorithm and _algorithm(job, action_spec)
     arrays = jax.tree.leaves((twin, obs_spec))
     shapes = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in arrays)
     return job.factory.name, jax.tree.structure((algorithm, twin)), shapes

@@ -25,7 +25,7 @@ from .run import Run
 Reports = dict[int, Report]  # By the job's place in its batch.
 
 _SELF_EXPLAINING = BadEnvironmentError, FloatingPointError, MemoryError, NotRepeatableError
-_MAX_PROGRAMS = 8
+_MAX_PROGRAMS = 16
 _LONGEST_WAIT = 20  # Of a batch for its checkpoints, in units of the usual and of building it.
 _ABANDONED_SECONDS = 3600
 # Warnings, imports and the global generators belong to the process.
@@ -190,7 +190,7 @@ def _cause(error: BaseException) -> str:
 def _limit_programs(run: Run) -> None:
     """Keeps memory flat, where JAX would hold on to the programs of every shape in the sweep."""
     layout = run.agent.stepper.bundle.layout if isinstance(run.agent, AlgorithmAgent) else None
-    program = layout, type(run.backend), run.job.task.bsuite_id.partition("/")[0]
+    program = layout, type(run.backend), run.job.task.family or run.job.task.name
     if len(_programs | {program}) > _MAX_PROGRAMS:
         jax.clear_caches()
         _programs.clear()
