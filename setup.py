@@ -41,6 +41,6 @@ def kernels() -> list[Extension]:
 setup(
     packages=["bsuite_zoo", *(f"bsuite_zoo.{package}" for package in PACKAGES)],
     package_dir={"bsuite_zoo": "package", **{f"bsuite_zoo.{x}": x for x in FOLDERS}},
-    package_data={"": ["py.typed", "*.csv", "*.jinja", "reference/*.tar.xz"]},
+    package_data={"": ["py.typed", "*.csv", "*.json", "*.jinja", "reference/*.tar.xz"]},
     ext_modules=kernels(),
 )

@@ -46,6 +46,11 @@ class Run(NamedTuple):
         return suite.played(self.bsuite_id, self.log)
 
     @property
+    def played_so_far(self) -> suite.Played:
+        """As if its length were the budget, so that a short run of MNIST has a last tenth."""
+        return self.played._replace(budget=min(self.episodes, self.played.budget))
+
+    @property
     def is_whole(self) -> bool:
         return self.status in ("finished", "over")
 

@@ -93,14 +93,12 @@ def published_table() -> pd.DataFrame:
 def objective(folder: logs.Source) -> dict[int, float]:
     """Returns, for each of one agent's seeds, the number that tuning makes as large as it can.
 
-    That is the mean score of its experiments or, off bsuite, its mean final return. A short run is
-    scored as if its length were the budget, so that MNIST's has a last tenth.
+    That is the mean score of its experiments or, off bsuite, its mean final return.
     """
     loaded, values = logs.load(folder), collections.defaultdict(list)
     for (seed, name), runs in grouped(loaded.rows(BSUITE, EXTRA), "seed", "experiment").items():
         experiment = suite.EVERY[name]
-        played = [run.played._replace(budget=min(run.episodes, experiment.budget)) for run in runs]
-        values[seed].append(np.nan_to_num(experiment.score(played)))
+        values[seed].append(np.nan_to_num(experiment.score([run.played_so_far for run in runs])))
     for run in loaded.rows(OTHER):
         values[run.seed].append(run.final_return)
     return {seed: statistics.fmean(values[seed]) for seed in sorted(values)}

@@ -201,11 +201,17 @@ class Experiment:
         scores = np.array([self.rule.score(group) for group in groups.values()])
         if self.rule.solved_or_not:
             scores = scores[~np.isnan(scores)]
-        if not scores.size:
-            return math.nan
-        if self.punishes_spread:
-            return float(scores.mean() + np.clip(scores.mean() - scores.std(), 0, 1)) / 2
-        return float(scores.mean())
+        return float(self.combined(scores)) if scores.size else math.nan
+
+    def group_of(self, bsuite_id: str) -> Any:
+        return self.varies and catalogue.SETTINGS[bsuite_id][self.varies]
+
+    def combined(self, scores: np.ndarray) -> Any:
+        """Takes those of its groups [groups, ...]."""
+        mean = scores.mean(axis=0)
+        return (
+            (mean + np.clip(mean - scores.std(axis=0), 0, 1)) / 2 if self.punishes_spread else mean
+        )
 
 
 _BASIC = (

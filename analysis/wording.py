@@ -30,6 +30,14 @@ INT8 = (
     "mnist scores are not comparable with those from unsigned pixels, or with published ones."
 )
 SUPERSEDED = "Superseded runs are of an earlier revision of their agent, and do not show today's."
+ESTIMATES = (
+    "These are estimates of what the whole sweep would score with this seed, and are no scores. "
+    "The intervals allow for the ids that were not run, and not for other seeds."
+)
+SEE_ESTIMATE = (
+    "For what the whole sweep would score, `bsuite-zoo estimate DIR` goes by these runs, and "
+    "`bsuite-zoo estimate --agent=AGENT` first runs the ids that tell most."
+)
 INTERVALS = "Brackets give a 95% interval for the mean over seeds."
 NONE_OF_RETURNS = "An interval needs two seeds, and returns that differ."
 

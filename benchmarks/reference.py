@@ -1,7 +1,6 @@
 """Makes an agent's reference results again, and the tables and the radar that show them all.
 
     python benchmarks/reference.py dqn [--save_path=runs/reference] [--bsuite_id=catch] [--extend]
-    python benchmarks/reference.py hyper_dqn --extend --distinct    # one id of each setting
     python benchmarks/reference.py    # only the tables and the radar
 
 It resumes. The agent's file is rewritten from the finished runs in its folder under --save_path.
@@ -13,6 +12,7 @@ import itertools
 import json
 import platform
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,12 @@ PAGE = ROOT / "docs" / "results.md"
 SHIPPED = ROOT / "analysis" / "reference"
 TIMES = "times.json"
 IDS, MNIST_IDS = 468, 60
-ORDER = ("random", "actor_critic", "actor_critic_rnn", "ppo", "dqn", "boot_dqn")
-ORDER += ("hyper_dqn", "generalist", "generalist_v2")
-# These solve deep_sea, and would spend most of their time on it after its score is decided.
-STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist", "generalist_v2")
+ORDER = ("random", "actor_critic", "actor_critic_rnn", "ppo", "pqn", "dqn", "double_dqn")
+ORDER += ("dueling_dqn", "noisy_dqn", "rainbow", "safe_dqn", "mixture", "boot_dqn", "hyper_dqn")
+ORDER += ("generalist", "generalist_v2", "muzero", "shooting", "alphazero")
+ESTIMATED = ("boot_dqn", "hyper_dqn", "muzero")  # A sweep of these takes over two hours of CPU.
+# These may solve deep_sea, and would spend much of their time on it after its score is decided.
+STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist", "generalist_v2", "shooting", "alphazero")
 SEEDS = {"generalist_v2": 2}  # The others have one.
 
 
@@ -39,20 +41,23 @@ def processor() -> str:
     return named[1] if named else platform.processor()
 
 
-def one_of_each_setting(selection: str) -> str:
-    """Leaves out each id that differs from an earlier one only in its seeds."""
-    from bsuite import sweep
+def selections(agent: str, folder: Path) -> Iterator[str]:
+    """Yields the whole sweep, or the rounds of `bsuite-zoo estimate`."""
+    from bsuite_zoo.analysis.models.other_ids import Prior
+    from bsuite_zoo.experiments import _id_choice
+    from bsuite_zoo.experiments.sweeps import plan
+    from bsuite_zoo.experiments.sweeps.options import Request
 
-    from bsuite_zoo.experiments.sweeps.selection import select
+    def stored() -> list[Any]:
+        runs = (run for x in folder.glob("*/") for run in logs.load(x).rows())
+        return [run for run in runs if run.pixels != "int8"]
 
-    first: dict[Any, str] = {}
-    for bsuite_id in select(selection):
-        experiment, settings = bsuite_id.partition("/")[0], sweep.SETTINGS[bsuite_id]
-        setting = [item for item in settings.items() if not item[0].endswith("seed")]
-        if experiment == "discounting_chain":  # Its seed says which of five delays pays more.
-            setting.append(settings["mapping_seed"] % 5)
-        first.setdefault((experiment, *setting), bsuite_id)
-    return ",".join(first.values())
+    if agent not in ESTIMATED:
+        yield "SWEEP"
+        return
+    sweep = plan.unsaved(Request(bsuite_id="SWEEP", agent=agent))
+    for picks in _id_choice.in_rounds(sweep, Prior.shipped(), stored):
+        yield ",".join(job.task.bsuite_id for job in picks)
 
 
 def train(agent: str, folder: Path, selection: str, workers: int | None) -> None:
@@ -192,17 +197,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agent", nargs="?", choices=ORDER)
     parser.add_argument("--save_path", type=Path, default=Path("runs/reference"))
-    parser.add_argument("--bsuite_id", default="SWEEP")
-    parser.add_argument("--distinct", action="store_true", help="only one id of each setting")
+    parser.add_argument("--bsuite_id", help="by default all, or those of its estimate")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--extend", action="store_true", help="keep the runs already shipped")
     given = parser.parse_args()
     if given.agent:
-        selection = one_of_each_setting(given.bsuite_id) if given.distinct else given.bsuite_id
         folder = given.save_path / given.agent
         if given.extend:
             unpack(given.agent, folder)
-        train(given.agent, folder, selection, given.workers)
+        for ids in [given.bsuite_id] if given.bsuite_id else selections(given.agent, folder):
+            train(given.agent, folder, ids, given.workers)
         files.write(SHIPPED / (given.agent + reference_results.SUFFIX), pack(given.agent, folder))
     files.write(PAGE, with_tables(PAGE.read_text(encoding="utf-8")).encode())
     agents = [agent for agent in ORDER[::-1] if agent in discovery.reference_agents()]

@@ -109,5 +109,7 @@ def _print_coverage(loaded: "Logs") -> None:
         _tables.print_wrapped(f"{coverage.agent}: {coverage.headline}.")
         for detail in coverage.details:
             _tables.print_wrapped(f"  {detail}")
+    if not all(coverage.full for coverage in covered):
+        _tables.print_wrapped(wording.SEE_ESTIMATE)
     for failure in failures:
         _tables.print_wrapped(failure)

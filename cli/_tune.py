@@ -32,7 +32,7 @@ def main(values: flags.FlagValues) -> None:
 
         given = _assignments.given(values, _AS_FOR_RUN)
         options.Request.among(given)  # Refuses both --env and --bsuite_id.
-        given["bsuite_id"] = given.pop("env", values.bsuite_id)
+        given["bsuite_id"] = given.pop("env", given.get("bsuite_id"))
         result = tune.run(search=_assignments.search(values.search), **given)
         for suffix, content in canvas.as_files(plots.tuning(result)).items():
             files.write(result.folder / f"tuning.{suffix}", content)

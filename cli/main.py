@@ -8,13 +8,26 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from . import _check, _compare, _evaluate, _fork, _list, _report, _run, _score, _tune, _watch
+from . import (
+    _check,
+    _compare,
+    _estimate,
+    _evaluate,
+    _fork,
+    _list,
+    _report,
+    _run,
+    _score,
+    _tune,
+    _watch,
+)
 from ._errors import refuse
 
 # Each has `define_flags` and `main`, and imports JAX only in the latter, to keep --help quick.
 # One that takes arguments besides flags names them in `OPERANDS`, in brackets if they are optional.
 _COMMANDS = {
     "run": _run,
+    "estimate": _estimate,
     "tune": _tune,
     "fork": _fork,
     "check": _check,

@@ -32,7 +32,7 @@ _STAGES = (0.25, 0.5, 1)
 
 @options.as_keywords(OF_TUNING)
 def run(
-    bsuite_id: Any, agent: Agent | None = None, *, search: Mapping[str, Any], **keywords: Any
+    bsuite_id: Any = None, agent: Agent | None = None, *, search: Mapping[str, Any], **keywords: Any
 ) -> Tuning:
     """Does what `bsuite-zoo tune` does with flags of these names.
 
@@ -49,6 +49,8 @@ def run(
     choosing, asked = request.all_seeds, options.Searching.among(given | taken)
     fresh = range(choosing.stop, choosing.stop + asked.held_out)
     found = factory.of(agent := factory.listed(request.agent or plan.DEFAULT_AGENT)[0])
+    if estimated := asked.objective == "estimate":
+        request, bsuite_id = _on_ids_of_estimate(request), "SWEEP"
     axes, tasks = space.of(search, found, request.hyperparameters or {}), selection.tasks(request)
     problem, defaults = runner.Problem(tasks, found, request), root / HELD_OUT / "defaults"
     # Refuses what is wrong before anything is written.
@@ -56,7 +58,7 @@ def run(
         tasks, [found], dataclasses.replace(request, seed=fresh[-1], seeds=1), layout.Tree(None)
     )
     stages = (1,) if asked.prune is False else _STAGES
-    tuner = Search(problem, axes, choosing, stages, root)
+    tuner = Search(problem, axes, choosing, stages, root, estimated)
 
     def say(line: str) -> None:
         if how.progress:
@@ -85,10 +87,10 @@ def run(
             place: tuner.problem.jobs(x, fresh, place)
             for place, x in [(folder, best), (defaults, {})]
         }
-        outcomes = runner.run(tests, execute)
+        outcomes = runner.run(tests, execute, tuner.objective)
         tuner.drop_replaced()
 
-    flags = findings.naming_flags(bsuite_id, agent, tasks[0].is_id)
+    flags = findings.naming_flags(bsuite_id or tasks[0].bsuite_id, agent, tasks[0].is_id)
     flags = flags and flags | {
         x: vars(request)[x] for x in OF_TUNING if x in vars(request) and x != "seeds"
     }
@@ -100,11 +102,30 @@ def run(
         value=winner.values[-1],
         held_out={"seeds": list(fresh), **_compared(outcomes[folder], outcomes[defaults], tasks)},
         trials=_frame(tuner),
-        measure="score" if tasks[0].is_id else "final return",
+        measure="estimated " * estimated + "score" if tasks[0].is_id else "final return",
         search={name: axis._asdict() for name, axis in axes.items()},
         command=findings.command(flags | where) if flags else None,
         folder=root,
     )
+
+
+def _on_ids_of_estimate(request: Request) -> Request:
+    """All trials get the same ids, so that none is lucky in those."""
+    from ..analysis.models.other_ids import Prior
+    from . import _id_choice
+
+    if request.bsuite_id is not None:
+        raise ValueError("--objective=estimate chooses its own ids. Drop --bsuite_id or --env.")
+    sweep = plan.unsaved(
+        Request(
+            bsuite_id="SWEEP",
+            agent=request.agent,
+            backend=request.backend,
+            mnist_dir=request.mnist_dir,
+        )
+    )
+    jobs = _id_choice.at_once(sweep, Prior.shipped())
+    return dataclasses.replace(request, bsuite_id=[job.task.bsuite_id for job in jobs])
 
 
 def _default_root(agent: Agent) -> Path:

@@ -16,7 +16,17 @@ from absl import flags
 from bsuite_zoo.agents import AGENTS, dqn, find
 from bsuite_zoo.agents.parts.replays import Batch
 from bsuite_zoo.agents.runtime import forking
-from bsuite_zoo.cli import _check, _compare, _evaluate, _report, _run, _score, _tune, _watch
+from bsuite_zoo.cli import (
+    _check,
+    _compare,
+    _estimate,
+    _evaluate,
+    _report,
+    _run,
+    _score,
+    _tune,
+    _watch,
+)
 from bsuite_zoo.replay.steps import Step
 
 ROOT = Path(__file__).parents[1]
@@ -100,6 +110,7 @@ def test_a_fork_uses_only_public_names(name, tmp_path):
     [
         (_run, "command-line"),
         (_check, "check"),
+        (_estimate, "estimate"),
         (_tune, "tuning"),
         (_score, "scoring"),
         (_compare, "comparing"),

@@ -14,8 +14,8 @@ _PATIENCE = 16, 4  # For a probe's runs up to its first failure and after it, in
 SIMPLEST = "reward", "early_reward", "observation"
 # These show how fast an agent learns. In the later ones, a bug needs about as long to show.
 _OF_PACE = *SIMPLEST, "delay"
-_TRAPS = "amount", "best_next", "termination", "truncation", "boundary", "gamble"
-_TRAPS += "values", "discount", "surprise"
+_OF_VALUES = "values", "discount", "surprise"
+_TRAPS = "amount", "best_next", "termination", "truncation", "boundary", "gamble", *_OF_VALUES
 _INFORMATIVE = "memory"
 _SEEDS_PER_CHECK = 16
 

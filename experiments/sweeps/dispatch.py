@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import math
 import secrets
 import sys
 import time
@@ -46,8 +47,12 @@ def execute(
     how: Resources,
     shown: Shown | None = None,
     reserve: pools.Reserve | None = None,
+    deadline: float = math.inf,
 ) -> dict[Job, Result]:
-    """Returns the result of each job in this shard, in the plan's order."""
+    """Returns the result of each job in this shard, in the plan's order.
+
+    The longest go first, unless there is a `deadline` by `time.monotonic`, which interrupts them.
+    """
     pools.share_accelerators()
     shown, folders = shown or Shown(), _checked_folders(plan, how.overwrite)
     part, parts = map(int, (how.shard or "0/1").split("/"))
@@ -57,14 +62,11 @@ def execute(
     )
     ours = set(jobs := sorted(deck[part::parts], key=resources.cost, reverse=True))
     results = {job: _look_up(job, folders, how.overwrite) for job in plan if job in ours}
-    pending = [job for job in jobs if results[job].status == "pending"]
+    in_order = jobs if deadline == math.inf else results
+    pending = [job for job in in_order if results[job].status == "pending"]
     placement = resources.place(pending, how, shown.alone)
-    if how.progress and (words := dict.fromkeys(x for job in plan for x in job.inherited)):
-        print(
-            f"Taken from the runs already in the folder: {'; '.join(words)}.",
-            file=sys.stderr,
-            flush=True,
-        )
+    if how.progress and (words := inherited(plan)):
+        print(words, file=sys.stderr, flush=True)
     if how.dry_run:
         if how.progress:
             print(display.listing(results, placement))
@@ -78,8 +80,27 @@ def execute(
             stack.callback(lambda: [print(line, flush=True) for line in screen.summary()])
         if pending:
             with screen:
-                _Dispatcher(folders, results, screen, how, shown).run(shares)
+                _Dispatcher(folders, results, screen, how, shown).run(shares, deadline)
     return results
+
+
+def inherited(plan: Sequence[Job]) -> str:
+    """Says what earlier runs have set in place of a default, if anything."""
+    words = "; ".join(dict.fromkeys(x for job in plan for x in job.inherited))
+    return words and f"Taken from the runs already in the folder: {words}."
+
+
+def make_way(plan: Sequence[Job], overwrite: bool) -> None:
+    """Refuses stored runs of other settings or, to `overwrite` them, deletes the plan's."""
+    folders = _checked_folders(plan, overwrite)
+    stored = [job for job in plan if overwrite and folders[job.folder].has(job)]
+    for path in {job.folder for job in stored}:
+        folders[path].create()
+    for deletes in (False, True):  # It refuses a folder in use while nothing has changed yet.
+        for job in stored:
+            with folders[job.folder].claimed(job):
+                if deletes:
+                    folders[job.folder].delete(job)
 
 
 def to_frame(results: Mapping[Job, Result]) -> pd.DataFrame:
@@ -185,7 +206,7 @@ def _next_for(
     """Takes the first batch, but leaves short ones to a worker that has compiled their program."""
 
     def suits(job: Job) -> bool:
-        is_long = resources.cost(job) > 2 * resources.COST_OF_COMPILING
+        is_long = resources.cost(job) > 2 * resources.cost_of_compiling(job)
         return is_long or compiled.get(resources.program(job), worker) == worker
 
     ahead = itertools.islice(queue, _LOOK_AHEAD)
@@ -226,10 +247,12 @@ class _Dispatcher:
         self._names: list[str] = []
         self._warned: set[str] = set()
 
-    def run(self, shares: Sequence[tuple[pools.Pool, Sequence[Sequence[Job]]]]) -> None:
+    def run(
+        self, shares: Sequence[tuple[pools.Pool, Sequence[Sequence[Job]]]], deadline: float
+    ) -> None:
         self._queues = {pool: collections.deque(batches) for pool, batches in shares}
         try:
-            while any(self._queues.values()) or self._running:
+            while (any(self._queues.values()) or self._running) and time.monotonic() < deadline:
                 for pool in self._queues:
                     self._fill(pool)
                 if not self._running and any(self._queues.values()):

@@ -79,6 +79,7 @@ _SEEDS = COUNT._replace(expected="how many there are, such as 5")
 _SHARD = Kind("i/n, with i from 0 to n - 1", str, _is_shard)
 _KEEP = kinds.choice("policy", "all", "none")
 _BACKEND = kinds.choice("auto", "compiled", "dm_env")
+_OBJECTIVE = kinds.choice("score", "estimate")
 _PIXELS = kinds.choice("unsigned", "int8")
 _CALLBACK = Kind("a function of a row", lambda x: x, callable)
 
@@ -197,6 +198,9 @@ class Searching(_Options):
 
     trials: int = _option(None, _up_to_1000(1), "How many settings to try.", 40)
     at_once: int = _option(None, _up_to_1000(1), "How many of them run side by side.", 8)
+    objective: str | None = _inherited(
+        None, _OBJECTIVE, "Or estimate: that of a whole sweep, on ids of its choice.", "score"
+    )
     prune: bool | None = _inherited(None, FLAG, "Give up on trials that start badly.", True)
     held_out: int = _option(None, _up_to_1000(2), "New seeds on which the winner is tested.", 5)
 
@@ -211,7 +215,7 @@ def _of(*classes: Any) -> dict[str, Option]:
 OPTIONS = _of(Request, Resources)  # Those of `run`.
 _ALL = OPTIONS | _of(Searching)
 FLAGS = {x.flag or name: name for name, x in OPTIONS.items() if x.flag is not None}
-# Those that name one run, those of `evaluate` and `watch`, and those of `tune`.
+# Those that name one run, those of `evaluate` and `watch`, of `tune` and of `estimate`.
 OF_ONE_RUN = (
     "hyperparameters",
     "env_set",
@@ -233,6 +237,10 @@ OF_PLAYING = {
 OF_TUNING = (
     *(*OF_ONE_RUN, "seeds", "num_episodes", "num_steps", "max_episode_steps", "save_path"),
     *("workers", "scheduler", "overwrite", "progress", *_of(Searching)),
+)
+OF_ESTIMATE = (
+    *("hyperparameters", "perturb", "seed", "backend", "mnist_dir", "mnist_pixels", "save_path"),
+    *("stop_when_solved", "keep", "workers", "scheduler", "overwrite", "progress"),
 )
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -46,7 +46,7 @@ _INPUTS_THAT_DOUBLE_THE_COST = 160
 _ONE_HOT_PLACES_THAT_COST_AS_AN_INPUT = 5
 _COST_OF_PYTHON = 5.0
 _COST_OF_STARTING = 5_000
-COST_OF_COMPILING = 100_000
+_COST_OF_COMPILING = 100_000
 
 _bytes_by_program: dict[Any, int] = {}
 
@@ -188,12 +188,18 @@ def _episode_steps(job: Job) -> int:
     return length or _EPISODE_STEPS[str(job.task.family)]
 
 
-def cost(job: Job) -> float:
-    """Returns a rough measure of time, good enough to order jobs and to weigh progress."""
+def cost(job: Job, length: float | None = None) -> float:
+    """Returns a rough measure of its time, without compilation. `length` is in steps, if known."""
     per_step = job.factory.algorithm.step_cost if job.factory.algorithm else 1.0
     width = inputs(job) / (_ONE_HOT_PLACES_THAT_COST_AS_AN_INPUT if is_compact(job) else 1)
     per_step *= 1 + width / _INPUTS_THAT_DOUBLE_THE_COST
-    return _COST_OF_STARTING + steps(job) * (per_step + _COST_OF_PYTHON * (job.backend == "dm_env"))
+    per_step += _COST_OF_PYTHON * (job.backend == "dm_env")
+    return _COST_OF_STARTING + per_step * (steps(job) if length is None else length)
+
+
+def cost_of_compiling(job: Job) -> float:
+    """Is paid once for each `program`."""
+    return _COST_OF_COMPILING
 
 
 def inputs(job: Job) -> int:

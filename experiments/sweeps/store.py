@@ -152,8 +152,7 @@ class Folder:
         new.discard()
         with contextlib.suppress(ValueError):  # A damaged record may be that of a finished run.
             if not own.log.exists() or (own.record() and not own.is_finished()):
-                own.remove(recorded=own.record_path.exists())
-                own.record_path.unlink(missing_ok=True)
+                self.delete(job)
                 return
         self._write_record(new, job, {"status": "running", "error": None})
 
@@ -198,6 +197,15 @@ class Folder:
                 run.checkpoint.unlink(missing_ok=True)
             if run.log != own.log:
                 own.replace_with(run)
+
+    def has(self, job: Job) -> bool:
+        return any(x.log.exists() or x.record_path.exists() for x in self._both(_stem(job)))
+
+    def delete(self, job: Job) -> None:
+        own, new = self._both(_stem(job))
+        new.discard()
+        own.remove(recorded=own.record_path.exists())
+        own.record_path.unlink(missing_ok=True)
 
     def remove_state(self, job: Job) -> None:
         """Removes the checkpoint and the trained agent, and leaves the log."""

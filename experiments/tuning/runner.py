@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...analysis import scores
 from ...environments.tasks import Task
 from ...formats.log_rows import Budget
 from ..sweeps import layout, plan
@@ -17,6 +16,7 @@ from ..sweeps.options import Request
 from ..sweeps.store import Folder
 
 Plans = Mapping[Path, Sequence[Job]]  # The jobs of each setting, by its folder.
+Objective = Callable[[Path], dict[int, float]]  # Gives the value of each seed in a folder.
 Execute = Callable[[Sequence[Job]], dict[Job, Result]]
 
 
@@ -54,7 +54,7 @@ def shortened(job: Job, share: float) -> Job:
     return dataclasses.replace(job, budget=budget, outputs=outputs)
 
 
-def run(planned: Plans, execute: Execute) -> dict[Path, Outcome]:
+def run(planned: Plans, execute: Execute, objective: Objective) -> dict[Path, Outcome]:
     with warnings.catch_warnings():  # An agent in Python starts over at each stage.
         warnings.filterwarnings("ignore", ".* cannot go on from their")
         results = execute([job for jobs in planned.values() for job in jobs])
@@ -66,7 +66,7 @@ def run(planned: Plans, execute: Execute) -> dict[Path, Outcome]:
         failed = [job for job in jobs if results[job].status == "failed"]
         values = {job.task.seed: math.nan for job in jobs}
         for seed in values.keys() - {job.task.seed for job in failed}:
-            values |= scores.objective(folder / f"seed_{seed}")
+            values |= objective(folder / f"seed_{seed}")
         steps = sum(results[job].latest.get("steps", 0) for job in jobs)
         errors = (f"On {job.task.bsuite_id}: {results[job].error}" for job in failed)
         outcomes[folder] = Outcome(values, steps, next(errors, None))

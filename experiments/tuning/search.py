@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...analysis import scores
 from ...formats import files, paths, records, revisions, run_config, tuning_files
 from ...formats.tuning_files import FAILED, FINISHED, PRUNED, RUNNING, Trial
 from ..sweeps import layout, store
@@ -16,7 +17,15 @@ from . import runner, strategy
 from .space import Space
 
 TRIALS, HELD_OUT = "trials", "held_out"  # Folders.
-_ASKED = ("agent", "search", "tasks", "seeds", "stages", *run_config.LENGTH)  # See `inherit`.
+_ASKED = (
+    "agent",
+    "search",
+    "tasks",
+    "seeds",
+    "stages",
+    "objective",
+    *run_config.LENGTH,
+)  # See `inherit`.
 _REPLACED = ".replaced"  # Holds the tuning that --overwrite replaces, until this one has ended.
 
 
@@ -45,7 +54,9 @@ class Search:
         seeds: range,
         stages: Sequence[float],
         root: Path,
+        estimated: bool,
     ) -> None:
+        self._estimated = estimated
         self.problem, self._space, self._seeds, self._stages = problem, space, seeds, stages
         self._root, self._path = root, root / tuning_files.NAME
         self._question = files.as_read_back(self._describe())
@@ -116,6 +127,14 @@ class Search:
             for trial in (trial for trial in current if trial.status != RUNNING):
                 show(trial)
 
+    @property
+    def objective(self) -> runner.Objective:
+        if self._estimated:
+            from ...analysis import estimates  # Only this needs NumPyro.
+
+            return estimates.objective
+        return scores.objective
+
     def drop_replaced(self) -> None:
         shutil.rmtree(self._root / _REPLACED, ignore_errors=True)
 
@@ -153,7 +172,7 @@ class Search:
             except ValueError as error:
                 trial.status, trial.error = FAILED, str(error)
         current = [trial for trial in current if trial.status == RUNNING]
-        outcomes = runner.run(planned, execute) if planned else {}
+        outcomes = runner.run(planned, execute, self.objective) if planned else {}
         for trial, outcome in zip(current, outcomes.values(), strict=True):
             trial.steps, trial.error = outcome.steps, outcome.error
             if outcome.error:
@@ -207,4 +226,5 @@ class Search:
             "stages": list(self._stages),
             **{x: vars(request)[x] for x in (*run_config.LENGTH, "backend", "max_episode_steps")},
             "num_envs": request.num_envs,
+            "objective": "estimate" if self._estimated else None,
         }

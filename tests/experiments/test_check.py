@@ -77,7 +77,7 @@ def test_a_crash_fails_its_probe_with_the_error_and_the_others_still_run(capsys)
     (crashed,) = (probe for probe in found["probes"] if not probe["passed"])
     assert crashed["name"] == "amount"
     assert crashed["message"].startswith("ZeroDivisionError: a large reward (")
-    assert (found["passed"], len(found["probes"])) == (False, 15)
+    assert (found["passed"], len(found["probes"])) == (False, 19)
     assert found["likely_cause"]
     assert "termination" in output.err  # Its progress.
 

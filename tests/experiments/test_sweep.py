@@ -279,3 +279,9 @@ def test_a_worker_holds_on_to_few_programs(monkeypatch):
     assert not cleared
     run("cartpole/0")
     assert cleared
+
+
+def test_ids_that_differ_only_in_values_share_a_program():
+    jobs = plan.unsaved(Request(bsuite_id="quick"))
+    # The five basic ones with their variants, both deep seas, both memories, and four others.
+    assert len({*map(resources.program, jobs)}) == 11
