@@ -16,13 +16,13 @@ from dm_env import specs
 from ..checks import kinds
 from ..checks.names import explain_unknown
 from ..formats import paths
+from ..formats.log_rows import PROBE_COLUMNS
 from . import base
 from .base import Complete, static
 
 STATES = "ABCDEFGHZ"  # Z is what a terminal step shows, unless the table names another.
 ACTIONS = kinds.choice("discrete", "continuous")
-CASES = 1, 2  # A log has the columns `choices_N` and `right_N` for each.
-_COLUMNS = tuple(f"{name}_{case}" for case in CASES for name in ("choices", "right"))
+CASES = 1, 2
 
 
 class Move(NamedTuple):
@@ -263,7 +263,7 @@ class Probe(Complete):
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        return _COLUMNS
+        return PROBE_COLUMNS
 
     def log_columns(self, state: Any, key: jax.Array, action: Any) -> dict[str, Any]:
         return jax.tree.map(jnp.asarray, self).counts(state, action)
@@ -282,7 +282,7 @@ class Probe(Complete):
     def counts(self, state: Any, action: Any) -> dict[str, Any]:
         is_right, cases = self._is_better(state, action), [self.case[state] == x for x in CASES]
         flags = (x for counts in cases for x in (counts, counts & is_right))
-        return dict(zip(_COLUMNS, flags, strict=True))
+        return dict(zip(PROBE_COLUMNS, flags, strict=True))
 
     def _is_better(self, state: Any, action: Any) -> Any:
         chosen = action[0] > sum(self.bounds) / 2 if self.bounds else action
@@ -294,7 +294,7 @@ class InNumpy(dm_env.Environment):
 
     def __init__(self, probe: Probe, seed: int) -> None:
         self._probe, self._draw = jax.device_get(probe), np.random.default_rng(seed).random
-        self._state, self._totals = None, dict.fromkeys(_COLUMNS, 0)
+        self._state, self._totals = None, dict.fromkeys(PROBE_COLUMNS, 0)
 
     def observation_spec(self) -> specs.Array:
         return self._probe.observation_spec()

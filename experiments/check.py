@@ -12,6 +12,7 @@ from ..analysis import logs
 from ..checks.kinds import SEED
 from ..environments import probes
 from ..formats import paths
+from ..formats.log_rows import PROBE_COLUMNS
 from ..user_code import generators
 from .checkup import causes, verdicts
 from .checkup.trials import Outcome, Subject
@@ -79,8 +80,10 @@ def of_logs(folders: logs.Source) -> Checkup:
     if len(agents := loaded.agents()) > 1:
         raise ValueError(f"These logs are of {len(agents)} agents. Name one, such as {agents[0]}.")
     runs: dict[str, list[Outcome]] = {name: [] for name in probes.PROBES}
-    for one in (x for x in loaded.rows() if x.experiment in runs):
-        runs[one.experiment].append(_second_half(one))
+    by_stem = {paths.file_stem(name): name for name in runs}  # A log may have lost its record.
+    for one in loaded.rows():
+        if name := by_stem.get("-".join(one.path.stem.lower().split("-")[:2])):
+            runs[name].append(_second_half(one, probes.table_of(name)))
     if not any(runs.values()):
         raise ValueError(
             f"{agents[0]} has no log of a probe. Train it on environments.to_gymnasium(name, "
@@ -92,14 +95,16 @@ def of_logs(folders: logs.Source) -> Checkup:
     )
 
 
-def _second_half(run: Any) -> Outcome:
-    table, log = probes.table_of(run.experiment), run.log
+def _second_half(run: Any, table: probes.Table) -> Outcome:
     if run.status == "failed":
         return Outcome(run.steps, error=run.record["error"])
+    if lacking := [name for name in PROBE_COLUMNS if name not in run.log]:
+        raise ValueError(f"{run.path} lacks the column {lacking[0]}, which a probe's log has.")
+    log = run.log
     middle = max(np.searchsorted(log["steps"], run.steps / 2, side="right") - 1, 0)
     earlier, later = ({name: column[i] for name, column in log.items()} for i in (middle, -1))
     for name in (f"choices_{case}" for case in probes.CASES[: len(table.cases)]):
-        if later.get(name, 0) - earlier.get(name, 0) < _LEAST_CHOICES:
+        if later[name] - earlier[name] < _LEAST_CHOICES:
             raise ValueError(
                 f"{run.path} is too short to judge, with {run.steps:,} steps. Train for several "
                 "thousand."

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from . import paths
+from .log_rows import PROBE_COLUMNS
 from .versions import Format
 
 Log = Mapping[str, np.ndarray]  # Columns, in order of episode.
@@ -21,7 +22,7 @@ _LINES_BEFORE_HEADER = 100
 _COUNTS = ("steps", "episode", "episode_len", "total_bad_episodes", "total_perfect")
 _NEVER_FALL = ("steps", "total_regret", "total_bad_episodes", "total_perfect", "best_episode")
 _RETURNS = ("total_return", "episode_return", "raw_return", "denoised_return", "total_upright")
-_KNOWN = {*_COUNTS, *_NEVER_FALL, *_RETURNS, "total_chance_regret"}
+_KNOWN = {*_COUNTS, *_NEVER_FALL, *_RETURNS, "total_chance_regret", *PROBE_COLUMNS}
 # A decimal mark, and the marks that may group thousands beside it.
 _NOTATIONS = {".": ", \xa0\u202f'\u2019", ",": ". \xa0\u202f'\u2019"}
 

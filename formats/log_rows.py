@@ -14,6 +14,7 @@ Row = dict[str, Any]
 
 COLUMNS = ("steps", "episode", "total_return", "episode_len", "episode_return")
 _COUNTS = {"episode", "episode_len", "total_bad_episodes", "total_perfect"}
+PROBE_COLUMNS = "choices_1", "right_1", "choices_2", "right_2"  # For each of its two cases.
 BEST_EPISODE = "best_episode"  # This column holds the largest sum of one episode, and no total.
 START: Row = {"steps": 0, "episode": 0, "total_return": 0.0}
 UNLIMITED = 2**31 - 1

@@ -1,5 +1,7 @@
 """bsuite's ids and the probes, for agents that run their own loop."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -131,6 +133,15 @@ def test_check_judges_a_folder_and_names_the_probes_that_it_lacks(capsys):
     assert found.causes == ["truncation"]
     assert {x["status"] for x in found.probes if x["name"] != "truncation"} == {"missing"}
     assert returns.by_run("broken").steps.tolist() == [600]
+    (record,) = Path("broken").glob("*.json")
+    record.unlink()
+    assert check.of_logs("broken") == found
+    log = record.with_suffix(".csv")
+    log.write_text(log.read_text().replace("right_1", "Right 1"))
+    assert check.of_logs("broken") == found
+    log.write_text(log.read_text().replace("Right 1", "other"))
+    with pytest.raises(ValueError, match="right_1"):
+        check.of_logs("broken")
 
     q_learning(environments.to_gymnasium("probe:truncation", "sound"), 600)
     with pytest.raises(SystemExit, match="1"):
