@@ -32,6 +32,15 @@ ORDER += ("generalist", "generalist_v2", "muzero", "shooting", "alphazero")
 ESTIMATED = ("boot_dqn", "hyper_dqn", "muzero")  # A sweep of these takes over two hours of CPU.
 # These may solve deep_sea, and would spend much of their time on it after its score is decided.
 STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist", "generalist_v2", "shooting", "alphazero")
+IN_RADAR = (
+    "generalist_v2",
+    "generalist",
+    "dqn",
+    "ppo",
+    "actor_critic_rnn",
+    "actor_critic",
+    "random",
+)
 SEEDS = {"generalist_v2": 2}  # The others have one.
 
 
@@ -209,10 +218,10 @@ def main() -> None:
             train(given.agent, folder, ids, given.workers)
         files.write(SHIPPED / (given.agent + reference_results.SUFFIX), pack(given.agent, folder))
     files.write(PAGE, with_tables(PAGE.read_text(encoding="utf-8")).encode())
-    agents = [agent for agent in ORDER[::-1] if agent in discovery.reference_agents()]
-    whole = [agent for agent in agents if not discovery.read_reference(agent)[0]["partial"]]
     picture = io.BytesIO()
-    plots.radar({agent: f"ref:{agent}" for agent in whole}).savefig(picture, format="png", dpi=110)
+    plots.radar({agent: f"ref:{agent}" for agent in IN_RADAR}).savefig(
+        picture, format="png", dpi=110
+    )
     files.write(PAGE.with_name("radar.png"), picture.getvalue())
 
 

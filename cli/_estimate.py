@@ -20,7 +20,7 @@ def define_flags(values: flags.FlagValues) -> None:
     _assignments.define(
         values, _AS_FOR_RUN, overwrite=overwrite, save_path="By default, runs/AGENT."
     )
-    meaning = "Train for so long. By default, for at most an eighth of a sweep."
+    meaning = "Train for so long. By default, for about a tenth of a sweep."
     flags.DEFINE_float("minutes", None, meaning, flag_values=values)
     _tables.define_format(values)
 

@@ -91,6 +91,6 @@ class _Chooser:
         training = np.array(
             [*map(resources.cost, self._jobs, np.where(np.isnan(steps), usual, steps))]
         )
-        compiling = resources.cost_of_compiling(self._jobs[0])
+        compiling = resources.COST_OF_COMPILING
         total = training.sum() + compiling * (self._programs.max() + 1)
         return training / total, compiling / total

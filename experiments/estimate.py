@@ -30,8 +30,8 @@ def run(
 ) -> pd.DataFrame:
     """Does what `bsuite-zoo estimate` does with flags of these names.
 
-    Returns what `estimates.by_tag` does for the folder. Without `minutes`, it spends at most an
-    eighth of a sweep's CPU time.
+    Returns what `estimates.by_tag` does for the folder. Without `minutes`, it plans for a tenth
+    of a sweep's cost.
     """
     budget = math.inf if minutes is None else 60 * POSITIVE.check("minutes", minutes)
     deadline, given = time.monotonic() + budget, options.given(keywords, OF_ESTIMATE)

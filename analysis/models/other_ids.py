@@ -23,6 +23,7 @@ from .. import suite
 
 DRAWS = 2000
 _PARTICLES = 4000
+_CORRELATION = 0.15  # Between the errors of two blocks.
 _MARGIN = 0.02  # Keeps the logits of 0 and 1 finite.
 _LEAST_NOISE, _LEAST_STEP, _LEVEL_SPREAD = 0.02, 0.25, 2.5  # In logits, as is the next.
 _STRAY_SHIFT, _STRAY_NOISE = 2.5, 0.7
@@ -101,13 +102,17 @@ class Prior(NamedTuple):
 
 def draws(scores: np.ndarray, prior: Prior, seed: int = 0) -> np.ndarray:
     """Returns `DRAWS` whole sweeps [draws, ids] that agree with these scores."""
-    found = np.zeros((DRAWS, len(scores)))
+    found, rng = np.zeros((DRAWS, len(scores))), np.random.default_rng(seed)
+    common = rng.normal(0, _CORRELATION**0.5, DRAWS)
     with jax.default_device(jax.devices("cpu")[0]):
         for number, (block, places) in enumerate((GRADED | SIZED).items()):
             key, own = np.array([seed, number], np.uint32), scores[places]
             infer = _draw_graded if block in GRADED else _draw_sized
-            found[:, places] = infer(key, block, own, prior)[:, : len(places)]
-    return np.where(np.isnan(scores), found, scores)
+            drawn = np.where(np.isnan(own), infer(key, block, own, prior)[:, : len(own)], own)
+            # A Gaussian copula: an agent that beats the prior in one block tends to in the others.
+            ranks = rng.normal(common, (1 - _CORRELATION) ** 0.5).argsort().argsort()
+            found[:, places] = drawn[drawn.sum(axis=1).argsort()[ranks]]
+    return found
 
 
 # Graded experiments: a random walk over the settings, and noise between the runs of one.

@@ -206,7 +206,7 @@ def _next_for(
     """Takes the first batch, but leaves short ones to a worker that has compiled their program."""
 
     def suits(job: Job) -> bool:
-        is_long = resources.cost(job) > 2 * resources.cost_of_compiling(job)
+        is_long = resources.cost(job) > 2 * resources.COST_OF_COMPILING
         return is_long or compiled.get(resources.program(job), worker) == worker
 
     ahead = itertools.islice(queue, _LOOK_AHEAD)

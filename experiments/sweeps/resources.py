@@ -46,7 +46,7 @@ _INPUTS_THAT_DOUBLE_THE_COST = 160
 _ONE_HOT_PLACES_THAT_COST_AS_AN_INPUT = 5
 _COST_OF_PYTHON = 5.0
 _COST_OF_STARTING = 5_000
-_COST_OF_COMPILING = 100_000
+COST_OF_COMPILING = 100_000  # Each `program`.
 
 _bytes_by_program: dict[Any, int] = {}
 
@@ -195,11 +195,6 @@ def cost(job: Job, length: float | None = None) -> float:
     per_step *= 1 + width / _INPUTS_THAT_DOUBLE_THE_COST
     per_step += _COST_OF_PYTHON * (job.backend == "dm_env")
     return _COST_OF_STARTING + per_step * (steps(job) if length is None else length)
-
-
-def cost_of_compiling(job: Job) -> float:
-    """Is paid once for each `program`."""
-    return _COST_OF_COMPILING
 
 
 def inputs(job: Job) -> int:

@@ -36,9 +36,7 @@ def test_it_finds_the_edges_of_dqns_sweep_for_a_tenth_of_the_cost():
 
     def cost(jobs):
         training = sum(resources.cost(job, steps[job.task.bsuite_id]) for job in jobs)
-        return training + len({*map(resources.program, jobs)}) * resources.cost_of_compiling(
-            jobs[0]
-        )
+        return training + len({*map(resources.program, jobs)}) * resources.COST_OF_COMPILING
 
     assert {suite.of(job.task.bsuite_id).name for job in rounds[0]} == set(suite.EXPERIMENTS)
     assert 0.08 < cost(chosen) / cost(jobs) < 0.12
