@@ -44,6 +44,7 @@ def test_formats_and_checks_need_no_jax_even_through_a_library():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@pytest.mark.wide
 def test_an_agent_that_needs_no_rlax_does_not_wait_for_it():
     program = (
         "import sys; from bsuite_zoo.experiments import sweep; "

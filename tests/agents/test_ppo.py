@@ -140,6 +140,7 @@ def test_the_clipped_value_loss_takes_the_worse_error(clip_value, value, loss, s
     assert (metrics["critic_loss"], moved) == pytest.approx((loss, step))
 
 
+@pytest.mark.wide
 def test_a_new_unit_is_no_change_of_the_critic():
     """The unit goes from 1 to 10, so the output 0.5 is to go to 1. Its step is not clipped."""
     options = {"scale_values": True, "num_epochs": 1, "value_cost": 0.25}

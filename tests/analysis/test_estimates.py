@@ -101,6 +101,7 @@ def test_more_runs_narrow_the_intervals(write, tmp_path):
     assert (few.runs[0], few.runs_in_sweep[0], set(few.not_reached)) == (23, 468, {""})
 
 
+@pytest.mark.wide
 def test_what_was_not_reached_or_failed_is_named_and_may_score_anything(write, tmp_path, capsys):
     write(tmp_path, [x for x in FIRST_IDS if "memory" not in x], record={})
     write(tmp_path, ["memory_len/0"], episodes=100, record={})

@@ -64,6 +64,7 @@ def test_only_extra_selects_them():
 
 
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.wide
 def test_a_sweep_keeps_them_out_of_the_way_of_bsuites_loader(tmp_path):
     ids = "bandit/0,meta_bandit_informative/0"
     sweep.run(ids, "random", save_path=tmp_path, num_episodes=2000, progress=False)

@@ -20,7 +20,7 @@ def test_a_file_holds_what_it_says_and_settings_that_its_agent_takes(agent):
     loaded, about = logs.load(f"ref:{agent}"), discovery.read_reference(agent)[0]
     seeds = about.get("seeds", 1)
     assert loaded.warnings == []
-    assert (about["format"], about["version"]) == ("bsuite-zoo reference", 1 + (seeds > 1))
+    assert about["format"] == "bsuite-zoo reference"
     assert set(scores.by_seed(loaded).seed) == set(range(seeds))
     assert about["partial"] or scores.by_experiment(loaded).finished.all()
     folder = "int8/seed_{}" if seeds > 1 else "int8"

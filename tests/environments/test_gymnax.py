@@ -116,6 +116,7 @@ def doubled_around_a_log():
 
 
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.wide
 def test_the_return_is_the_one_that_a_log_wrapper_keeps(tmp_path):
     ours = environments.from_gymnax(*doubled_around_a_log())
     agent = random.default_agent(ours.observation_spec(), ours.action_spec())

@@ -34,7 +34,7 @@ class Tabular:
         )
 
     def update(self, timestep, action, new_timestep):
-        if self.bug == "error" and new_timestep.reward > 2:
+        if self.bug == "error" and new_timestep.reward > 4:
             raise ZeroDivisionError("a large reward")
         wrong = {
             "termination": 1,
@@ -75,7 +75,7 @@ def test_a_crash_fails_its_probe_with_the_error_and_the_others_still_run(capsys)
     output = capsys.readouterr()
     found = json.loads(output.out)
     (crashed,) = (probe for probe in found["probes"] if not probe["passed"])
-    assert crashed["name"] == "amount"
+    assert crashed["name"] == "commitment"
     assert crashed["message"].startswith("ZeroDivisionError: a large reward (")
     assert (found["passed"], len(found["probes"])) == (False, 19)
     assert found["likely_cause"]

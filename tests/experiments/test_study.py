@@ -91,6 +91,7 @@ def test_a_fault_is_named_with_its_place(tmp_path, old, new, message):
         outline(tmp_path, STUDY.replace(old, new))
 
 
+@pytest.mark.wide
 def test_the_example_finds_its_files_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert len(study.expand(ROOT / "examples" / "paper.toml", {})) == 3 * 5 * 3

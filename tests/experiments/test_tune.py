@@ -176,6 +176,7 @@ def test_a_stored_tuning_goes_on_and_refuses_another_question(tmp_path):
 
 
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.wide
 def test_a_tuning_of_release_0_4_goes_on_with_the_defaults_that_it_began_with(tmp_path, capsys):
     with tarfile.open(FIXTURE.with_name("tuning_boot_dqn_v1.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")

@@ -28,6 +28,7 @@ def test_a_users_own_flags_are_kept():
     assert ("small_while_loop" in flags) == (jax.__version_info__ < (0, 12))
 
 
+@pytest.mark.wide
 def test_flags_that_name_a_file_are_left_alone(tmp_path):
     (tmp_path / "flags").write_text("--xla_cpu_enable_fast_math=false")
     assert after_import(XLA_FLAGS=str(tmp_path / "flags")) == ["2.0 False", str(tmp_path / "flags")]

@@ -180,6 +180,7 @@ def test_with_overwrite_only_the_runs_that_stay_count():
     assert values(plan("bandit/0-1", overwrite=True), "discount") == [0.99] * 2
 
 
+@pytest.mark.wide
 def test_in_a_study_an_agent_takes_only_from_its_own_label():
     top = (
         'bsuite_id = "bandit/0"\nnum_episodes = 2\n[[agents]]\nagent = "dqn"\nlabel = "dqn-fast"\n'
