@@ -185,7 +185,8 @@ def test_it_guards_another_policy_and_is_saved_with_it(tmp_path):
     alone = ppo.default_agent(*both, rollout_length=1024)
     agent = safe_sac.SafeSAC(*both, agent=alone)
     assert falls(agent) < falls(alone) / 2
-    assert agent.risk([-0.35, 0], [1, 0]) > 0.5 > 0.1 > agent.risk([-0.9, 0.9], [0, 0])
+    assert agent.risk([-0.35, 0], [1, 0]) > agent.algorithm.risk_threshold  # So it is refused.
+    assert agent.risk([-0.9, 0.9], [0, 0]) < 0.1
     agent.save(tmp_path)
     loaded = agents.load(tmp_path, agent=alone)
     assert loaded.evaluate(PIT, 2).tolist() == agent.evaluate(PIT, 2).tolist()
