@@ -15,9 +15,8 @@ from ..analysis.runs import Run
 from .sweeps import resources
 from .sweeps.job import Job
 
-SHARE = (
-    0.1  # Of a sweep's cost. The rest of an eighth is for start-up, and for errors in the costs.
-)
+# Of a sweep's cost. The rest of an eighth is for start-up, and for errors in the costs.
+SHARE = 0.1
 _ROUNDS = 8
 _SETTINGS = [*map(other_ids.setting_of, suite.IDS)]
 _EXPERIMENTS = np.array([[*suite.EXPERIMENTS].index(suite.of(x).name) for x in suite.IDS])

@@ -10,7 +10,7 @@ import sys
 import time
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -96,11 +96,7 @@ def make_way(plan: Sequence[Job], overwrite: bool) -> None:
     stored = [job for job in plan if overwrite and folders[job.folder].has(job)]
     for path in {job.folder for job in stored}:
         folders[path].create()
-    for deletes in (False, True):  # It refuses a folder in use while nothing has changed yet.
-        for job in stored:
-            with folders[job.folder].claimed(job):
-                if deletes:
-                    folders[job.folder].delete(job)
+    _change_all(stored, folders, Folder.delete)
 
 
 def to_frame(results: Mapping[Job, Result]) -> pd.DataFrame:
@@ -189,15 +185,22 @@ def _prepare_folders(
 ) -> None:
     for path in {job.folder for job in pending if job.folder}:
         folders[path].create()
-    replaced = [job for job in pending if overwrite and job.folder]
-    for job in replaced:  # Refuses a folder in use while nothing has changed yet.
+    # All at once, so that a stopped sweep resumes without old runs passing for new ones.
+    _change_all([job for job in pending if overwrite and job.folder], folders, Folder.start_over)
+    layout.store_labels(plan)
+
+
+def _change_all(
+    jobs: Sequence[Job],
+    folders: Mapping[Path | None, Folder],
+    change: Callable[[Folder, Job], None],
+) -> None:
+    for job in jobs:  # Refuses a folder in use while nothing has changed yet.
         with folders[job.folder].claimed(job):
             pass
-    # All at once, so that a stopped sweep resumes without old runs passing for new ones.
-    for job in replaced:
+    for job in jobs:
         with folders[job.folder].claimed(job):
-            folders[job.folder].start_over(job)
-    layout.store_labels(plan)
+            change(folders[job.folder], job)
 
 
 def _next_for(

@@ -17,15 +17,8 @@ from . import runner, strategy
 from .space import Space
 
 TRIALS, HELD_OUT = "trials", "held_out"  # Folders.
-_ASKED = (
-    "agent",
-    "search",
-    "tasks",
-    "seeds",
-    "stages",
-    "objective",
-    *run_config.LENGTH,
-)  # See `inherit`.
+# See `inherit`.
+_ASKED = ("agent", "search", "tasks", "seeds", "stages", "objective", *run_config.LENGTH)
 _REPLACED = ".replaced"  # Holds the tuning that --overwrite replaces, until this one has ended.
 
 
