@@ -111,6 +111,7 @@ class Algorithm(Protocol):
     needs_failures: bool = False  # `observe` has a further argument: whether the step failed.
     step_cost: float = 1.0  # Roughly, in steps of DQN. A sweep starts its longest runs first.
     steps_per_update: int = 1  # Typically. It changes only the speed of a batch of runs.
+    quick_to_compile: bool = False  # It compiles a third sooner, but large arrays may be slower.
 
     # With several environments, each has an actor state and a buffer of its own, and all `act` and
     # `observe` at once. Then each has a turn to `learn`, if `ready`. Those two get the buffer that

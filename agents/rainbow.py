@@ -63,6 +63,7 @@ class Algorithm(dqn.Algorithm):
     replay_capacity = 100_000
     sgd_period = 4
     step_cost = 2.5
+    quick_to_compile = False  # Its distributions would take a tenth longer.
 
     def init(self, key: jax.Array, obs_spec: Spec, action_spec: Spec) -> AgentState:
         params = self.network.init(key, obs_spec)

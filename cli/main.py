@@ -74,6 +74,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if operands and not given and not operands.startswith("["):
         refuse(f"{getattr(command, 'MISSING', 'Name at least one folder of logs.')}\n{usage}")
 
+    from ..experiments.sweeps import pools
+
+    pools.collect_seldom()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
             f"Warning: {message}", file=sys.stderr

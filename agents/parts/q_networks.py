@@ -102,6 +102,10 @@ class Inspectable(dqn_family.Base):
     """
 
     @property
+    def quick_to_compile(self) -> bool:  # type: ignore[override]
+        return getattr(self, "own_network", None) is None  # A CNN would take a tenth longer.
+
+    @property
     def steps_per_update(self: Any) -> int:  # type: ignore[override]
         return self.sgd_period
 

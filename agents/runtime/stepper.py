@@ -52,6 +52,7 @@ class Stepper:
         self.num_envs: int = self.algorithm.num_envs
         self.has_num_envs_set = False
         self._needs_failures = self.algorithm.needs_failures
+        self._quick_to_compile = self.algorithm.quick_to_compile
         self._has_columns = True  # Until it is known not to.
         self._intake = mailbox.Intake(obs_spec)
         self._check_masks()
@@ -117,7 +118,8 @@ class Stepper:
         agent. Python raises it only while running Python code, so none may run in between:
         `extend` stores the outputs, and they must be in built-in containers.
         """
-        call = itertools.starmap(xla.jit_in_place(function), [(self.bundle, *arguments)])
+        jitted = xla.jit_in_place(function, self._quick_to_compile)
+        call = itertools.starmap(jitted, [(self.bundle, *arguments)])
         outputs: list[tuple[list[Any], Any]] = []
         try:
             outputs.extend(call)

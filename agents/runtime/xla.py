@@ -20,11 +20,12 @@ _TIGHT_LOOP: _Options = (
     ("xla_cpu_parallel_codegen_split_count", 1),  # A worker has one thread to compile with.
     ("xla_llvm_disable_expensive_passes", True),  # They gain these loops nothing.
 )
+_OLDER_EMITTERS: _Options = (("xla_cpu_use_fusion_emitters", False),)
 _UNOPTIMISED: _Options = (
     ("xla_backend_optimization_level", 0),
     ("xla_llvm_disable_expensive_passes", True),
     ("xla_cpu_parallel_codegen_split_count", 1),
-    ("xla_cpu_use_fusion_emitters", False),
+    *_OLDER_EMITTERS,
 )
 
 
@@ -49,7 +50,9 @@ if os.environ.get("BSUITE_ZOO_KEEP_JAX_SETTINGS", "0") in ("", "0"):
 
 
 @functools.cache
-def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit_in_place(
+    function: Callable[..., Any], quick_to_compile: bool = False
+) -> Callable[..., Any]:
     """Jits a function that consumes its first argument, with XLA's options for a tight loop."""
 
     @functools.wraps(function)
@@ -59,7 +62,8 @@ def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
         with jax.default_matmul_precision(matmul_precision()):
             return function(*arguments)
 
-    return jax.jit(at_fixed_precision, donate_argnums=0, compiler_options=_known(_TIGHT_LOOP))
+    options = _known(_TIGHT_LOOP + _OLDER_EMITTERS if quick_to_compile else _TIGHT_LOOP)
+    return jax.jit(at_fixed_precision, donate_argnums=0, compiler_options=options)
 
 
 def jit_unoptimised(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ Importing this module does not import JAX, so that a process can be readied firs
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import os
 import pickle
@@ -304,6 +305,11 @@ def configure_jax() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def collect_seldom() -> None:
+    """Is for a process of our own. Imports and tracing make many objects, and little garbage."""
+    gc.set_threshold(50_000)
+
+
 def share_accelerators() -> None:
     """Left alone, each process that starts JAX takes three quarters of a GPU's memory at once."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -346,6 +352,7 @@ def _serve(pipe: Connection, parent: int, core: int | None) -> None:
     It answers each (function, arguments) with (error, result, its size in bytes).
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    collect_seldom()
     if core is not None:
         with contextlib.suppress(psutil.Error, OSError, ValueError):
             psutil.Process().cpu_affinity([core])
