@@ -12,13 +12,13 @@ import itertools
 import json
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bsuite_zoo.analysis import discovery, logs, plots, scores
+from bsuite_zoo.analysis import discovery, estimates, logs, plots, scores, wording
 from bsuite_zoo.formats import files, paths, reference_results
 
 ROOT = Path(__file__).parents[1]
@@ -26,21 +26,15 @@ PAGE = ROOT / "docs" / "results.md"
 SHIPPED = ROOT / "analysis" / "reference"
 TIMES = "times.json"
 IDS, MNIST_IDS = 468, 60
-ORDER = ("random", "actor_critic", "actor_critic_rnn", "ppo", "pqn", "dqn", "double_dqn")
-ORDER += ("dueling_dqn", "noisy_dqn", "rainbow", "safe_dqn", "mixture", "boot_dqn", "hyper_dqn")
-ORDER += ("generalist", "generalist_v2", "muzero", "shooting", "alphazero")
-ESTIMATED = ("boot_dqn", "hyper_dqn", "muzero")  # A sweep of these takes over two hours of CPU.
+DQNS = ("dqn", "double_dqn", "dueling_dqn", "noisy_dqn", "rainbow", "safe_dqn", "pqn", "mixture")
+OTHERS = ("random", "actor_critic", "actor_critic_rnn", "ppo", "generalist", "generalist_v2")
+OTHERS += ("alphazero",)
+# A sweep of these takes over two hours of CPU.
+ESTIMATED = ("boot_dqn", "hyper_dqn", "muzero", "shooting")
+AGENTS = (*DQNS, *OTHERS, *ESTIMATED)
 # These may solve deep_sea, and would spend much of their time on it after its score is decided.
 STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist", "generalist_v2", "shooting", "alphazero")
-IN_RADAR = (
-    "generalist_v2",
-    "generalist",
-    "dqn",
-    "ppo",
-    "actor_critic_rnn",
-    "actor_critic",
-    "random",
-)
+IN_RADAR = ("generalist_v2", "generalist", "rainbow", "dqn", "ppo", "actor_critic_rnn", "random")
 SEEDS = {"generalist_v2": 2}  # The others have one.
 
 
@@ -147,64 +141,72 @@ def markdown(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def cells(loaded: logs.Logs, rows: list[str] | slice) -> pd.DataFrame:
-    """Returns text [experiment or tag, agent]. What has ids missing is marked.
-
-    A tag or a mean is given only if each of its experiments has a score.
-    """
-    by_experiment, by_tag = scores.by_experiment(loaded), scores.by_tag(loaded)
-    covered = by_tag[by_tag.experiments_found == by_tag.experiments_expected]
-    both = pd.concat([by_experiment, covered.rename(columns={"tag": "experiment"})])
-    both = both.dropna(subset="score")
-    both["text"] = both.score.map("{:.2f}".format) + both.finished.map({True: "", False: "*"})
-    table = both.pivot(index="experiment", columns="agent", values="text")
-    order = [*by_experiment.experiment.unique(), *by_tag.tag.unique()]
-    return table.reindex(index=order, columns=loaded.agents()).fillna("").loc[rows]
+def load(agents: Iterable[str], mode: str = "unsigned") -> logs.Logs:
+    return logs.load({x: f"ref:{x}:{mode}" for x in agents if x in discovery.reference_agents()})
 
 
-def tables() -> dict[str, str]:
-    agents = [agent for agent in ORDER if agent in discovery.reference_agents()]
-    signed, unsigned = (
-        logs.load({a: f"ref:{a}:{mode}" for a in agents}) for mode in reference_results.MODES
-    )
-    published = scores.published_table().T.map("{:.2f}".format)
-    superseded = [agent for agent, marks in unsigned.marks.items() if marks.faults]
+def scored(loaded: logs.Logs) -> pd.DataFrame:
+    """Returns text [experiment or tag, agent], for whole sweeps."""
+    by_tag = scores.by_tag(loaded).rename(columns={"tag": "experiment"})
+    both = pd.concat([scores.by_experiment(loaded), by_tag])
+    assert both.finished.all()
+    table = both.pivot(index="experiment", columns="agent", values="score").map("{:.2f}".format)
+    return table.loc[both.experiment.unique(), loaded.agents()]
 
-    def beside_published(table: pd.DataFrame) -> str:
-        for agent in table.columns.intersection(published.columns):
-            table[agent] = (table[agent] + " (" + published[agent] + ")").str.strip()
-        table = table.rename(columns={a: f"{a} (superseded)" for a in superseded})
-        return markdown(table.assign(dreamer_v3="(" + published.dreamer_v3 + ")"))
 
+def estimated(loaded: logs.Logs) -> pd.DataFrame:
+    found = estimates.by_tag(loaded)
+    found["text"] = [f"{x.estimate:.2f} [{x.low:.2f}, {x.high:.2f}]" for x in found.itertuples()]
+    table = found.pivot(index="name", columns="agent", values="text")
+    return table.loc[list(estimates.NAMES), loaded.agents()]
+
+
+def costs() -> pd.DataFrame:
     facts = {}
-    for agent in agents:
+    for agent in filter(discovery.reference_agents().__contains__, AGENTS):
         runs = pd.DataFrame(discovery.read_reference(agent)[0]["runs"]).T
         main = runs[runs.index.str.startswith(reference_results.MODES[0])]
-        minutes = (
-            "at least " * int(main.cpu_seconds.isna().any()) + f"{main.cpu_seconds.sum() / 60:.0f}"
-        )
+        minutes = f"{main.cpu_seconds.sum() / 60:.0f}"
+        if main.cpu_seconds.isna().any():  # An interruption has lost some timings.
+            minutes = f"at least {minutes}"
         machines = "; ".join(main.hardware.dropna().unique())
         facts[agent] = [f"{len(main)} of {IDS * SEEDS.get(agent, 1)}", minutes, machines]
+    return pd.DataFrame(facts, ["runs", "CPU minutes", "machine"]).T
+
+
+def tables() -> dict[str, pd.DataFrame]:
+    published = scores.published_table().T.map("({:.2f})".format)
+
+    def shown(agents: Iterable[str], cells: Callable[[logs.Logs], pd.DataFrame]) -> pd.DataFrame:
+        table = cells(loaded := load(agents))
+        for agent in table.columns.intersection(published.columns):
+            table[agent] += " " + published[agent][table.index]
+        return table.rename(columns=lambda agent: wording.title(loaded, agent))
+
+    signed = scored(load(DQNS + OTHERS, "int8"))
     return {
-        "shipped": beside_published(cells(unsigned, slice(None))),
-        "int8": beside_published(
-            cells(signed, ["mnist", "mnist_noise", "mnist_scale", "task_mean"])
-        ),
-        "runs": markdown(pd.DataFrame(facts, ["runs", "CPU minutes", "machine"]).T),
+        "dqns": shown(DQNS, scored),
+        "others": shown(OTHERS, scored).assign(dreamer_v3=published.dreamer_v3),
+        "estimates": shown(ESTIMATED, estimated).add_suffix(", estimated"),
+        "int8": signed.loc[["mnist", "mnist_noise", "mnist_scale", "task_mean"]].T,
+        "runs": costs(),
     }
 
 
 def with_tables(page: str) -> str:
     for name, table in tables().items():
         page = re.sub(
-            rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1{table}\n\2", page, flags=re.DOTALL
+            rf"(<!-- {name} -->\n).*?(<!-- end -->)",
+            rf"\1{markdown(table)}\n\2",
+            page,
+            flags=re.DOTALL,
         )
     return page
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agent", nargs="?", choices=ORDER)
+    parser.add_argument("agent", nargs="?", choices=AGENTS)
     parser.add_argument("--save_path", type=Path, default=Path("runs/reference"))
     parser.add_argument("--bsuite_id", help="by default all, or those of its estimate")
     parser.add_argument("--workers", type=int)
@@ -218,10 +220,7 @@ def main() -> None:
             train(given.agent, folder, ids, given.workers)
         files.write(SHIPPED / (given.agent + reference_results.SUFFIX), pack(given.agent, folder))
     files.write(PAGE, with_tables(PAGE.read_text(encoding="utf-8")).encode())
-    picture = io.BytesIO()
-    plots.radar({agent: f"ref:{agent}" for agent in IN_RADAR}).savefig(
-        picture, format="png", dpi=110
-    )
+    plots.radar(load(IN_RADAR)).savefig(picture := io.BytesIO(), format="png", dpi=110)
     files.write(PAGE.with_name("radar.png"), picture.getvalue())
 
 

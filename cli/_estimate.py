@@ -70,7 +70,12 @@ def _print_table(found: "pd.DataFrame") -> None:
         title = first.agent + f" ({', '.join(marks)})" * bool(marks)
         print(f"{title}: estimates from {first.runs:,} of {first.runs_in_sweep:,} runs")
         rows = [
-            [x.name, f"{x.estimate:.3f}", f"[{x.low:.3f}, {x.high:.3f}]", _unknown(x)]
+            [
+                wording.words(x.name),
+                f"{x.estimate:.3f}",
+                f"[{x.low:.3f}, {x.high:.3f}]",
+                _unknown(x),
+            ]
             for x in own.itertuples()
         ]
         _tables.print_table(["", "estimate", "95% interval", ""], rows)

@@ -134,7 +134,7 @@ def table_of_agents(page):
 def test_which_agent_has_every_agent_with_its_actions_and_its_measured_speed():
     table, measured = table_of_agents("docs/which-agent.md"), table_of_agents("docs/performance.md")
     assert table.keys() == AGENTS.keys()
-    for name, (_, actions, _, speed) in table.items():
+    for name, (_, actions, *_, speed) in table.items():
         assert (actions == "Discrete") == find(name).Algorithm.discrete_only, name
         assert speed.rstrip("†") == (measured[name][1] if name in measured else "not measured")
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from bsuite_zoo.agents import find
-from bsuite_zoo.analysis import discovery, logs, scores
+from bsuite_zoo.analysis import discovery, estimates, logs, scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
 from bsuite_zoo.formats import reference_results
@@ -16,7 +16,7 @@ every_agent = pytest.mark.parametrize("agent", discovery.reference_agents())
 
 
 @every_agent
-def test_a_file_holds_what_it_says_and_settings_that_its_agent_takes(agent):
+def test_a_file_holds_what_it_says_and_is_of_todays_agent(agent):
     loaded, about = logs.load(f"ref:{agent}"), discovery.read_reference(agent)[0]
     seeds = about.get("seeds", 1)
     assert loaded.warnings == []
@@ -26,10 +26,9 @@ def test_a_file_holds_what_it_says_and_settings_that_its_agent_takes(agent):
     folder = "int8/seed_{}" if seeds > 1 else "int8"
     names = {f"{folder.format(run.seed)}/{run.bsuite_id}" for run in loaded.rows()}
     assert names == {name for name in about["runs"] if name.startswith("int8")}
-    record = loaded.runs.record[0]
-    recorded, algorithm = record["hyperparameters"], find(record["agent"]).Algorithm(2)
-    taken = algorithm.configure(**recorded).hyperparameters()
-    assert json.loads(json.dumps(taken)).items() >= recorded.items()
+    assert not loaded.marks[f"ref:{agent}"].faults
+    defaults = json.loads(json.dumps(find(agent).Algorithm(2).hyperparameters()))
+    assert all(record["hyperparameters"] == defaults for record in loaded.runs.record)
 
 
 @pytest.mark.parametrize(("name", "seeds"), [("ref:dqn", 1), ("ref:generalist_v2", 2)])
@@ -71,6 +70,20 @@ def test_the_manuals_tables_are_those_of_the_files():
 
 @pytest.mark.wide
 @every_agent
+def test_the_list_of_agents_gives_each_ones_score_or_else_its_estimate(agent):
+    page = (ROOT / "docs/which-agent.md").read_text(encoding="utf-8")
+    row = next(x for x in page.splitlines() if x.lstrip("| [").startswith(f"`{agent}`"))
+    score, estimate = (cell.strip() for cell in row.split("|")[4:6])
+    if discovery.read_reference(agent)[0]["partial"]:
+        shown, other, value = estimate, score, estimates.by_tag(f"ref:{agent}").estimate[0]
+    else:
+        by_tag = scores.by_tag(f"ref:{agent}").set_index("tag")
+        shown, other, value = score, estimate, by_tag.score["task_mean"]
+    assert (float(shown), other) == (pytest.approx(value, abs=0.005), "")
+
+
+@pytest.mark.wide
+@every_agent
 def test_the_manual_gives_a_cause_for_every_wide_gap_to_a_published_score(agent):
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     section = page.partition("## Where we fall short")[2].partition("\n## ")[0]
@@ -101,12 +114,9 @@ def test_extending_a_file_keeps_its_runs_and_prefers_the_folders(tmp_path, in_pr
 @every_agent
 def test_a_few_ids_still_agree(agent, tmp_path):
     """Another processor may round differently, and then a run differs as another seed would."""
-    ids = ["bandit/0", "bandit/1"] + ["catch/0"] * (agent != "boot_dqn")
-    loaded = logs.load(f"ref:{agent}")
-    if loaded.marks[f"ref:{agent}"].faults:
-        pytest.skip("Its reference results are of an earlier revision.")
-    recorded = loaded.runs.record[0]["hyperparameters"]
-    sweep.run(ids, agent, hyperparameters=recorded, save_path=tmp_path, progress=False)
+    stored = set(logs.load(f"ref:{agent}").runs.bsuite_id)
+    ids = [x for x in ("bandit/0", "bandit/1", "catch/0") if x in stored]
+    sweep.run(ids, agent, save_path=tmp_path, progress=False)
     new, old = (
         scores.by_run(place).query("seed == 0").set_index("bsuite_id").score[ids]
         for place in (tmp_path, f"ref:{agent}")
