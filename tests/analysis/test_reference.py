@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -65,7 +66,12 @@ def test_a_folder_of_that_name_wins_and_an_unknown_name_is_explained(write, tmp_
 def test_the_manuals_tables_are_those_of_the_files():
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     assert "| catch_scale |" in page
-    assert runpy.run_path(ROOT / "benchmarks/reference.py")["with_tables"](page) == page
+    made = runpy.run_path(ROOT / "benchmarks/reference.py")["with_tables"](page)
+    # An estimate is sampled, so another compiler may move its last digit.
+    block = re.compile("<!-- estimates -->.*?<!-- end -->", re.DOTALL)
+    assert block.sub("", made) == block.sub("", page)
+    new, old = ([*map(float, re.findall(r"\d\.\d+", block.search(x)[0]))] for x in (made, page))
+    assert new == pytest.approx(old, abs=0.015)
 
 
 @pytest.mark.wide
@@ -79,7 +85,7 @@ def test_the_list_of_agents_gives_each_ones_score_or_else_its_estimate(agent):
     else:
         by_tag = scores.by_tag(f"ref:{agent}").set_index("tag")
         shown, other, value = score, estimate, by_tag.score["task_mean"]
-    assert (float(shown), other) == (pytest.approx(value, abs=0.005), "")
+    assert (float(shown), other) == (pytest.approx(value, abs=0.01 if estimate else 0.005), "")
 
 
 @pytest.mark.wide
