@@ -108,6 +108,8 @@ class Run:
             )
             if isinstance(self.agent, AlgorithmAgent) and not task.family:
                 self.agent.stepper.attach(self._real)  # So that it refuses now, if it is going to.
+        # No method, as in a cycle the run's arrays would wait for the garbage collector.
+        self._statistics = functools.partial(_statistics_of, task.outside and self._real)
         self.observer = Observer(self.job, self.agent, self._statistics, self._halts)
         self.new_rows: list[Row] = []  # Since the latest report.
         self.latest: Row | None = None
@@ -238,10 +240,6 @@ class Run:
         modules = self.job.task.outside and getattr(self._real, "zoo_modules", None)
         return modules.importable() if modules else contextlib.nullcontext()
 
-    def _statistics(self) -> Statistics:
-        wrappers = self.job.task.outside and getattr(self._real, "zoo_wrappers", None)
-        return wrappers.statistics() if wrappers else {}
-
     def pause(self) -> Report:
         """Returns a report with a checkpoint. Call it between two yields."""
         report = self.report("running")
@@ -315,6 +313,11 @@ def verdict(bsuite_id: str, logged: Row) -> str | None:
     if logged["episode"] >= rule.deadline(sweep.SETTINGS[bsuite_id]["size"]):
         return "too late"
     return "solved" if rule.solves(logged) else None
+
+
+def _statistics_of(environment: Any) -> Statistics:
+    wrappers = getattr(environment, "zoo_wrappers", None)
+    return wrappers.statistics() if wrappers else {}
 
 
 @functools.cache

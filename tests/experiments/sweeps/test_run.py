@@ -1,6 +1,8 @@
 """Checkpoints and early stops, within one process."""
 
+import gc
 import itertools
+import weakref
 from pathlib import Path
 
 import pandas as pd
@@ -168,3 +170,17 @@ def test_stopping_early_keeps_the_rows_and_bsuites_score(agent, expected, monkey
     for run in (whole, short):
         frame = pd.DataFrame(run.report("finished").rows).assign(size=10)
         assert analysis.score(frame) == (expected == "solved")
+
+
+@pytest.mark.parametrize("backend", ["compiled", "dm_env"])
+def test_a_run_frees_its_agent_without_the_garbage_collector(backend):
+    (job,) = plan.unsaved(Request(bsuite_id="bandit/0", agent="random", backend=backend))
+    gc.disable()
+    try:
+        run = Run(job)
+        next(iter(run))
+        stepper = weakref.ref(run.agent.stepper)
+        del run
+        assert stepper() is None
+    finally:
+        gc.enable()
