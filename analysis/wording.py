@@ -110,14 +110,19 @@ def on_returns(runs: Iterable[Run]) -> str:
 
 def title(loaded: Logs, agent: str, partial: bool = False) -> str:
     """Returns the agent's name with its marks, as tables and legends show it."""
-    marks = loaded.marks.get(agent, Marks())
-    in_its_name = marks.perturbation.replace(",", "-") in agent
+    return with_marks(agent, *loaded.marks.get(agent, Marks()), partial)
+
+
+def with_marks(
+    agent: str, privileged: bool, perturbation: str, pixels: str, faults: Any, partial: bool = False
+) -> str:
+    in_its_name = perturbation.replace(",", "-") in agent
     shown = that_apply(
         {
-            "privileged": marks.privileged,
-            "perturbed" if in_its_name else f"perturbed: {marks.perturbation}": marks.perturbation,
-            f"{marks.pixels} pixels": "int8" in marks.pixels,
-            "superseded": marks.faults,
+            "privileged": privileged,
+            "perturbed" if in_its_name else f"perturbed: {perturbation}": perturbation,
+            f"{pixels} pixels": "int8" in pixels,
+            "superseded": faults,
             "partial": partial,
         }
     )

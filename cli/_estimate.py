@@ -59,15 +59,10 @@ def _print_table(found: "pd.DataFrame") -> None:
 
     for _, own in found.groupby("agent", sort=False):
         first = own.iloc[0]
-        marks = wording.that_apply(
-            {
-                "privileged": first.privileged,
-                f"perturbed: {first.perturbation}": first.perturbation != "none",
-                "int8 pixels": "int8" in first.mnist_pixels,
-                "superseded": first.superseded,
-            }
+        perturbation = "" if first.perturbation == "none" else first.perturbation
+        title = wording.with_marks(
+            first.agent, first.privileged, perturbation, first.mnist_pixels, first.superseded
         )
-        title = first.agent + f" ({', '.join(marks)})" * bool(marks)
         print(f"{title}: estimates from {first.runs:,} of {first.runs_in_sweep:,} runs")
         rows = [
             [

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from ..agents import AlgorithmAgent
+from ..agents.runtime import playing
 from ..checks.kinds import COUNT
 from ..environments.base import Environment
 from ..environments.checking import own_return
@@ -155,10 +156,12 @@ def evaluate(
     recorder, environment = recording.Recorder(), as_dm_env(environment, seed)
 
     def before(timestep: dm_env.TimeStep, actor: Any) -> None:
-        recorder.before(timestep, agent.stepper.outputs(timestep, actor))
+        recorder.before(timestep, playing.outputs(agent.stepper, timestep, actor))
 
     count = COUNT.check("num_episodes", num_episodes)
-    played = agent.stepper.play(environment, count, seed, max_episode_steps, before, sample)
+    played = playing.play(
+        agent.stepper, environment, count, seed, max_episode_steps, before, sample
+    )
     for action, timestep in played:
         recorder.after(action, timestep, own_return(environment))
     task = task_of(environment)

@@ -27,7 +27,7 @@ hypothesis.settings.load_profile("seeded")
 SAMPLE = {"dqn", "boot_dqn", "actor_critic", "random"}
 SAMPLE |= {"bandit", "catch", "catch_noise", "cartpole", "mnist", "memory_len"}
 
-gc.set_threshold(50_000)  # Tracing makes many objects, and few of them are garbage.
+pools.collect_seldom()
 
 # Short tests spend their time compiling, and these flags halve it. An unknown flag would abort XLA.
 QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"

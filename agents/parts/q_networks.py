@@ -96,7 +96,7 @@ def best_value(algorithm: Any, state: AgentState, timestep: TimeStep) -> jax.Arr
 
 
 class Inspectable(dqn_family.Base):
-    """Evaluation and inspection for an algorithm such as DQN. Training uses none of this.
+    """Evaluation, inspection and hints for speed, for an algorithm such as DQN.
 
     It must have a `QNetwork` as its `network`, and DQN's `sample`, `loss` and `sgd_period`.
     """

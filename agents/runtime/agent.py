@@ -20,7 +20,7 @@ from .. import base
 from ..base import AgentState, Metrics, Observation, Spec
 from ..parts import spaces
 from ..parts.hyperparameters import Configurable
-from . import bundles, driver, registry, saving
+from . import bundles, driver, playing, registry, saving
 from .driver import Carry
 from .stepper import Stepper
 
@@ -147,8 +147,8 @@ class AlgorithmAgent(base.Agent):
         """
         returns, episode = np.zeros(COUNT.check("num_episodes", num_episodes)), 0
         environment = as_dm_env(environment, seed)
-        played = self.stepper.play(
-            environment, len(returns), seed, max_episode_steps, sample=sample
+        played = playing.play(
+            self.stepper, environment, len(returns), seed, max_episode_steps, sample=sample
         )
         for _, timestep in played:
             returns[episode] += timestep.reward

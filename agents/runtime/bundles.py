@@ -1,7 +1,8 @@
-"""Packs the many small arrays of a pytree into one per dtype, to cross `jit`'s boundary cheaply.
+"""The arrays of a pytree, as they cross `jit`'s boundary: loose, or packed into one per dtype.
 
 Each array that enters or leaves a jitted call costs microseconds. With dozens of them, that is
-more than the work of a small agent's step.
+more than the work of a small agent's step. But packing takes XLA long to compile, so a loop that
+is called seldom is better off without it.
 """
 
 import dataclasses
@@ -22,6 +23,7 @@ _TRAINING = jax.tree_util.GetAttrKey("training")
 class Layout:
     structure: Any
     leaves: tuple[tuple[tuple[int, ...], Any], ...]  # The shape and dtype of each.
+    is_packed: bool
 
     def __deepcopy__(self, memo: Any) -> "Layout":
         return self
@@ -37,7 +39,8 @@ class Layout:
             size = math.prod(shape)
             # Parameters lie apart, or XLA would copy them on steps that only store a transition.
             apart = _TRAINING in path and dtype == jnp.float32
-            group = groups.setdefault((str(dtype), apart) if size <= _SMALL else index, {})
+            shares = self.is_packed and size <= _SMALL
+            group = groups.setdefault((str(dtype), apart) if shares else index, {})
             start = max((place.stop for place in group.values()), default=0)
             group[index] = slice(start, start + size)
         return list(groups.values())
@@ -51,15 +54,15 @@ class Bundle:
 
 
 @functools.cache
-def _shared_layout(structure: Any, leaves: Any, classes: tuple[type, ...]) -> Layout:
+def _shared_layout(structure: Any, leaves: Any, is_packed: bool, classes: Any) -> Layout:
     """Makes equal layouts one object, so that `jit` can compare them by identity."""
-    return Layout(structure, leaves)
+    return Layout(structure, leaves, is_packed)
 
 
-def layout_of(tree: Any) -> Layout:
+def layout_of(tree: Any, is_packed: bool = False) -> Layout:
     leaves, structure = jax.tree.flatten(tree)
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    return _shared_layout(structure, shapes, tuple(_classes(structure)))
+    return _shared_layout(structure, shapes, is_packed, tuple(_classes(structure)))
 
 
 def _classes(structure: Any) -> Iterator[type]:
@@ -70,12 +73,21 @@ def _classes(structure: Any) -> Iterator[type]:
         yield from _classes(child)
 
 
+def loose(tree: Any) -> Bundle:
+    tree = jax.tree.map(_strongly_typed, tree)
+    return Bundle(jax.tree.leaves(tree), layout_of(tree))
+
+
 def pack(tree: Any, numpy: Any = jnp) -> Bundle:
     """Packs with `jax.numpy` or with NumPy. For the latter, `unpack` returns writable views."""
-    if numpy is jnp:
-        tree = jax.tree.map(_strongly_typed, tree)
-    layout, leaves = layout_of(tree), jax.tree.leaves(tree)
-    return Bundle([_join([leaves[i] for i in group], numpy) for group in layout.groups], layout)
+    layout = layout_of(tree, is_packed=True)
+    return Bundle(arrange(tree, layout, numpy), layout)
+
+
+def arrange(tree: Any, layout: Layout, numpy: Any = jnp) -> list[Any]:
+    """Returns the arrays of a bundle with this layout."""
+    leaves = jax.tree.leaves(tree)
+    return [_join([leaves[index] for index in group], numpy) for group in layout.groups]
 
 
 def unpack(bundle: Bundle) -> Any:
@@ -117,7 +129,14 @@ def reader(function: Callable[..., Any], jit: Any = jax.jit, **options: Any) -> 
 
 
 def _join(leaves: list[Any], numpy: Any) -> Any:
-    return numpy.concatenate([leaf.ravel() for leaf in leaves]) if len(leaves) > 1 else leaves[0]
+    if len(leaves) == 1:
+        return leaves[0]
+    return _concatenate(leaves) if numpy is jnp else numpy.concatenate(leaves, axis=None)
+
+
+@functools.partial(jax.jit, inline=True)
+def _concatenate(leaves: list[jax.Array]) -> jax.Array:
+    return jnp.concatenate([leaf.ravel() for leaf in leaves])
 
 
 def _like(old: jax.Array, new: Any) -> jax.Array:

@@ -130,7 +130,7 @@ def set_arrays(stepper: Stepper, arrays: Mapping[str, np.ndarray]) -> None:
     stepper.replace(**filled(like, arrays)._asdict())
     if isinstance(stepper.algorithm, Configurable) and ranges != stepper.algorithm.pixel_ranges:
         algorithm, carry = bundles.unpack(stepper.bundle)
-        stepper.bundle = bundles.pack((algorithm.with_pixel_ranges(ranges), carry))
+        stepper.bundle = bundles.loose((algorithm.with_pixel_ranges(ranges), carry))
         stepper.algorithm = stepper.algorithm.with_pixel_ranges(ranges)
 
 

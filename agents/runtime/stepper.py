@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import dm_env
@@ -15,12 +15,10 @@ from dm_env import specs
 from ...checks.kinds import SEED
 from ...environments import masks
 from ...environments.base import spec_of
-from ...environments.checking import CheckedEnvironment
 from ...environments.simulators import Simulator, follower, twin_of
-from ...environments.stepped import as_dm_env
 from ...formats import json_specs
 from ...networks import OneHot
-from ..base import ActorState, AgentState, Algorithm, Metrics, Observation, Spec
+from ..base import AgentState, Algorithm, Metrics, Observation, Spec
 from ..parts import action_spaces, spaces
 from ..parts.action_spaces import ActionSpace
 from . import bundles, driver, mailbox, xla
@@ -63,7 +61,7 @@ class Stepper:
 
     def attach(self, environment: dm_env.Environment) -> None:
         if self._plans or self._needs_failures:
-            self.follow = self._follower(environment)
+            self.follow = self.follower(environment)
 
     def set_num_envs(self, num_envs: int) -> None:
         """With another number, it keeps what it has learned, and its buffers start empty."""
@@ -111,6 +109,12 @@ class Stepper:
             self._exchange()
         return self.bundle
 
+    def pack(self) -> Bundle:
+        """Readies the state for many short calls."""
+        if not self.bundle.layout.is_packed:
+            self.bundle = bundles.pack(bundles.unpack(self.bundle))
+        return self.bundle
+
     def advance(self, function: Callable[..., tuple[list[Any], Any]], *arguments: Any) -> Any:
         """Calls `function(bundle, ...) -> (its new arrays, result)`, which consumes the bundle.
 
@@ -142,7 +146,7 @@ class Stepper:
 
     def _exchange(self) -> list[Any]:
         """Hands the mailbox's contents to the algorithm, and returns the entries of its action."""
-        before = self.bundle.arrays
+        before = self.pack().arrays
         try:
             reply = self.advance(mailbox.update_and_act, self._mailbox.message)
             *action, healthy = np.asarray(reply).tolist()
@@ -160,6 +164,7 @@ class Stepper:
         reason = "plans from the true state of its environment"
         simulator = self._attached(reason)() if self._plans else None
         self.catch_up()
+        self.pack()
         self._mailbox.put_timestep(timestep)
         try:
             return np.ravel(self.advance(mailbox.act, self._mailbox.message, simulator)).tolist()
@@ -207,48 +212,6 @@ class Stepper:
         arrays = spaces.zeros(self.obs_spec)
         spaces.write(arrays, observation)
         return arrays
-
-    def outputs(self, timestep: dm_env.TimeStep, actor: ActorState = None) -> dict[str, np.ndarray]:
-        """Returns the values or logits at a timestep that is yet to be acted on."""
-        seen = spaces.zeros(spaces.widened(self.obs_spec, timestep.observation))
-        spaces.write(seen, timestep.observation)
-        step = dm_env.TimeStep(np.int32(timestep.step_type), np.float32(0), np.float32(1), seen)
-        return jax.device_get(outputs_at(self.catch_up(), actor, step))
-
-    def play(
-        self,
-        environment: dm_env.Environment,
-        num_episodes: int,
-        seed: int,
-        max_episode_steps: int | None,
-        before: Callable[[dm_env.TimeStep, ActorState], None] | None = None,
-        sample: bool = False,
-    ) -> Iterator[tuple[Any, dm_env.TimeStep]]:
-        """Yields each action with its result. `before` is shown each timestep and actor state.
-
-        With `sample`, it acts as it does in training.
-        """
-        root = driver.root_key(SEED.check("seed", seed))
-        environment = as_dm_env(environment, seed)
-        checked = CheckedEnvironment(environment, max_episode_steps)
-        self.check_actions(environment)
-        bundle, actor, steps = self.catch_up(), None, itertools.count()
-        # An agent that learned from integers can be shown their perturbed form.
-        shown = spaces.widened(self.obs_spec, spec_of(environment, "observation_spec"))
-        box = mailbox.Mailbox(shown)
-        follow = self._follower(environment) if self._plans else None
-        for _ in range(num_episodes):
-            timestep = checked.reset()
-            while not timestep.last():
-                if before:
-                    before(timestep, actor)
-                box.put_timestep(timestep)
-                simulator = follow() if follow else None
-                step = next(steps), box.message, simulator
-                chosen, actor = _play(bundle, bool(sample), actor, root, *step)
-                action = self.space.from_vector(chosen) if self.space else int(chosen)
-                timestep = checked.step(action)
-                yield action, timestep
 
     # Refusing an environment that does not suit the agent.
 
@@ -303,7 +266,8 @@ class Stepper:
                 f"This agent plans in a twin, which has no mask such as {names[0]}. Use muzero."
             )
 
-    def _follower(self, environment: dm_env.Environment) -> Any:
+    def follower(self, environment: dm_env.Environment) -> Any:
+        """Returns a function that gives the environment's twin, in the state that it is then in."""
         kind, twin = type(environment).__name__, twin_of(environment)
         if self._plans and not twin:
             raise ValueError(
@@ -349,7 +313,7 @@ def _first_bundle(algorithm: Algorithm, seed: int, obs_spec: Spec, num_actions: 
 def _init(leaves: list[Any], root: jax.Array, shapes: _Shapes) -> Bundle:
     algorithm = shapes.algorithm.structure.unflatten(leaves)
     actions = specs.DiscreteArray(shapes.num_actions)
-    return bundles.pack((algorithm, driver.init(algorithm, root, shapes.obs_spec, actions)))
+    return _copied(algorithm, driver.init(algorithm, root, shapes.obs_spec, actions))
 
 
 @bundles.reader
@@ -360,16 +324,19 @@ def _require_memory_with(algorithm: Algorithm, carry: Carry, twin: Any) -> None:
 
 @bundles.reader
 def _replaced(algorithm: Algorithm, carry: Carry, fields: dict[str, Any]) -> Bundle:
-    return bundles.pack(jax.tree.map(jnp.copy, (algorithm, carry._replace(**fields))))
+    return _copied(algorithm, carry._replace(**fields))
 
 
 @bundles.reader
 def _with_what_was_learned(algorithm: Algorithm, fresh: Carry, trained: Bundle) -> Bundle:
     _, carry = bundles.unpack(trained)
     state = fresh.state._replace(training=carry.state.training)
-    return bundles.pack(
-        jax.tree.map(jnp.copy, (algorithm, carry._replace(state=state, extras=fresh.extras)))
-    )
+    return _copied(algorithm, carry._replace(state=state, extras=fresh.extras))
+
+
+def _copied(algorithm: Algorithm, carry: Carry) -> Bundle:
+    """Training consumes a bundle, so it must share no array with anything else."""
+    return bundles.loose(jax.tree.map(jnp.copy, (algorithm, carry)))
 
 
 @_brief_reader
@@ -396,34 +363,3 @@ def _diagnose(algorithm: Algorithm, carry: Carry) -> Metrics:
 @functools.partial(bundles.reader, static_argnums=1)
 def _call(algorithm: Algorithm, carry: Carry, method: str, *arguments: Any) -> Any:
     return getattr(algorithm, method)(driver.of_first_env(algorithm, carry.state), *arguments)
-
-
-@_brief_reader
-def outputs_at(
-    algorithm: Algorithm, carry: Carry, actor: ActorState, timestep: dm_env.TimeStep
-) -> Metrics:
-    return algorithm.recorded_outputs(_with_actor(algorithm, carry, actor), timestep)
-
-
-@functools.partial(bundles.reader, static_argnums=1)
-def _play(
-    algorithm: Algorithm,
-    carry: Carry,
-    sample: bool,
-    actor: ActorState,
-    root: jax.Array,
-    step: int,
-    message: Bundle,
-    simulator: Simulator | None,
-) -> tuple[jax.Array, ActorState]:
-    state, timestep = _with_actor(algorithm, carry, actor), mailbox.timestep_to_act_on(message)
-    key = driver.key_for(root, Purpose.EVALUATE, step)
-    if simulator is None:
-        return (algorithm.act if sample else algorithm.act_greedily)(state, key, timestep)[:2]
-    return algorithm.plan(state, key, timestep, simulator=simulator, greedy=not sample)[:2]
-
-
-def _with_actor(algorithm: Algorithm, carry: Carry, actor: ActorState) -> AgentState:
-    """None stands for the agent's own actor state."""
-    state = driver.of_first_env(algorithm, carry.state)
-    return state if actor is None else state._replace(actor=actor)

@@ -28,7 +28,7 @@ class Batch:
         self._lanes = list(backends) + [backends[-1]] * (count_lanes(len(backends)) - len(backends))
         self._bundle, self._setup, self._env = jax.tree.map(
             lambda *leaves: jnp.stack(leaves),
-            *((b.stepper.bundle, b.setup, b.env) for b in self._lanes),
+            *((b.stepper.pack(), b.setup, b.env) for b in self._lanes),
         )
 
     def __iter__(self) -> Iterator[list[list[Row]]]:

@@ -12,7 +12,7 @@ from ...agents import base
 from ...agents.parts import spaces
 from ...agents.runtime import driver, saving
 from ...agents.runtime.agent import is_pure
-from ...agents.runtime.stepper import outputs_at
+from ...agents.runtime.playing import outputs_at
 from ...environments import masks
 from ...environments.base import Complete
 from ...environments.limits import Limit

@@ -98,7 +98,7 @@ def chunk(
     trace = jnp.zeros((_MAX_STEPS, (space.size if space else 1) + 3 + columns), jnp.float32)
     first = Loop(carry, start, jnp.bool(False)), trace
     (carry, env, _), trace = jax.lax.while_loop(unfinished, collect_and_learn, first)
-    arrays = bundles.pack((algorithm, carry)).arrays
+    arrays = bundles.arrange((algorithm, carry), bundle.layout)
     return arrays, [trace, driver.healthy(carry), *jax.tree.leaves(env)]
 
 
@@ -135,7 +135,7 @@ def batched_block(bundle: bundles.Bundle, setup: Setup, start: EnvState) -> tupl
     first, rounds = Loop(carry, start, jnp.bool(False)), -(-_BLOCK_STEPS // period)
     (carry, env, _), (trace, taken) = jax.lax.scan(one_round, first, length=rounds)
     results = trace.reshape(rounds * period, -1), taken.ravel(), driver.healthy(carry)
-    return bundles.pack((algorithm, carry)).arrays, env, results
+    return bundles.arrange((algorithm, carry), bundle.layout), env, results
 
 
 def take_step(algorithm: Algorithm, setup: Setup, loop: Loop) -> tuple[Loop, jax.Array]:

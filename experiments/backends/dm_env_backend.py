@@ -7,6 +7,7 @@ import dm_env
 import numpy as np
 
 from ...agents import AlgorithmAgent, base
+from ...agents.runtime import playing
 from ...agents.runtime.agent import is_pure
 from ...environments.base import spec_of
 from ...environments.checking import CheckedEnvironment, own_return
@@ -60,7 +61,7 @@ class DmEnv:
             self.timestep = timestep
             while not timestep.last():
                 if recorder:
-                    recorder.before(timestep, stepper.outputs(timestep) if stepper else {})
+                    recorder.before(timestep, playing.outputs(stepper, timestep) if stepper else {})
                 action = agent.select_action(timestep)
                 new_timestep = checked.step(action)
                 if replay:

@@ -63,6 +63,7 @@ class SideBySide:
         while not self.budget.is_spent(self._latest):
             while not self._ended:
                 self._begin()
+                stepper.pack()
                 old = jax.tree.map(np.copy, self._current.arrays)
                 chosen = np.asarray(stepper.advance(_act, old))
                 actions = (

@@ -6,6 +6,7 @@ import dm_env
 import numpy as np
 
 from ...agents import AlgorithmAgent
+from ...agents.runtime import playing
 
 _NAMES = "q_values", "value"
 _FAR = 10  # Times the most that is possible.
@@ -33,7 +34,7 @@ class Runaway(NamedTuple):
 def shown(agent: Any, timestep: dm_env.TimeStep) -> dict[str, np.ndarray]:
     """Returns an algorithm's recorded values, or what another agent's like methods give."""
     if isinstance(agent, AlgorithmAgent):
-        outputs = agent.stepper.outputs(timestep)
+        outputs = playing.outputs(agent.stepper, timestep)
         return {name: outputs[name] for name in _NAMES if name in outputs}
     methods = {name: getattr(agent, name, None) for name in _NAMES}
     try:

@@ -82,5 +82,5 @@ def chunk(
     trace = jnp.zeros((longest_chunk(num_envs), *rows.shape), jnp.float32)
     first = _Loop(carry, start, none_due, trace, jnp.int32(0), jnp.bool(False))
     carry, env, _, trace, *_ = jax.lax.while_loop(unfinished, collect_and_learn, first)
-    arrays = bundles.pack((algorithm, carry)).arrays
+    arrays = bundles.arrange((algorithm, carry), bundle.layout)
     return arrays, [trace.reshape(-1, rows.shape[1]), driver.healthy(carry), *jax.tree.leaves(env)]

@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import signal
 
+import chex
 import dm_env
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,9 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from bsuite_zoo import agents
+from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import base, dqn
+from bsuite_zoo.experiments import compiled, sweep
 
 ACTIONS = specs.DiscreteArray(4)
 SCALAR = specs.Array((), np.float64)
@@ -175,3 +177,22 @@ def test_dataclasses_with_like_fields_never_share_a_compilation():
     )
     assert first is again
     assert first is not second
+
+
+def test_training_does_not_consume_an_array_that_the_user_still_holds():
+    holder = dataclasses.make_dataclass("A", [("table", jax.Array)], bases=(Echo,))
+    table, env = jnp.arange(3.0), environments.load("bandit/0")
+    algorithm = jax.tree_util.register_dataclass(holder)(table)
+    agent = agents.AlgorithmAgent(algorithm, env.observation_spec(), specs.DiscreteArray(11))
+    compiled.run(agent, "bandit/0", 2)
+    assert table.tolist() == [0, 1, 2]
+
+
+@pytest.mark.wide
+def test_the_compiled_loop_teaches_the_same_once_a_step_from_python_has_packed_the_state():
+    loose, packed = (sweep.build("catch/0", "dqn")[0] for _ in range(2))
+    packed.stepper.pack()
+    logs = [compiled.run(agent, "catch/0", 30) for agent in (loose, packed)]
+    assert loose.stepper.sgd_steps > 100
+    assert logs[0].equals(logs[1])
+    chex.assert_trees_all_close(loose.state, packed.state, atol=1e-6)
