@@ -21,6 +21,8 @@ from bsuite_zoo.experiments import compiled, experiment
 from bsuite_zoo.networks.two_hot import Support, widened, with_reach
 from bsuite_zoo.replay.steps import Step
 
+pytestmark = pytest.mark.wide
+
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
 S0, S1 = np.eye(2, dtype=np.float32)
 KEY = jax.random.key(0)
@@ -188,7 +190,6 @@ def test_rainbow_has_every_option_on():
     assert values["replay"] == "prioritised"
 
 
-@pytest.mark.wide
 @pytest.mark.parametrize(
     "options",
     [
@@ -243,7 +244,6 @@ def test_distributional_moves_toward_the_best_actions_shifted_distribution(doubl
     assert not step["q"][1].any()
 
 
-@pytest.mark.wide
 def test_rainbow_with_c51_catches_the_ball_in_real_bsuite():
     environment = environments.load("catch/0")
     both = environment.observation_spec(), environment.action_spec()

@@ -15,6 +15,8 @@ from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import experiment
 from bsuite_zoo.replay import stream
 
+pytestmark = pytest.mark.wide
+
 SCALAR = jax.ShapeDtypeStruct((), np.float32)
 
 
@@ -30,7 +32,6 @@ def test_targets_by_hand_across_an_ending_and_an_exploratory_action():
     np.testing.assert_allclose(targets[:, 0], expected)
 
 
-@pytest.mark.wide
 def test_a_new_unit_changes_no_value():
     algorithm = generalist.Algorithm(2).configure(learning_rate=1e-12)
     state = algorithm.init(jax.random.key(0), SCALAR, None).training
@@ -163,7 +164,6 @@ class Shuffled(dm_env.Environment):
         return self.inner.action_spec()
 
 
-@pytest.mark.wide
 @pytest.mark.parametrize(("bsuite_id", "episodes"), [("deep_sea/2", 200), ("memory_len/7", 500)])
 def test_explores_and_remembers_in_real_bsuite_changed(bsuite_id, episodes):
     environment = Shuffled(bsuite_id)

@@ -16,6 +16,8 @@ from bsuite_zoo.environments.tasks import Task
 from bsuite_zoo.experiments import compiled, experiment
 from bsuite_zoo.replay import stream
 
+pytestmark = pytest.mark.wide
+
 
 def added(start, *sequences):
     """Returns `start` after its `add` has had each row."""
@@ -178,7 +180,6 @@ def agent_for(environment, **settings):
     return generalist_v2.default_agent(*both, **settings)
 
 
-@pytest.mark.wide
 @pytest.mark.parametrize("change", [{"noise": 0.005}, {"rotate": True, "distractors": 4}], ids=str)
 def test_explores_a_real_deep_sea_that_is_perturbed(change):
     """Random play finds the treasure once in 16,384 episodes."""
@@ -188,7 +189,6 @@ def test_explores_a_real_deep_sea_that_is_perturbed(change):
     assert plain.bsuite_info()["denoised_return"] > 50
 
 
-@pytest.mark.wide
 def test_remembers_any_of_several_bits_in_real_bsuite():
     environment = environments.load("memory_size/4")
     agent = agent_for(environment)
@@ -196,7 +196,6 @@ def test_remembers_any_of_several_bits_in_real_bsuite():
     assert agent.evaluate(environment, 50).mean() > 0.8
 
 
-@pytest.mark.wide
 def test_the_network_learns_real_catch_without_the_table():
     environment = environments.load("catch/0")
     agent = agent_for(environment, table=False)

@@ -12,6 +12,8 @@ from scipy import stats
 from bsuite_zoo.agents import hyper_dqn
 from bsuite_zoo.replay.steps import Step
 
+pytestmark = pytest.mark.wide
+
 SPECS = specs.Array((2,), np.float32), specs.DiscreteArray(2)
 S0, S1 = np.eye(2, dtype=np.float32)
 KEY = jax.random.key(0)

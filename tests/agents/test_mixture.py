@@ -8,6 +8,8 @@ from bsuite_zoo import agents, environments
 from bsuite_zoo.agents import AlgorithmAgent, actor_critic_rnn, base, dqn, mixture, random
 from bsuite_zoo.experiments import compiled, experiment
 
+pytestmark = pytest.mark.wide
+
 SPECS = specs.Array((1,), np.float32), specs.DiscreteArray(3)
 SEEN = np.ones(1, np.float32)
 
@@ -74,7 +76,6 @@ def test_per_step_only_off_policy_members_learn(recwarn):
     assert list(agent.state) == [1200, 0, 0]
 
 
-@pytest.mark.wide
 def test_members_start_as_copies_and_one_that_never_acts_keeps_its_memory_current(tmp_path):
     environment = environments.load("catch/0")
     both = environment.observation_spec(), environment.action_spec()
@@ -93,7 +94,6 @@ def test_members_start_as_copies_and_one_that_never_acts_keeps_its_memory_curren
     chex.assert_trees_all_equal(agents.load(tmp_path, agents=members).state, agent.state)
 
 
-@pytest.mark.wide
 def test_dqn_learns_a_bandit_from_a_random_members_steps_and_the_log_counts_them():
     environment = environments.load("bandit/0")
     both = environment.observation_spec(), environment.action_spec()
@@ -126,7 +126,6 @@ def test_bad_settings_are_refused(settings, message):
         mixture.Mixture(*SPECS, **settings)
 
 
-@pytest.mark.wide
 def test_the_generalist_stores_only_the_episodes_that_it_played(tiny):
     members = [agents.generalist.default_agent(*SPECS, **tiny("generalist"))]
     agent = mixture.Mixture(*SPECS, agents=[*members, AlgorithmAgent(Always(0), *SPECS)])

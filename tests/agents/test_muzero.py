@@ -10,6 +10,8 @@ from bsuite_zoo.experiments import experiment
 from bsuite_zoo.replay import prioritised, uniform
 from bsuite_zoo.replay.steps import Entry
 
+pytestmark = pytest.mark.wide
+
 DEPTH, N = 4, 2
 
 
@@ -54,7 +56,6 @@ def test_the_newest_step_bootstraps():
     assert made["known"] == [True, True, False, False, False]
 
 
-@pytest.mark.wide
 @pytest.mark.parametrize("search", ["gumbel", pytest.param("puct", marks=pytest.mark.slow)])
 def test_the_model_learns_a_delayed_cost(probe, search):
     """Action 0 costs 1 and then 4. Action 1 costs 2 and ends the episode."""

@@ -15,6 +15,8 @@ from bsuite_zoo.environments.simulators import Simulator
 from bsuite_zoo.environments.twins.base import Outcome, Twin
 from bsuite_zoo.experiments import experiment
 
+pytestmark = pytest.mark.wide
+
 END = -1
 
 
@@ -137,7 +139,6 @@ def test_search_finds_the_best_action(search):
         assert policy.sum() == pytest.approx(1)
 
 
-@pytest.mark.wide
 def test_gumbel_search_takes_up_an_action_that_the_prior_has_dropped():
     def expand(state, key, action):
         return jnp.float32(action), jnp.float32(0), Node(state, jnp.zeros(2), jnp.float32(0))

@@ -20,6 +20,8 @@ from bsuite_zoo.agents.parts import minibatches
 from bsuite_zoo.experiments import compiled
 from bsuite_zoo.replay.rollouts import Rows
 
+pytestmark = pytest.mark.wide
+
 SPECS = specs.Array((3,), np.float32), specs.DiscreteArray(2)
 STATES = np.eye(3, dtype=np.float32)
 KEY = jax.random.key(0)
@@ -140,7 +142,6 @@ def test_the_clipped_value_loss_takes_the_worse_error(clip_value, value, loss, s
     assert (metrics["critic_loss"], moved) == pytest.approx((loss, step))
 
 
-@pytest.mark.wide
 def test_a_new_unit_is_no_change_of_the_critic():
     """The unit goes from 1 to 10, so the output 0.5 is to go to 1. Its step is not clipped."""
     options = {"scale_values": True, "num_epochs": 1, "value_cost": 0.25}
@@ -219,7 +220,6 @@ def test_a_gradient_over_the_limit_shrinks_to_it(limit, share):
     np.testing.assert_allclose([*logits, value], share * np.array([2, -2, 1]), rtol=1e-5)
 
 
-@pytest.mark.wide
 def test_the_scale_of_rewards_makes_no_difference():
     def trained(scale):
         agent = ppo.default_agent(*SPECS, rollout_length=8, hidden_sizes=8, num_epochs=2)
@@ -246,7 +246,6 @@ def test_it_logs_the_means_over_an_update_of_what_shows_its_size():
     assert metrics["entropy"] == pytest.approx((np.log(2) + entropy) / 2)
 
 
-@pytest.mark.wide
 def test_its_updates_on_catch_are_of_a_sound_size():
     agent = ppo.default_agent(specs.Array((10, 5), np.float32), specs.DiscreteArray(3))
     compiled.run(agent, "catch/0", 200)

@@ -14,6 +14,8 @@ from bsuite_zoo.agents import pqn
 from bsuite_zoo.agents.base import Transition
 from bsuite_zoo.experiments import compiled
 
+pytestmark = pytest.mark.wide
+
 SPECS = specs.Array((3,), np.float32), specs.DiscreteArray(2)
 STATES, KEY = np.eye(3, dtype=np.float32), jax.random.key(0)
 TABLE = [[1.0, 2.0], [4.0, 0.0], [-1.0, 8.0]]  # The best values are 2, 4 and 8.
@@ -78,7 +80,6 @@ def test_layer_norm_keeps_values_bounded_far_from_the_data(network):
     np.testing.assert_allclose(agent.q_values(1e6 * seen), agent.q_values(seen), atol=1e-3)
 
 
-@pytest.mark.wide
 def test_it_learns_catch_with_one_environment_by_default():
     environment = environments.load("catch/0")
     agent = pqn.default_agent(environment.observation_spec(), environment.action_spec())

@@ -19,6 +19,8 @@ from bsuite_zoo.agents.parts import hyperparameters as hp
 from bsuite_zoo.experiments import compiled, experiment, sweep
 from bsuite_zoo.replay.steps import Step
 
+pytestmark = pytest.mark.wide
+
 SPECS = specs.Array((1,), np.float32), specs.BoundedArray((1,), np.float32, 0, 4)
 KEY, START = jax.random.key(0), dm_env.restart(np.zeros(1, np.float32))
 PIT = runpy.run_path(Path(__file__).parents[2] / "examples" / "pit.py")["Pit"]()
@@ -110,7 +112,6 @@ def test_other_actions_are_refused_before_any_work(name, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.wide
 def test_the_actor_and_each_critic_train_a_torso_of_their_own():
     def torso(observations, is_training):
         features = networks.Linear(8, name="mine")(observations)
@@ -176,7 +177,6 @@ def test_the_risk_loss_by_hand():
     assert algorithm.loss(weights, critic, batch, KEY)[0] == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.wide
 def test_it_guards_another_policy_and_is_saved_with_it(tmp_path):
     def falls(agent):
         return compiled.run(agent, PIT, num_steps=12_000).falls.iloc[-1]

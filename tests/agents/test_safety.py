@@ -8,6 +8,8 @@ from bsuite_zoo.agents import AlgorithmAgent, find, random, safe_dqn
 from bsuite_zoo.environments import simulators
 from bsuite_zoo.experiments import compiled, experiment
 
+pytestmark = pytest.mark.wide
+
 
 def specs_of(environment):
     return environment.observation_spec(), environment.action_spec()
@@ -31,7 +33,6 @@ def test_the_mask_allows_what_is_within_the_threshold_or_else_the_safest(risks, 
     assert algorithm.permitted(jnp.array(risks), observation).tolist() == expected
 
 
-@pytest.mark.wide
 def test_the_critic_learns_chances_of_failure_and_a_time_limit_is_none(probe):
     """Action 1 leads to state 1, where either action fails half of the time."""
     rng = np.random.default_rng(0)
@@ -55,7 +56,6 @@ def test_the_critic_learns_chances_of_failure_and_a_time_limit_is_none(probe):
     assert agent.inspect("log_columns")["steps_overruled"] == 0
 
 
-@pytest.mark.wide
 def test_the_filter_overrules_both_greed_and_exploration(probe, tmp_path):
     environment = probe(lambda state, action: (5 * action, 0, "terminate"))
     agent = safe_dqn.SafetyFilter(*specs_of(environment), failure_fn=fell, epsilon=0.5)
@@ -68,7 +68,6 @@ def test_the_filter_overrules_both_greed_and_exploration(probe, tmp_path):
     assert (agents.load(tmp_path, failure_fn=fell).evaluate(environment) == 0).all()
 
 
-@pytest.mark.wide
 @pytest.mark.parametrize("bsuite_id", ["cartpole/0", "cartpole_noise/19", "catch_scale/0"])
 def test_both_backends_count_each_failure(bsuite_id):
     environment = environments.load(bsuite_id)
@@ -96,7 +95,6 @@ def test_real_cartpoles_time_limit_is_no_failure():
     assert not follow().failed()
 
 
-@pytest.mark.wide
 @pytest.mark.parametrize("name", ["muzero", "mixture"])
 def test_a_filter_guards_any_agent_that_respects_masks(name, probe, tiny):
     environment = probe(lambda state, action: (0, action, "terminate"))
@@ -112,7 +110,6 @@ def test_a_filter_guards_any_agent_that_respects_masks(name, probe, tiny):
     assert {agent.select_action(step) for _ in range(50)} == {0}
 
 
-@pytest.mark.wide
 def test_a_missing_signal_and_an_unfit_agent_are_explained(probe):
     class Blind(random.Algorithm):
         respects_masks = False
