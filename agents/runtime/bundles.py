@@ -14,6 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from . import xla
+
 # Packing copies. Above this many elements the copy costs more than it saves.
 _SMALL = 8192
 _TRAINING = jax.tree_util.GetAttrKey("training")
@@ -126,6 +128,9 @@ def reader(function: Callable[..., Any], jit: Any = jax.jit, **options: Any) -> 
 
     unpacking.__name__ = function.__name__
     return jit(unpacking, **options)
+
+
+brief_reader = functools.partial(reader, jit=xla.jit_unoptimised)
 
 
 def _join(leaves: list[Any], numpy: Any) -> Any:

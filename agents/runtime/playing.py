@@ -16,7 +16,7 @@ from ...environments.simulators import Simulator
 from ...environments.stepped import as_dm_env
 from ..base import ActorState, AgentState, Algorithm, Metrics
 from ..parts import spaces
-from . import bundles, driver, mailbox, xla
+from . import bundles, driver, mailbox
 from .bundles import Bundle
 from .driver import Carry, Purpose
 from .stepper import Stepper
@@ -68,7 +68,7 @@ def play(
             yield action, timestep
 
 
-@functools.partial(bundles.reader, jit=xla.jit_unoptimised)
+@bundles.brief_reader
 def outputs_at(
     algorithm: Algorithm, carry: Carry, actor: ActorState, timestep: dm_env.TimeStep
 ) -> Metrics:

@@ -25,8 +25,6 @@ from . import bundles, driver, mailbox, xla
 from .bundles import Bundle
 from .driver import Carry, Purpose
 
-_brief_reader = functools.partial(bundles.reader, jit=xla.jit_unoptimised)
-
 
 class Stepper:
     """The inside of an `AlgorithmAgent`, which the backends use too.
@@ -339,7 +337,7 @@ def _copied(algorithm: Algorithm, carry: Carry) -> Bundle:
     return bundles.loose(jax.tree.map(jnp.copy, (algorithm, carry)))
 
 
-@_brief_reader
+@bundles.brief_reader
 def _log_columns(algorithm: Algorithm, carry: Carry) -> Metrics:
     if algorithm.num_envs == 1:
         return algorithm.log_columns(carry.state)
@@ -347,7 +345,7 @@ def _log_columns(algorithm: Algorithm, carry: Carry) -> Metrics:
     return jax.tree.map(jnp.sum, each)
 
 
-@_brief_reader
+@bundles.brief_reader
 def _status(algorithm: Algorithm, carry: Carry) -> tuple[Metrics, jax.Array, jax.Array]:
     return carry.metrics, carry.learned, carry.observed
 
