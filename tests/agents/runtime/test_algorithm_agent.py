@@ -189,7 +189,7 @@ def test_training_does_not_consume_an_array_that_the_user_still_holds():
 
 
 @pytest.mark.wide
-def test_the_compiled_loop_teaches_the_same_once_a_step_from_python_has_packed_the_state():
+def test_the_compiled_loop_teaches_the_same_whether_or_not_the_state_is_packed():
     loose, packed = (sweep.build("catch/0", "dqn")[0] for _ in range(2))
     packed.stepper.pack()
     logs = [compiled.run(agent, "catch/0", 30) for agent in (loose, packed)]
