@@ -109,7 +109,7 @@ class Algorithm(Protocol):
     compact_observations: bool = False  # It takes a `networks.OneHot` in place of a sparse grid.
     needs_simulator: bool = False  # The backends call `plan` in place of `act`.
     needs_failures: bool = False  # `observe` has a further argument: whether the step failed.
-    step_cost: float = 1.0  # Roughly, in steps of DQN. A sweep starts its longest runs first.
+    step_cost: float = 1.0  # Roughly, in steps of DQN. Sweeps and estimates plan by it.
     steps_per_update: int = 1  # Typically. It changes only the speed of a batch of runs.
     quick_to_compile: bool = False  # It compiles a third sooner, but large arrays may be slower.
 
