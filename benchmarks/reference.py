@@ -28,9 +28,8 @@ TIMES = "times.json"
 IDS, MNIST_IDS = 468, 60
 DQNS = ("dqn", "double_dqn", "dueling_dqn", "noisy_dqn", "rainbow", "safe_dqn", "pqn", "mixture")
 OTHERS = ("random", "actor_critic", "actor_critic_rnn", "ppo", "generalist", "generalist_v2")
-OTHERS += ("alphazero",)
 # A sweep of these takes over two hours of CPU.
-ESTIMATED = ("boot_dqn", "hyper_dqn", "muzero", "shooting")
+ESTIMATED = ("boot_dqn", "hyper_dqn", "muzero", "alphazero", "shooting")
 AGENTS = (*DQNS, *OTHERS, *ESTIMATED)
 # These may solve deep_sea, and would spend much of their time on it after its score is decided.
 STOP_WHEN_SOLVED = ("boot_dqn", "hyper_dqn", "generalist", "generalist_v2", "shooting", "alphazero")
