@@ -136,7 +136,7 @@ def test_which_agent_has_every_agent_with_its_actions_and_its_measured_speed():
     assert table.keys() == AGENTS.keys()
     for name, (_, actions, *_, speed) in table.items():
         assert (actions == "Discrete") == find(name).Algorithm.discrete_only, name
-        assert speed.rstrip("†") == (measured[name][1] if name in measured else "not measured")
+        assert speed == (measured[name][1] if name in measured else "not measured")
 
 
 @pytest.mark.parametrize("name", AGENTS)
