@@ -8,6 +8,7 @@
 
 import argparse
 import contextlib
+import itertools
 import math
 import os
 import resource
@@ -48,19 +49,26 @@ def workers(given: argparse.Namespace) -> None:
 
 
 def batches(given: argparse.Namespace) -> None:
-    """Sets the steps per second of all runs in a batch beside those of one run."""
+    """Sets the steps per second of all runs in a batch beside those of a run on a worker's core."""
     pools.configure_jax()
-    bsuite_id, sizes = given.bsuite_id or "catch/0", [1, *map(int, given.sizes.split(","))]
-    print(f"{bsuite_id} on {jax.devices()[0].device_kind}, with JAX {jax.__version__}")
-    print("| agent | runs | steps/s | ratio to one run (range) |\n|---|---|---|---|")
-    for agent in given.agents.split(","):
-        timers = [batch_timer(bsuite_id, agent, size) for size in sizes]
-        rounds = [[rate() for rate in timers] for _ in range(given.rounds)]
-        for place, size in enumerate(sizes):
-            speed = statistics.median(rates[place] for rates in rounds)
-            ratios = [rates[place] / rates[0] for rates in rounds]
-            ratio = f"{statistics.median(ratios):.1f}× ({min(ratios):.1f} to {max(ratios):.1f})"
-            print(f"| `{agent}` | {size} | {speed:,.0f} | {ratio} |", flush=True)
+    print(f"On {jax.devices()[0].device_kind}, with JAX {jax.__version__}")
+    print("| agent | id | runs | steps/s | cores (range) |\n|---|---|---|---|---|")
+    ids, sizes = (given.bsuite_id or "catch/0").split(","), [*map(int, given.sizes.split(","))]
+    with contextlib.closing(pools.Workers(1)) as pool:
+        pool.renew(0)
+        for agent, bsuite_id, size in itertools.product(given.agents.split(","), ids, sizes):
+            rate, speeds, ratios = batch_timer(bsuite_id, agent, size), [], []
+            for _ in range(given.rounds):
+                speeds.append(rate())
+                ratios.append(speeds[-1] / pool.submit(0, rate_alone, bsuite_id, agent).result())
+            speed = f"{statistics.median(speeds):,.0f}"
+            cores = f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
+            print(f"| `{agent}` | {bsuite_id} | {size} | {speed} | {cores} |", flush=True)
+
+
+def rate_alone(bsuite_id: str, agent: str) -> float:
+    pools.configure_jax()
+    return batch_timer(bsuite_id, agent, 1)()
 
 
 def batch_timer(bsuite_id: str, agent: str, size: int) -> Callable[[], float]:
