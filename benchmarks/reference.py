@@ -141,7 +141,7 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def load(agents: Iterable[str], mode: str = "unsigned") -> logs.Logs:
-    return logs.load({x: f"ref:{x}:{mode}" for x in agents if x in discovery.reference_agents()})
+    return logs.load({x: f"ref:{x}:{mode}" for x in agents})
 
 
 def scored(loaded: logs.Logs) -> pd.DataFrame:
@@ -162,7 +162,7 @@ def estimated(loaded: logs.Logs) -> pd.DataFrame:
 
 def costs() -> pd.DataFrame:
     facts = {}
-    for agent in filter(discovery.reference_agents().__contains__, AGENTS):
+    for agent in AGENTS:
         runs = pd.DataFrame(discovery.read_reference(agent)[0]["runs"]).T
         main = runs[runs.index.str.startswith(reference_results.MODES[0])]
         minutes = f"{main.cpu_seconds.sum() / 60:.0f}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from bsuite_zoo.agents import find
+from bsuite_zoo.agents import AGENTS, find
 from bsuite_zoo.analysis import discovery, estimates, logs, scores
 from bsuite_zoo.cli.main import main
 from bsuite_zoo.experiments import sweep
@@ -14,6 +14,10 @@ from bsuite_zoo.formats import reference_results
 
 ROOT = Path(__file__).parents[2]
 every_agent = pytest.mark.parametrize("agent", discovery.reference_agents())
+
+
+def test_every_agent_that_takes_bsuites_actions_has_results():
+    assert set(AGENTS) - set(discovery.reference_agents()) == {"sac", "safe_sac"}
 
 
 @every_agent
