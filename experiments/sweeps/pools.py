@@ -26,10 +26,11 @@ import loky
 import platformdirs
 import psutil
 
+from ...checks import memory
 from ...formats import locks
 
 _CACHE_BYTES = 2**30
-_MAX_GROWTH = 10**9  # A worker that has gained more bytes since its first call is replaced.
+_MAX_GROWTH = memory.GB  # Of a worker, since its first call.
 _MOST_WORKERS = 10_000
 PAUSED_AT = 0.8  # The share of its memory limit at which Dask pauses a worker.
 _PATIENCE_SECONDS = 15
@@ -83,12 +84,13 @@ class Workers(Pool):
         self._cores = self._choose_cores(count)
         self._workers: dict[int, _Worker] = {}
         self._waiters = ThreadPoolExecutor(count)
+        self._bytes_each = memory.total() / count
 
     def workers(self) -> Sequence[Any]:
         return range(len(self._cores))
 
     def renew(self, worker: int) -> None:
-        if worker in self._workers and not self._workers[worker].is_fit():
+        if worker in self._workers and not self._workers[worker].is_fit(self._bytes_each):
             self._workers.pop(worker).stop()
         if worker not in self._workers:
             self._workers[worker] = _Worker(self._cores[worker])
@@ -155,7 +157,7 @@ class _Worker:
         self._process = context.Process(target=_serve, args=arguments, env=env)
         self._process.start()
         theirs.close()
-        self._handle, self._first_size, self._growth = psutil.Process(self._process.pid), 0, 0
+        self._handle, self._first_size, self._size = psutil.Process(self._process.pid), 0, 0
 
     def call(self, request: bytes) -> Any:
         try:
@@ -166,14 +168,14 @@ class _Worker:
             code = self._process.exitcode or 0
             cause = f" of {signal.Signals(-code).name}" if -code in list(signal.Signals) else ""
             error, size = f"Its worker died{cause}. Memory may have run out.", 0
-        self._first_size = self._first_size or size
-        self._growth = size - self._first_size
+        self._first_size, self._size = self._first_size or size, size
         if error:
             raise RuntimeError(error)
         return result
 
-    def is_fit(self) -> bool:
-        return self._process.is_alive() and self._growth < _MAX_GROWTH
+    def is_fit(self, share: float) -> bool:
+        """It grows with each program that it compiles, and may not outgrow its `share` of bytes."""
+        return self._process.is_alive() and self._size < min(self._first_size + _MAX_GROWTH, share)
 
     def stop(self) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -364,7 +366,7 @@ def _serve(pipe: Connection, parent: int, core: int | None) -> None:
                 reply = None, function(*arguments)
             except Exception as error:
                 reply = f"{type(error).__name__}: {error}", None  # type: ignore[assignment]
-            pipe.send((*reply, psutil.Process().memory_info().rss))
+            pipe.send((*reply, memory.in_use()))
 
 
 def _exit_after(pid: int) -> None:

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from bsuite_zoo.agents.runtime import forking
+from bsuite_zoo.checks import memory
 from bsuite_zoo.experiments import sweep
 from bsuite_zoo.experiments.sweeps import plan, pools
 from bsuite_zoo.experiments.sweeps.options import Request
@@ -265,6 +266,22 @@ def test_a_worker_that_dies_in_mid_message_blocks_nothing():
         future = submit(pool, die_while_replying)
         assert "worker died" in str(future.exception(timeout=300))
         assert submit(pool, len, "new").result() == 3
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    ("total", "gain", "replaced"), [(100e9, 0.6e9, False), (1e9, 0.6e9, True), (100e9, 1.1e9, True)]
+)
+def test_a_worker_that_has_grown_too_large_is_replaced(monkeypatch, total, gain, replaced):
+    def hold(size):
+        sys.held = b"x" * int(size)
+        return os.getpid()
+
+    monkeypatch.setattr(memory, "total", lambda: total)
+    with contextlib.closing(pools.Workers(2)) as pool:
+        first, second, third = (submit(pool, hold, size).result() for size in (0, gain, 0))
+    assert first == second
+    assert (third != second) == replaced
 
 
 @pytest.mark.wide
