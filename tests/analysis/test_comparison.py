@@ -169,9 +169,11 @@ def test_what_cannot_be_compared_is_refused(tmp_path, write):
         comparison.compare(tmp_path, prob=95)
 
 
+PRIVILEGED = "alphazero", "shooting"  # They are compared only with each other.
+ORDINARY = sorted({*discovery.reference_agents()} - {*PRIVILEGED})
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "pair", list(itertools.combinations(discovery.reference_agents(), 2)), ids="-".join
-)
+@pytest.mark.parametrize("pair", [PRIVILEGED, *itertools.combinations(ORDINARY, 2)], ids="-".join)
 def test_no_two_references_trouble_the_sampler(pair):
     assert comparison.compare([f"ref:{agent}" for agent in pair]).warnings == []
