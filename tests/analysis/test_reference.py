@@ -123,16 +123,20 @@ def test_extending_a_file_keeps_its_runs_and_prefers_the_folders(tmp_path, in_pr
 @pytest.mark.slow
 @every_agent
 def test_a_few_ids_still_agree(agent, tmp_path):
-    """Another processor may round differently, and then a run differs as another seed would."""
-    stored = set(logs.load(f"ref:{agent}").runs.bsuite_id)
-    ids = [x for x in ("bandit/0", "bandit/1", "catch/0") if x in stored]
-    sweep.run(ids, agent, save_path=tmp_path, progress=False)
+    """Another processor or kernel rounds differently, and then a run drifts as another seed would.
+
+    So this compares the learning in the first episodes. Later, an agent may collapse by chance.
+    """
+    episodes = 1000
+    stored = logs.load(f"ref:{agent}").to_frame().query("seed == 0")
+    ids = sorted({"bandit/0", "bandit/1", "catch/0"} & set(stored.bsuite_id))
+    sweep.run(ids, agent, num_episodes=episodes, save_path=tmp_path, progress=False)
     new, old = (
-        scores.by_run(place).query("seed == 0").set_index("bsuite_id").score[ids]
-        for place in (tmp_path, f"ref:{agent}")
+        list(rows[rows.episode == episodes].set_index("bsuite_id").total_regret[ids] / episodes)
+        for rows in (logs.load(tmp_path).to_frame(), stored)
     )
-    print(f"{agent}: {new.round(4).tolist()}, against {old.round(4).tolist()}")
-    assert new.tolist() == pytest.approx(old.tolist(), abs=0.05)
+    print(f"{agent}: regret per episode {new}, against {old}")
+    assert new == pytest.approx(old, abs=0.05)
 
 
 @pytest.mark.wide
